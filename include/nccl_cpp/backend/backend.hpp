@@ -1,0 +1,136 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <vector>
+
+#include "nccl_cpp/core/call.hpp"
+#include "nccl_cpp/core/version.hpp"
+
+namespace nccl_cpp::detail {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+/// Whether a communicator is still working in the background, as a non-blocking one does.
+enum class Progress : bool { done, pending };
+
+struct Membership {
+  int rank = 0;
+  int size = 0;
+  int device = 0;
+};
+
+/// Consecutive ranks of one communicator, to be created by one thread.
+struct Founding {
+  const ncclUniqueId* id;  // Null if these are all of the ranks.
+  int first_rank;
+  int size;
+  const std::vector<int>& devices;
+  Seconds timeout;
+};
+
+/// The seam: only an implementation of this calls NCCL or CUDA. Every function may throw `Fault`.
+/// Memory, streams and events belong to the current device.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// Positive; having no GPU is a fault.
+  virtual int device_count() = 0;
+  virtual bool has_device(int device) = 0;
+  virtual int current_device() = 0;
+  virtual void select_device(int device) = 0;
+
+  virtual void* allocate(std::size_t bytes) = 0;
+  /// Safe under running work, but may block until the device is idle.
+  virtual void deallocate(void* memory) = 0;
+  /// Copies in either direction through a stream that is idle, and returns when done.
+  virtual void copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) = 0;
+
+  virtual cudaStream_t create_stream(int priority, unsigned flags) = 0;
+  virtual void destroy_stream(cudaStream_t stream) = 0;
+  /// Answers at once and disturbs nothing, so any thread may ask.
+  virtual bool stream_is_idle(cudaStream_t stream) noexcept = 0;
+  /// One step of a wait that has lasted `waited` so far: gives up after a few milliseconds.
+  virtual bool await_stream(cudaStream_t stream, Seconds waited) = 0;
+
+  virtual cudaEvent_t create_event(unsigned flags) = 0;
+  virtual void destroy_event(cudaEvent_t event) = 0;
+  virtual void record_event(cudaEvent_t event, cudaStream_t stream) = 0;
+  virtual void order_after(cudaStream_t stream, cudaEvent_t event) = 0;
+  virtual bool event_has_passed(cudaEvent_t event) = 0;
+  virtual bool await_event(cudaEvent_t event, Seconds waited) = 0;
+  virtual Seconds time_between(cudaEvent_t start, cudaEvent_t end) = 0;
+
+  virtual Version version() = 0;
+  virtual ncclUniqueId unique_id() = 0;
+  virtual std::vector<ncclComm_t> create(const Founding& founding) = 0;
+  virtual Membership membership(ncclComm_t comm) = 0;
+  /// Throws the communicator's asynchronous error.
+  virtual Progress poll(ncclComm_t comm) = 0;
+  virtual void destroy(ncclComm_t comm) = 0;
+  virtual void abort(ncclComm_t comm) = 0;
+  /// Whether `abort` inside a group stops the communicator at once and frees it only at the
+  /// group's end, which makes it safe while another thread is inside a call.
+  virtual bool can_interrupt() = 0;
+
+  virtual void group_start() = 0;
+  virtual Progress group_end() = 0;
+  /// Refuses what `launch` would refuse, while a group can still be dropped.
+  virtual void admit(const Call& call) = 0;
+  virtual Progress launch(const Call& call) = 0;
+};
+
+/// Leads from a backend's public name to its one instance, through `static Backend& get()`.
+template <class B>
+struct BackendOf;
+
+/// Selects a device and puts the caller's back afterwards.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(Backend& backend) : backend_(backend), saved_(backend.current_device()) {}
+  DeviceGuard(Backend& backend, int device) : DeviceGuard(backend) {
+    if (device != saved_) backend.select_device(device);
+  }
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+  ~DeviceGuard() {
+    // Asks again, because some NCCL calls leave another device selected.
+    quietly([&] {
+      if (backend_.current_device() != saved_) backend_.select_device(saved_);
+    });
+  }
+
+ private:
+  Backend& backend_;
+  int saved_;
+};
+
+/// Refuses a device index that does not exist.
+inline void check_device(Backend& backend, int device, const Context& context) {
+  context.attempt([&] {
+    if (device < 0) context.refuse("device index ", device, " is negative");
+    if (!backend.has_device(device)) {
+      context.refuse("there is no device ", device, ": this process sees ", backend.device_count());
+    }
+  });
+}
+
+/// Runs `action` inside a group of the backend, which is ended even if `action` throws.
+template <class Action>
+Progress grouped(Backend& backend, const Action& action) {
+  backend.group_start();
+  try {
+    action();
+  } catch (...) {
+    quietly([&] { backend.group_end(); });
+    throw;
+  }
+  return backend.group_end();
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <thread>
+
+#include "nccl_cpp/backend/backend.hpp"
+
+namespace nccl_cpp::detail {
+
+/// The half of the seam that the CUDA runtime provides.
+class CudaBackend : public Backend {
+ public:
+  int device_count() override {
+    int count = 0;
+    check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+    return count;
+  }
+  bool has_device(int device) override { return device < device_count(); }
+  int current_device() override {
+    int device = 0;
+    check(cudaGetDevice(&device), "cudaGetDevice");
+    return device;
+  }
+  void select_device(int device) override { check(cudaSetDevice(device), "cudaSetDevice"); }
+
+  void* allocate(std::size_t bytes) override {
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, bytes), "cudaMalloc of ", bytes, " bytes");
+    return memory;
+  }
+  void deallocate(void* memory) override { check(cudaFree(memory), "cudaFree"); }
+  void copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+    check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+  }
+
+  cudaStream_t create_stream(int priority, unsigned flags) override {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithPriority(&stream, flags, priority), "cudaStreamCreateWithPriority");
+    return stream;
+  }
+  void destroy_stream(cudaStream_t stream) override {
+    check(cudaStreamDestroy(stream), "cudaStreamDestroy");
+  }
+  bool stream_is_idle(cudaStream_t stream) noexcept override {
+    // Querying a stream that is being captured would invalidate the capture.
+    auto capture = cudaStreamCaptureStatusNone;
+    cudaStreamIsCapturing(stream, &capture);
+    return capture == cudaStreamCaptureStatusNone && cudaStreamQuery(stream) != cudaErrorNotReady;
+  }
+  bool await_stream(cudaStream_t stream, Seconds waited) override {
+    return await(waited, [&] { return is_ready(cudaStreamQuery(stream), "cudaStreamQuery"); });
+  }
+
+  cudaEvent_t create_event(unsigned flags) override {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreateWithFlags");
+    return event;
+  }
+  void destroy_event(cudaEvent_t event) override {
+    check(cudaEventDestroy(event), "cudaEventDestroy");
+  }
+  void record_event(cudaEvent_t event, cudaStream_t stream) override {
+    check(cudaEventRecord(event, stream), "cudaEventRecord");
+  }
+  void order_after(cudaStream_t stream, cudaEvent_t event) override {
+    check(cudaStreamWaitEvent(stream, event, 0), "cudaStreamWaitEvent");
+  }
+  bool event_has_passed(cudaEvent_t event) override {
+    return is_ready(cudaEventQuery(event), "cudaEventQuery");
+  }
+  bool await_event(cudaEvent_t event, Seconds waited) override {
+    return await(waited, [&] { return event_has_passed(event); });
+  }
+  Seconds time_between(cudaEvent_t start, cudaEvent_t end) override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start, end), "cudaEventElapsedTime");
+    return std::chrono::duration<float, std::milli>(milliseconds);
+  }
+
+ private:
+  template <class... What>
+  static void check(cudaError_t result, What... what) {
+    if (result == cudaSuccess) return;
+    cudaGetLastError();  // Reported here, so the caller's next check must not find it again.
+    const bool absent = result == cudaErrorNoDevice || result == cudaErrorInsufficientDriver ||
+                        result == cudaErrorStubLibrary;
+    throw Fault{Fault::Kind::error,
+                concat(absent ? "no usable GPU or driver: " : "", what..., " failed with ",
+                       cudaGetErrorName(result), ": ", cudaGetErrorString(result)),
+                ncclSuccess, result};
+  }
+
+  static bool is_ready(cudaError_t result, const char* function) {
+    if (result == cudaErrorNotReady) return false;
+    check(result, function);
+    return true;
+  }
+
+  /// Spins while a sleep would show in the caller's timing, then sleeps for 1% of the wait.
+  template <class Ready>
+  static bool await(Seconds waited, const Ready& ready) {
+    if (waited > std::chrono::milliseconds(10)) {
+      std::this_thread::sleep_for(std::min<Seconds>(waited / 100, std::chrono::milliseconds(1)));
+      return ready();
+    }
+    const auto end = Clock::now() + std::chrono::milliseconds(1);
+    while (!ready()) {
+      if (Clock::now() > end) return false;
+    }
+    return true;
+  }
+};
+
+}  // namespace nccl_cpp::detail

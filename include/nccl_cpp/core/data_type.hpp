@@ -1,0 +1,156 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+
+#include "nccl_cpp/core/error.hpp"
+#include "nccl_cpp/core/features.hpp"
+
+#if NCCL_CPP_HAS_BFLOAT16
+#include <cuda_bf16.h>
+#endif
+#if NCCL_CPP_HAS_FP8
+#include <cuda_fp8.h>
+#endif
+
+namespace nccl_cpp {
+
+/// Specialise this, with a `static constexpr ncclDataType_t value`, to reduce a type of your own
+/// that has the representation of one of NCCL's.
+template <class T, class Enable = void>
+struct DataTypeOf {};
+
+namespace detail {
+
+/// The values are those of NCCL 2's `ncclDataType_t`, of which old headers name only some.
+enum class Type : std::uint8_t {
+  int8,
+  uint8,
+  int32,
+  uint32,
+  int64,
+  uint64,
+  float16,
+  float32,
+  float64,
+  bfloat16,
+  fp8_e4m3,
+  fp8_e5m2,
+  opaque,  // Can be moved, not reduced.
+};
+
+struct TypeInfo {
+  const char* name;
+  std::size_t size;
+};
+
+inline constexpr std::array<TypeInfo, 13> type_table{{{"int8", 1},
+                                                      {"uint8", 1},
+                                                      {"int32", 4},
+                                                      {"uint32", 4},
+                                                      {"int64", 8},
+                                                      {"uint64", 8},
+                                                      {"half", 2},
+                                                      {"float", 4},
+                                                      {"double", 8},
+                                                      {"bfloat16", 2},
+                                                      {"fp8_e4m3", 1},
+                                                      {"fp8_e5m2", 1},
+                                                      {"opaque", 0}}};
+
+constexpr TypeInfo info(Type type) noexcept { return type_table[static_cast<std::size_t>(type)]; }
+
+constexpr ncclDataType_t to_nccl(Type type) noexcept { return static_cast<ncclDataType_t>(type); }
+
+/// `Type::opaque` for a value that names no type.
+constexpr Type from_nccl(ncclDataType_t type) noexcept {
+  const auto code = static_cast<unsigned>(type);
+  return code < static_cast<unsigned>(Type::opaque) ? static_cast<Type>(code) : Type::opaque;
+}
+
+template <class T>
+constexpr Type integer_type() noexcept {
+  constexpr bool is_signed = std::is_signed_v<T>;
+  switch (sizeof(T)) {
+    case 1: return is_signed ? Type::int8 : Type::uint8;
+    case 4: return is_signed ? Type::int32 : Type::uint32;
+    case 8: return is_signed ? Type::int64 : Type::uint64;
+    default: return Type::opaque;
+  }
+}
+
+template <class T>
+inline constexpr Type builtin_type = std::is_integral_v<T> ? integer_type<T>() : Type::opaque;
+template <>
+inline constexpr Type builtin_type<bool> = Type::opaque;
+template <>
+inline constexpr Type builtin_type<__half> = Type::float16;
+template <>
+inline constexpr Type builtin_type<float> = Type::float32;
+template <>
+inline constexpr Type builtin_type<double> = Type::float64;
+#if NCCL_CPP_HAS_BFLOAT16
+template <>
+inline constexpr Type builtin_type<__nv_bfloat16> = Type::bfloat16;
+#endif
+#if NCCL_CPP_HAS_FP8
+template <>
+inline constexpr Type builtin_type<__nv_fp8_e4m3> = Type::fp8_e4m3;
+template <>
+inline constexpr Type builtin_type<__nv_fp8_e5m2> = Type::fp8_e5m2;
+#endif
+
+template <class T, class = void>
+struct TypeOf {
+  static constexpr Type value = builtin_type<T>;
+};
+template <class T>
+struct TypeOf<T, std::void_t<decltype(DataTypeOf<T>::value)>> {
+  static constexpr Type value = from_nccl(DataTypeOf<T>::value);
+  static_assert(info(value).size == sizeof(T),
+                "nccl_cpp: DataTypeOf<T> names an NCCL type whose size is not sizeof(T)");
+};
+
+template <class T>
+inline constexpr Type type_of = TypeOf<std::remove_cv_t<T>>::value;
+
+template <class T>
+constexpr ncclDataType_t data_type() noexcept {
+  static_assert(type_of<T> != Type::opaque,
+                "nccl_cpp: NCCL has no such type; specialise DataTypeOf if it matches one");
+  return to_nccl(type_of<T>);
+}
+
+template <class T>
+inline constexpr bool is_movable = std::is_trivially_copyable_v<T> || type_of<T> != Type::opaque;
+
+/// An element type at run time.
+struct Element {
+  Type type = Type::opaque;
+  std::size_t size = 1;
+
+  friend constexpr bool operator==(Element a, Element b) noexcept {
+    return a.type == b.type && a.size == b.size;
+  }
+  friend constexpr bool operator!=(Element a, Element b) noexcept { return !(a == b); }
+};
+
+inline void append(std::string& text, Element element) {
+  text +=
+      element.type == Type::opaque ? concat(element.size, "-byte value") : info(element.type).name;
+}
+
+}  // namespace detail
+
+/// Whether NCCL has a type for `T`, which reductions need.
+template <class T>
+inline constexpr bool has_data_type_v = detail::type_of<T> != detail::Type::opaque;
+
+/// NCCL's code for `T`. Integers map by size and sign.
+template <class T>
+inline constexpr ncclDataType_t data_type_v = detail::data_type<T>();
+
+}  // namespace nccl_cpp

@@ -1,0 +1,149 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace nccl_cpp {
+
+/// A place in the caller's source. Every call that can throw takes one as a last, defaulted
+/// argument; a function that wraps such a call can take one too and pass it on.
+struct CallSite {
+  const char* file = "";
+  int line = 0;
+
+  static constexpr CallSite current(const char* file = __builtin_FILE(),
+                                    int line = __builtin_LINE()) noexcept {
+    return {file, line};
+  }
+};
+
+/// The base of everything that the library throws.
+class __attribute__((visibility("default"))) Error : public std::runtime_error {
+ public:
+  explicit Error(const std::string& message, ncclResult_t nccl = ncclSuccess,
+                 cudaError_t cuda = cudaSuccess)
+      : std::runtime_error(message), nccl_(nccl), cuda_(cuda) {}
+
+  /// What NCCL returned, or `ncclSuccess` if the error is not NCCL's.
+  [[nodiscard]] ncclResult_t nccl_result() const noexcept { return nccl_; }
+  /// What CUDA returned, or `cudaSuccess` if the error is not CUDA's.
+  [[nodiscard]] cudaError_t cuda_result() const noexcept { return cuda_; }
+
+ private:
+  ncclResult_t nccl_;
+  cudaError_t cuda_;
+};
+
+/// The call was refused. Nothing was launched.
+class __attribute__((visibility("default"))) InvalidArgument : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The NCCL in use lacks what the call needs.
+class __attribute__((visibility("default"))) Unsupported : public Error {
+ public:
+  using Error::Error;
+};
+
+/// `Options::timeout` passed. The communicator has failed.
+class __attribute__((visibility("default"))) Timeout : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The ranks made calls that do not go together. The communicator has failed.
+class __attribute__((visibility("default"))) Mismatch : public Error {
+ public:
+  using Error::Error;
+};
+
+namespace detail {
+
+inline void append(std::string& text, const char* part) { text += part; }
+inline void append(std::string& text, const std::string& part) { text += part; }
+inline void append(std::string& text, CallSite site) {
+  text += site.file + (':' + std::to_string(site.line));
+}
+template <class Number, std::enable_if_t<std::is_integral_v<Number>, int> = 0>
+void append(std::string& text, Number part) {
+  text += std::to_string(part);
+}
+
+/// Joins the parts of a message without the cost of including <sstream>.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  (append(text, parts), ...);
+  return text;
+}
+
+/// What went wrong, without who asked. Backends throw it; a `Context` makes it a public error.
+struct __attribute__((visibility("default"))) Fault {
+  enum class Kind : std::uint8_t { error, invalid_argument, unsupported, timeout, mismatch };
+
+  Kind kind = Kind::error;
+  std::string text;
+  ncclResult_t nccl = ncclSuccess;
+  cudaError_t cuda = cudaSuccess;
+
+  /// A refused call leaves its communicator usable; any other fault does not.
+  [[nodiscard]] bool is_refusal() const noexcept {
+    return kind == Kind::invalid_argument || kind == Kind::unsupported;
+  }
+};
+
+/// Who asked: the part of a message that every error has.
+struct Context {
+  const char* name;
+  CallSite site;
+  int rank = -1;
+  int size = 0;
+
+  [[noreturn, gnu::cold, gnu::noinline]] void raise(const Fault& fault) const {
+    const std::string who = rank < 0 ? "" : concat(" on rank ", rank, " of ", size);
+    const std::string message = concat(name, who, " (", site, "): ", fault.text);
+    switch (fault.kind) {
+      case Fault::Kind::invalid_argument: throw InvalidArgument(message, fault.nccl, fault.cuda);
+      case Fault::Kind::unsupported: throw Unsupported(message, fault.nccl, fault.cuda);
+      case Fault::Kind::timeout: throw Timeout(message, fault.nccl, fault.cuda);
+      case Fault::Kind::mismatch: throw Mismatch(message, fault.nccl, fault.cuda);
+      case Fault::Kind::error: break;
+    }
+    throw Error(message, fault.nccl, fault.cuda);
+  }
+
+  /// Throws `InvalidArgument`. Out of line, so that a check costs its caller one branch.
+  template <class... Parts>
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse(Parts... parts) const {
+    raise({Fault::Kind::invalid_argument, concat(parts...)});
+  }
+
+  /// Runs backend code and reports its `Fault` as this call's error.
+  template <class Action>
+  decltype(auto) attempt(Action&& action) const {
+    try {
+      return std::forward<Action>(action)();
+    } catch (const Fault& fault) {
+      raise(fault);
+    }
+  }
+};
+
+/// Runs clean-up whose failure nobody could act on, such as a free after CUDA has shut down.
+template <class Action>
+void quietly(Action&& action) noexcept {
+  try {
+    std::forward<Action>(action)();
+  } catch (...) {
+    return;
+  }
+}
+
+}  // namespace detail
+}  // namespace nccl_cpp
