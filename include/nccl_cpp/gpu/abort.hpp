@@ -1,0 +1,44 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "nccl_cpp/gpu/rank.hpp"
+
+namespace nccl_cpp::detail {
+
+/// Stops the kernels of failed ranks of one backend and frees their handles; borrowed ones are
+/// left to their owner. `meanwhile` runs once the kernels have been told to stop.
+template <class Action>
+void abort_ranks(const std::vector<RankPtr>& ranks, const Action& meanwhile) noexcept {
+  Backend& backend = ranks.front()->backend;
+  const auto abort = [&](Rank& rank) {
+    if (rank.borrowed) return;
+    if (ncclComm_t comm = rank.handle.exchange(nullptr)) quietly([&] { backend.abort(comm); });
+  };
+  std::optional<DeviceGuard> guard;
+  quietly([&] { guard.emplace(backend); });
+  // Without a current device CUDA has shut down, and NCCL's teardown would crash.
+  if (!guard) return meanwhile();
+
+  if (!backend.can_interrupt()) {
+    // A rank that another thread is inside is left for its owner to abort.
+    for (const RankPtr& rank : ranks) {
+      const std::unique_lock<Gate> inside(rank->gate, std::try_to_lock);
+      if (inside) abort(*rank);
+    }
+    return meanwhile();
+  }
+  quietly([&] {
+    grouped(backend, [&] {
+      for (const RankPtr& rank : ranks) abort(*rank);
+      meanwhile();
+      for (const RankPtr& rank : ranks) {
+        if (!rank->borrowed) const std::lock_guard<Gate> until_it_has_left(rank->gate);
+      }
+    });
+  });
+}
+
+}  // namespace nccl_cpp::detail

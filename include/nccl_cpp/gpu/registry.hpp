@@ -1,0 +1,146 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "nccl_cpp/gpu/rank.hpp"
+
+namespace nccl_cpp::detail {
+
+/// A rank whose deadline and errors a wait observes, and the launch that it waits for, if any.
+struct Watch {
+  RankPtr rank;
+  Lane* lane = nullptr;
+  std::uint64_t launch = 0;
+};
+
+namespace process {
+[[gnu::visibility("default")]] inline thread_local char per_thread_stream_key = 0;
+}
+
+/// Tells streams apart: every thread's own default stream has the same handle.
+inline const void* key_of(cudaStream_t stream) noexcept {
+  if (stream == cudaStreamPerThread) return &process::per_thread_stream_key;
+  return stream;
+}
+
+/// Memory or a stream whose owner has died.
+struct Retired {
+  Backend* backend;
+  int device;
+  void* memory;
+  cudaStream_t stream;
+};
+
+/// Knows every rank in the process and the streams on which each may have work in flight.
+/// Nothing blocks under its mutex, and whoever needs a gate too takes the gate first.
+struct Registry {
+  std::mutex mutex;
+  std::vector<RankPtr> ranks;
+  std::vector<Retired> retired;
+  std::atomic<bool> has_retired{false};  // Lets a sweep skip the mutex.
+
+  void add(const RankPtr& rank) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    ranks.push_back(rank);
+  }
+
+  void remove(const Rank& rank) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    for (const auto& lane : rank.lanes) lane->finished = lane->reported = lane->launched;
+    const auto same = [&](const RankPtr& other) { return other.get() == &rank; };
+    ranks.erase(std::remove_if(ranks.begin(), ranks.end(), same), ranks.end());
+  }
+
+  /// Appends the work on `stream` whose outcome the user does not know yet.
+  void find_work(const Backend& backend, int device, const StreamState& stream,
+                 std::vector<Watch>& found) {
+    const void* key = key_of(stream.handle);
+    const std::lock_guard<std::mutex> lock(mutex);
+    for (const RankPtr& rank : ranks) {
+      if (stream.is_default() && !rank->is_on(backend, device)) continue;
+      for (const auto& lane : rank->lanes) {
+        if (lane->key == key && lane->unreported() && lane->orphaned < lane->launched) {
+          found.push_back({rank, lane.get(), lane->launched});
+        }
+      }
+    }
+  }
+
+  /// Drops the work whose outcome the user has learnt since it was found.
+  void drop_reported(std::vector<Watch>& watches) {
+    const auto known = [](const Watch& watch) { return watch.lane->reported >= watch.launch; };
+    const std::lock_guard<std::mutex> lock(mutex);
+    watches.erase(std::remove_if(watches.begin(), watches.end(), known), watches.end());
+  }
+
+  void mark_reported(const Watch& watch, bool finished) {
+    if (watch.lane == nullptr) return;
+    const std::lock_guard<std::mutex> lock(mutex);
+    watch.lane->reported = std::max(watch.lane->reported, watch.launch);
+    if (finished) watch.lane->finished = std::max(watch.lane->finished, watch.launch);
+  }
+
+  /// Asks the streams that can be asked whether any still has work of `rank`. Needs the mutex,
+  /// which keeps those streams from being destroyed meanwhile.
+  static bool is_seen_running(const Rank& rank) noexcept {
+    bool running = false;
+    for (const auto& lane : rank.lanes) {
+      if (!lane->running() || !lane->can_query()) continue;
+      const std::uint64_t launch = lane->launched;
+      if (rank.backend.stream_is_idle(lane->stream.handle)) lane->finished = launch;
+      running = running || lane->running();
+    }
+    return running;
+  }
+
+  /// Needs the rank's gate. Allocates only for a stream that the rank has not used before.
+  [[gnu::noinline]] Lane& lane_for(Rank& rank, const StreamState& stream) {
+    // Bounds the table of a program that keeps making streams and never waits through us.
+    constexpr std::size_t enough_lanes = 64;
+    const void* key = key_of(stream.handle);
+    for (const auto& lane : rank.lanes) {
+      if (lane->key == key && lane->stream.backend == stream.backend) return *lane;
+    }
+    const std::lock_guard<std::mutex> lock(mutex);
+    Lane* lane = nullptr;
+    if (rank.lanes.size() >= enough_lanes) {
+      for (const auto& other : rank.lanes) {
+        const bool needed = other->can_query() && other->running();
+        if (!needed && (lane == nullptr || other->launched < lane->launched)) lane = other.get();
+      }
+    }
+    if (lane == nullptr) lane = rank.lanes.emplace_back(std::make_unique<Lane>()).get();
+    lane->finished = lane->reported = lane->launched;
+    lane->key = key;
+    lane->stream = stream;
+    return *lane;
+  }
+};
+
+namespace process {
+[[gnu::visibility("default")]] inline Registry& registry() {
+  static auto* const instance = new Registry();
+  return *instance;
+}
+}  // namespace process
+
+/// Records that work of `rank` is now on `stream`. Needs the rank's gate.
+inline void note_launch(Rank& rank, const StreamState& stream, const Context& context) {
+  Lane* lane = rank.recent_lane;
+  if (lane == nullptr || lane->key != key_of(stream.handle) ||
+      lane->stream.backend != stream.backend) {
+    lane = rank.recent_lane = &process::registry().lane_for(rank, stream);
+  }
+  lane->name.store(context.name, std::memory_order_relaxed);
+  lane->file.store(context.site.file, std::memory_order_relaxed);
+  lane->line.store(context.site.line, std::memory_order_relaxed);
+  lane->launched.store(++rank.launches, std::memory_order_release);
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <algorithm>
+#include <exception>
+#include <mutex>
+#include <vector>
+
+#include "nccl_cpp/gpu/queue.hpp"
+#include "nccl_cpp/gpu/registry.hpp"
+
+namespace nccl_cpp::detail {
+
+/// Whether a free may wait for work on streams that cannot be asked, as `cudaFree` does. The
+/// alternative is to keep the memory until a `wait` covers that work, which some programs never do.
+enum class Patience : bool { never_block, may_block };
+
+/// One pass over what has been retired.
+///
+/// `cudaFree` waits for the whole device, and so for any NCCL kernel on it, which may be waiting
+/// for this very thread. Memory is therefore freed only while the device has no such kernel, and
+/// with the gates of its ranks held so that none can start.
+class Sweep {
+ public:
+  explicit Sweep(Patience patience) : patience_(patience) {}
+  Sweep(const Sweep&) = delete;
+  Sweep& operator=(const Sweep&) = delete;
+  ~Sweep() { open_gates(); }
+
+  /// Releases what it can on one device, so that a slow free holds up no other device's ranks.
+  /// Returns whether there was anything.
+  bool run() {
+    std::vector<Retired> due;
+    {
+      const std::lock_guard<std::mutex> lock(registry_.mutex);
+      std::vector<Retired>& retired = registry_.retired;
+      for (auto first = retired.begin(); first != retired.end() && due.empty();) {
+        const auto next = take_from_device(first, due);
+        if (due.empty()) open_gates();
+        first = next;
+      }
+      registry_.has_retired = !retired.empty();
+    }
+    for (const Retired& item : due) {
+      quietly([&] {
+        const DeviceGuard guard(*item.backend, item.device);
+        if (item.stream != nullptr) item.backend->destroy_stream(item.stream);
+        if (item.memory != nullptr) item.backend->deallocate(item.memory);
+      });
+    }
+    return !due.empty();
+  }
+
+ private:
+  using Position = std::vector<Retired>::iterator;
+
+  /// Gathers the items on the device of `*first`, moves those that are due, and returns where the
+  /// other devices' items begin.
+  Position take_from_device(Position first, std::vector<Retired>& due) {
+    const Backend& backend = *first->backend;
+    const int device = first->device;
+    const auto last = std::partition(first, registry_.retired.end(), [&](const Retired& item) {
+      return item.backend == &backend && item.device == device;
+    });
+    for (const RankPtr& rank : registry_.ranks) {
+      if (rank->is_on(backend, device) && rank->queued > 0) return last;
+    }
+    const bool has_memory =
+        std::any_of(first, last, [](const Retired& item) { return item.memory != nullptr; });
+    const bool quiet = has_memory && close_gates_if_quiet(backend, device);
+    const auto taken = std::partition(first, last, [&](const Retired& item) {
+      return item.memory != nullptr ? !quiet : !let_go(item);
+    });
+    due.assign(taken, last);
+    return registry_.retired.erase(taken, last);
+  }
+
+  bool close_gates_if_quiet(const Backend& backend, int device) {
+    closed_.reserve(registry_.ranks.size());
+    for (const RankPtr& rank : registry_.ranks) {
+      if (!rank->is_on(backend, device)) continue;
+      if (!rank->gate.try_lock()) return false;
+      closed_.push_back(rank);
+      if (Registry::is_seen_running(*rank)) return false;
+      const bool may_block =
+          patience_ == Patience::may_block && !rank->shares_device && !rank->fate->failed();
+      if (may_block || rank->handle == nullptr) continue;
+      for (const auto& lane : rank->lanes) {
+        if (lane->running()) return false;
+      }
+    }
+    return true;
+  }
+
+  /// Whether no rank needs to ask this stream any more. If so, none will.
+  [[nodiscard]] bool let_go(const Retired& item) const {
+    for (const RankPtr& rank : registry_.ranks) {
+      for (const auto& lane : rank->lanes) {
+        if (lane->key != item.stream) continue;
+        if (lane->running() && !item.backend->stream_is_idle(item.stream)) return false;
+        lane->finished = lane->launched;
+        lane->orphaned = lane->launched;
+      }
+    }
+    return true;
+  }
+
+  void open_gates() noexcept {
+    for (; !closed_.empty(); closed_.pop_back()) closed_.back()->gate.unlock();
+  }
+
+  Registry& registry_ = process::registry();
+  Patience patience_;
+  std::vector<RankPtr> closed_;
+};
+
+/// Releases whatever has been retired and is no longer under queued or running work.
+inline void sweep(Patience patience = Patience::never_block) noexcept {
+  if (process::open_queue != nullptr) return;
+  quietly([&] {
+    while (process::registry().has_retired && Sweep(patience).run()) {
+    }
+  });
+}
+
+/// Releases memory or a stream: now if that is safe, and otherwise in a later `sweep`.
+inline void retire(const Retired& item) noexcept {
+  quietly([&] {
+    Registry& registry = process::registry();
+    const std::lock_guard<std::mutex> lock(registry.mutex);
+    registry.retired.push_back(item);
+    registry.has_retired = true;
+  });
+  const bool may_block = item.memory != nullptr && std::uncaught_exceptions() == 0;
+  sweep(may_block ? Patience::may_block : Patience::never_block);
+}
+
+}  // namespace nccl_cpp::detail
