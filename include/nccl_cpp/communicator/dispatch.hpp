@@ -1,0 +1,165 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "nccl_cpp/gpu/queue.hpp"
+#include "nccl_cpp/gpu/registry.hpp"
+
+namespace nccl_cpp::detail {
+
+/// Returns once a non-blocking communicator has put its work on the stream. Needs the gate.
+[[gnu::noinline]] inline void settle(Rank& rank, ncclComm_t comm) {
+  const auto start = Clock::now();
+  while (rank.backend.poll(comm) == Progress::pending) {
+    if (rank.fate->failed()) throw rank.fate->cause();
+    if (Clock::now() - start > rank.timeout) {
+      throw Fault{Fault::Kind::timeout, "timed out while NCCL was starting the operation"};
+    }
+    std::this_thread::yield();
+  }
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void raise_launch_fault(Rank& rank,
+                                                                      const Fault& fault,
+                                                                      const Context& context) {
+  if (fault.is_refusal() && !rank.fate->failed()) context.raise(fault);
+  rank.fail(fault);
+  rank.raise_failure(context);
+}
+
+inline bool sends_to_self(const Call& call) noexcept { return call.to == call.context.rank; }
+inline bool receives_from_self(const Call& call) noexcept { return call.from == call.context.rank; }
+
+/// Refuses a transfer from a rank to itself unless both halves are there and agree.
+inline void check_self_transfer(const Call* send, const Call* recv) {
+  if (send == nullptr || recv == nullptr) {
+    const Call& call = send != nullptr ? *send : *recv;
+    call.context.refuse("peer ", call.context.rank, " is this rank itself, which needs a matching ",
+                        send != nullptr ? "recv" : "send", " in the same Group");
+  }
+  if (send->in_count != recv->out_count || send->element != recv->element) {
+    recv->context.refuse("this rank sends itself ", send->in_count, " x ", send->element,
+                         " but receives ", recv->out_count, " x ", recv->element);
+  }
+}
+
+/// Pairs each rank's sends to itself with its receives from itself, in order.
+inline void check_self_transfers(const Queue& queue) {
+  const auto end = queue.calls.end();
+  const auto either = [](const QueuedCall& queued) {
+    return sends_to_self(queued.call) || receives_from_self(queued.call);
+  };
+  if (std::none_of(queue.calls.begin(), end, either)) return;
+  for (const RankPtr& rank : queue.ranks) {
+    const auto next = [&](auto from, bool (*half)(const Call&) noexcept) {
+      return std::find_if(from, end, [&](const QueuedCall& queued) {
+        return queued.rank == rank.get() && half(queued.call);
+      });
+    };
+    auto send = next(queue.calls.begin(), sends_to_self);
+    auto recv = next(queue.calls.begin(), receives_from_self);
+    for (; send != end || recv != end;
+         send = next(send + 1, sends_to_self), recv = next(recv + 1, receives_from_self)) {
+      check_self_transfer(send != end ? &send->call : nullptr, recv != end ? &recv->call : nullptr);
+    }
+  }
+}
+
+[[gnu::noinline]] inline void hold_back(Queue& queue, const RankPtr& rank, Call& call,
+                                        const StreamState& stream) {
+  call.comm = rank->live_handle(call.context);
+  call.context.attempt([&] { rank->backend.admit(call); });
+  queue.add(rank, call, stream);
+}
+
+/// The one path of every operation: into the open group, or else straight to the backend.
+inline void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
+  if (Queue* queue = process::open_queue) return hold_back(*queue, owner, call, stream);
+  if (sends_to_self(call) || receives_from_self(call)) {
+    check_self_transfer(sends_to_self(call) ? &call : nullptr,
+                        receives_from_self(call) ? &call : nullptr);
+  }
+  Rank& rank = *owner;
+  const std::lock_guard<Gate> inside(rank.gate);
+  call.comm = rank.live_handle(call.context);
+  try {
+    if (rank.backend.launch(call) == Progress::pending) settle(rank, call.comm);
+  } catch (const Fault& fault) {
+    raise_launch_fault(rank, fault, call.context);
+  }
+  note_launch(rank, stream, call.context);
+}
+
+/// Holds the gates of all ranks in a queue.
+class Gates {
+ public:
+  explicit Gates(const std::vector<RankPtr>& ranks) noexcept : ranks_(ranks) {
+    for (const RankPtr& rank : ranks_) rank->gate.lock();
+  }
+  Gates(const Gates&) = delete;
+  Gates& operator=(const Gates&) = delete;
+  ~Gates() {
+    for (const RankPtr& rank : ranks_) rank->gate.unlock();
+  }
+
+ private:
+  const std::vector<RankPtr>& ranks_;
+};
+
+/// Launches a queue's calls and ends the group that is open on `outer`, whether or not it throws.
+inline void launch_queue(const Queue& queue, Backend& outer, Context context) {
+  const Gates gates(queue.ranks);
+  try {
+    check_self_transfers(queue);
+    for (const QueuedCall& queued : queue.calls) {
+      static_cast<void>(queued.rank->live_handle(queued.call.context));
+    }
+  } catch (...) {
+    quietly([&] { outer.group_end(); });
+    throw;
+  }
+  if (queue.ranks.size() == 1) context = queue.ranks.front()->context(context.name, context.site);
+
+  const Context* at_fault = &context;
+  bool pending = false;
+  bool outer_is_open = true;
+  const auto launch_on = [&](Backend& backend) {
+    for (const QueuedCall& queued : queue.calls) {
+      if (&queued.rank->backend != &backend) continue;
+      at_fault = &queued.call.context;
+      backend.launch(queued.call);
+    }
+    at_fault = &context;
+  };
+  try {
+    for (auto rank = queue.ranks.begin(); rank != queue.ranks.end(); ++rank) {
+      Backend& backend = (*rank)->backend;
+      const auto same = [&](const RankPtr& other) { return &other->backend == &backend; };
+      if (std::any_of(queue.ranks.begin(), rank, same)) continue;
+      pending |= grouped(backend, [&] { launch_on(backend); }) == Progress::pending;
+    }
+    outer_is_open = false;
+    pending |= outer.group_end() == Progress::pending;
+    if (pending) {
+      for (const QueuedCall& queued : queue.calls) settle(*queued.rank, queued.call.comm);
+    }
+  } catch (const Fault& fault) {
+    if (outer_is_open) quietly([&] { outer.group_end(); });
+    if (queue.ranks.empty()) context.raise(fault);
+    for (const RankPtr& rank : queue.ranks) {
+      if (fault.is_refusal()) break;
+      rank->fail(fault);
+      rank->given_up = true;
+    }
+    raise_launch_fault(*queue.ranks.front(), fault, *at_fault);
+  }
+  for (const QueuedCall& queued : queue.calls) {
+    note_launch(*queued.rank, queued.stream, queued.call.context);
+  }
+}
+
+}  // namespace nccl_cpp::detail

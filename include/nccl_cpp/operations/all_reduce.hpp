@@ -1,0 +1,30 @@
+#pragma once
+
+#include "nccl_cpp/operations/request.hpp"
+
+namespace nccl_cpp {
+
+/// Every rank's `out` becomes the element-wise reduction of all ranks' `in`.
+template <class B, class In, class Out, class Op>
+void all_reduce(const Communicator<B>& comm, In&& in, Out&& out, Op op, detail::StreamOn<B> stream,
+                CallSite site = CallSite::current()) {
+  detail::Request request(detail::Operation::all_reduce, comm, stream, site);
+  request.reduction(detail::as_reduction<In, Out>(op));
+  request.input(detail::as_input<B, In>(in));
+  request.output(detail::as_output<B, Out, In>(out));
+  request.submit();
+}
+
+/// In place.
+template <class B, class Data, class Op>
+void all_reduce(const Communicator<B>& comm, Data&& data, Op op, detail::StreamOn<B> stream,
+                CallSite site = CallSite::current()) {
+  detail::Request request(detail::Operation::all_reduce, comm, stream, site);
+  const detail::Region region = detail::as_output<B, Data>(data);
+  request.reduction(detail::as_reduction<Data, Data>(op));
+  request.input(region);
+  request.output(region);
+  request.submit();
+}
+
+}  // namespace nccl_cpp

@@ -1,0 +1,154 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "nccl_cpp/communicator/communicator.hpp"
+#include "nccl_cpp/communicator/dispatch.hpp"
+#include "nccl_cpp/operations/arguments.hpp"
+
+namespace nccl_cpp::detail {
+
+/// How much of a collective's data a buffer holds: one rank's part, or one part for each rank.
+enum class Extent : bool { part, whole };
+
+/// The run-time half of validation: builds a `Call`, refusing each argument that does not fit.
+class Request {
+ public:
+  template <class B>
+  Request(Operation operation, const Communicator<B>& comm, const StreamState& stream,
+          CallSite site)
+      : rank_(Access::state(comm)),
+        stream_(stream),
+        call_{require(rank_, name(operation), site).context(name(operation), site), operation} {
+    stream.check(rank_->backend, rank_->device, context());
+    call_.device = rank_->device;
+    call_.stream = stream.handle;
+  }
+
+  /// Returns whether this rank is the root.
+  bool root(int root) {
+    call_.root = checked_rank("root ", root);
+    return root == context().rank;
+  }
+  void to(int peer) { call_.to = checked_rank("peer ", peer); }
+  void from(int peer) { call_.from = checked_rank("peer ", peer); }
+  /// Comes before the buffers, which it makes stricter.
+  void reduction(ReductionCode code) noexcept { call_.reduction = code; }
+
+  /// Comes before `output`.
+  void input(const Region& region, Extent extent = Extent::part) {
+    check(region, "input");
+    call_.in = region.data;
+    call_.in_count = region.count;
+    call_.element = region.element;
+    call_.count = part_size(region, extent, "input");
+    has_input_ = true;
+    input_extent_ = extent;
+  }
+
+  void output(const Region& region, Extent extent = Extent::part) {
+    check(region, "output");
+    if (!region.writable) context().refuse("the output is a view of const memory");
+    call_.out = region.data;
+    call_.out_count = region.count;
+    if (has_input_) {
+      check_against_input(region, extent);
+    } else {
+      call_.element = region.element;
+      call_.count = part_size(region, extent, "output");
+    }
+  }
+
+  /// This rank's part of a buffer that has one for each rank.
+  [[nodiscard]] Region own_part(const Region& whole) const {
+    check(whole, "buffer");
+    const std::size_t count = part_size(whole, Extent::whole, "buffer");
+    return whole.part(count * static_cast<std::size_t>(context().rank), count);
+  }
+
+  void submit() { dispatch(rank_, call_, stream_); }
+
+ private:
+  [[nodiscard]] const Context& context() const noexcept { return call_.context; }
+  [[nodiscard]] std::size_t ranks() const noexcept {
+    return static_cast<std::size_t>(context().size);
+  }
+
+  int checked_rank(const char* role, int rank) const {
+    if (rank < 0 || rank >= context().size) {
+      context().refuse(role, rank, " is not in 0..", context().size - 1);
+    }
+    return rank;
+  }
+
+  void check(const Region& region, const char* role) const {
+    if (region.hollow) context().refuse("the ", role, " is an empty or moved-from Buffer");
+    if (region.device >= 0 && region.device != call_.device) {
+      context().refuse("the ", role, " is on device ", region.device, ", not on device ",
+                       call_.device);
+    }
+    const auto address = reinterpret_cast<std::uintptr_t>(region.data);
+    std::size_t bytes = 0;
+    if (__builtin_mul_overflow(region.count, region.element.size, &bytes) || bytes > max_bytes ||
+        address + bytes < address) {
+      context().refuse("the size of the ", role, ", ", region.count, " x ", region.element,
+                       ", overflows");
+    }
+    if (address == 0 && bytes != 0) {
+      context().refuse("the ", role, " is null but has ", region.count, " elements");
+    }
+    // The size of a type that can be reduced is a power of two.
+    if (call_.reduction != ReductionCode::none && (address & (region.element.size - 1)) != 0) {
+      context().refuse("the ", role, " is not aligned for ", region.element);
+    }
+  }
+
+  std::size_t part_size(const Region& region, Extent extent, const char* role) const {
+    if (extent == Extent::part) return region.count;
+    if (region.count % ranks() != 0) {
+      context().refuse("the ", role, " has ", region.count, " elements, which ", ranks(),
+                       " ranks cannot share equally");
+    }
+    return region.count / ranks();
+  }
+
+  void check_against_input(const Region& out, Extent extent) const {
+    if (out.element != call_.element) {
+      context().refuse("the input is ", call_.element, " but the output is ", out.element);
+    }
+    if (call_.is_collective()) {
+      std::size_t needed = call_.count;
+      if (extent == Extent::whole && __builtin_mul_overflow(call_.count, ranks(), &needed)) {
+        context().refuse("the size of ", ranks(), " x ", call_.count, " elements overflows");
+      }
+      if (out.count != needed) {
+        context().refuse("the input has ", call_.in_count, " elements, so the output needs ",
+                         needed, ", but it has ", out.count);
+      }
+    }
+    if (!overlap(call_.in, call_.in_bytes(), call_.out, call_.out_bytes())) return;
+
+    // In place, the smaller buffer is this rank's part of the larger.
+    const auto offset = static_cast<std::ptrdiff_t>(reinterpret_cast<std::uintptr_t>(call_.out) -
+                                                    reinterpret_cast<std::uintptr_t>(call_.in));
+    const auto own = static_cast<std::ptrdiff_t>(call_.bytes()) * context().rank;
+    const std::ptrdiff_t in_place =
+        extent == input_extent_ ? 0 : (extent == Extent::part ? own : -own);
+    if (!call_.is_collective() || call_.operation == Operation::all_to_all) {
+      context().refuse("the input and the output overlap, and this operation cannot be in place");
+    }
+    if (offset != in_place) {
+      context().refuse("the input and the output overlap: the output starts at byte ", offset,
+                       " of the input, but in place it must start at byte ", in_place);
+    }
+  }
+
+  const RankPtr& rank_;
+  const StreamState& stream_;
+  Call call_;
+  bool has_input_ = false;
+  Extent input_extent_ = Extent::part;
+};
+
+}  // namespace nccl_cpp::detail
