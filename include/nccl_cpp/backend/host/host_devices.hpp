@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <type_traits>
+#include <utility>
+
+#include "nccl_cpp/backend/host/handles.hpp"
+#include "nccl_cpp/backend/host/worker.hpp"
+
+namespace nccl_cpp::detail {
+
+namespace process {
+[[gnu::visibility("default")]] inline thread_local int host_device = 0;
+}
+
+namespace host {
+
+/// The half of the seam that stands in for the CUDA runtime.
+class HostDevices : public Backend {
+ public:
+  int device_count() override { return 4; }
+  bool has_device(int /*device*/) override { return true; }
+  int current_device() override { return process::host_device; }
+  void select_device(int device) override { process::host_device = device; }
+
+  void* allocate(std::size_t bytes) override {
+    constexpr std::size_t alignment = 256;  // That of cudaMalloc.
+    void* memory = nullptr;
+    if (posix_memalign(&memory, alignment, bytes) != 0) {
+      throw Fault{Fault::Kind::error, concat("out of memory for ", bytes, " bytes"), ncclSuccess,
+                  cudaErrorMemoryAllocation};
+    }
+    // Fresh pages are zero, which would hide a read of memory that nothing wrote.
+    return std::memset(memory, 0xCD, bytes);
+  }
+  void deallocate(void* memory) override {
+    const std::shared_ptr<void> until_passed(memory, [](void* block) { std::free(block); });
+    streams_.for_each([&](Worker& stream) {
+      if (stream.device() == current_device() && !stream.is_idle()) stream.push([until_passed] {});
+    });
+  }
+  void copy(void* to, const void* from, std::size_t bytes, cudaStream_t /*stream*/) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  cudaStream_t create_stream(int /*priority*/, unsigned /*flags*/) override {
+    return streams_.add(std::make_shared<Worker>(current_device()));
+  }
+  void destroy_stream(cudaStream_t stream) override {
+    // It stays listed until it has drained, so that memory under its work is not freed.
+    const std::shared_ptr<Worker> worker = streams_.find(stream);
+    if (worker->is_idle()) {
+      streams_.remove(stream);
+    } else {
+      worker->push([this, stream] { streams_.remove(stream); });
+    }
+  }
+  bool stream_is_idle(cudaStream_t stream) noexcept override {
+    bool idle = true;
+    quietly([&] { idle = streams_.find(stream)->is_idle(); });
+    return idle;
+  }
+  bool await_stream(cudaStream_t stream, Seconds /*waited*/) override {
+    return worker(stream, current_device())->await();
+  }
+
+  template <class Function>
+  void enqueue(cudaStream_t stream, Function&& function) {
+    // Shared, because std::function cannot hold a function that is move-only.
+    auto shared = std::make_shared<std::decay_t<Function>>(std::forward<Function>(function));
+    streams_.find(stream)->push([shared = std::move(shared)] { (*shared)(); });
+  }
+
+  cudaEvent_t create_event(unsigned flags) override {
+    return events_.add(std::make_shared<HostEvent>(HostEvent{flags, nullptr}));
+  }
+  void destroy_event(cudaEvent_t event) override { events_.remove(event); }
+  void record_event(cudaEvent_t event, cudaStream_t stream) override {
+    events_.find(event)->mark = worker(stream, current_device())->mark();
+  }
+  void order_after(cudaStream_t stream, cudaEvent_t event) override {
+    if (const auto mark = events_.find(event)->mark) streams_.find(stream)->order_after(mark);
+  }
+  bool event_has_passed(cudaEvent_t event) override {
+    const auto mark = events_.find(event)->mark;
+    return !mark || mark->time();
+  }
+  bool await_event(cudaEvent_t event, Seconds /*waited*/) override {
+    const auto mark = events_.find(event)->mark;
+    return !mark || mark->time(wait_step);
+  }
+  Seconds time_between(cudaEvent_t start, cudaEvent_t end) override {
+    return time_of(end) - time_of(start);
+  }
+
+ protected:
+  std::shared_ptr<Worker> worker(cudaStream_t stream, int device) {
+    if (stream != cudaStreamLegacy && stream != cudaStreamPerThread) return streams_.find(stream);
+    const auto thread = stream == cudaStreamLegacy ? std::thread::id() : std::this_thread::get_id();
+    const std::lock_guard<std::mutex> lock(mutex_);
+    std::shared_ptr<Worker>& found = default_streams_[{device, thread}];
+    if (!found) streams_.add(found = std::make_shared<Worker>(device));
+    return found;
+  }
+
+ private:
+  struct HostEvent {
+    unsigned flags;
+    std::shared_ptr<Mark> mark;
+  };
+
+  Clock::time_point time_of(cudaEvent_t handle) {
+    const auto event = events_.find(handle);
+    if (!event->mark || (event->flags & cudaEventDisableTiming) != 0) {
+      throw Fault{Fault::Kind::error, "an event was never recorded, or has timing disabled",
+                  ncclSuccess, cudaErrorInvalidResourceHandle};
+    }
+    if (const auto time = event->mark->time()) return *time;
+    throw Fault{Fault::Kind::error, "an event has not passed yet", ncclSuccess, cudaErrorNotReady};
+  }
+
+  Handles<cudaStream_t, Worker> streams_{"stream"};
+  Handles<cudaEvent_t, HostEvent> events_{"event"};
+  std::mutex mutex_;
+  std::map<std::pair<int, std::thread::id>, std::shared_ptr<Worker>> default_streams_;
+};
+
+}  // namespace host
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "nccl_cpp/backend/backend.hpp"
+
+namespace nccl_cpp::detail::host {
+
+/// How long one step of a wait blocks before its caller looks for errors again.
+inline constexpr std::chrono::milliseconds wait_step{10};
+
+/// A point in a stream.
+class Mark {
+ public:
+  void pass() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    time_ = Clock::now();
+    passed_.notify_all();
+  }
+  void await() {
+    std::unique_lock<std::mutex> lock(mutex_);
+    passed_.wait(lock, [&] { return time_.has_value(); });
+  }
+  /// When the stream passed it, if it does within `patience`.
+  std::optional<Clock::time_point> time(std::chrono::milliseconds patience = {}) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    passed_.wait_for(lock, patience, [&] { return time_.has_value(); });
+    return time_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable passed_;
+  std::optional<Clock::time_point> time_;
+};
+
+/// A stream: a thread that runs tasks in order. Like a CUDA stream, it finishes them even after
+/// it has been destroyed.
+class Worker {
+ public:
+  explicit Worker(int device) : device_(device) {
+    std::thread([state = state_] { state->run(); }).detach();
+  }
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() {
+    const std::lock_guard<std::mutex> lock(state_->mutex);
+    state_->closed = true;
+    state_->has_work.notify_one();
+  }
+
+  [[nodiscard]] int device() const noexcept { return device_; }
+
+  void push(std::function<void()> task) {
+    const std::lock_guard<std::mutex> lock(state_->mutex);
+    state_->tasks.push_back(std::move(task));
+    state_->busy = true;
+    state_->has_work.notify_one();
+  }
+
+  std::shared_ptr<Mark> mark() {
+    auto mark = std::make_shared<Mark>();
+    push([mark] { mark->pass(); });
+    return mark;
+  }
+
+  void order_after(const std::shared_ptr<Mark>& mark) {
+    push([mark] { mark->await(); });
+  }
+
+  [[nodiscard]] bool is_idle() const {
+    const std::lock_guard<std::mutex> lock(state_->mutex);
+    return !state_->busy;
+  }
+
+  /// One step of a wait. Rethrows, once, the first exception of a task.
+  bool await() {
+    std::unique_lock<std::mutex> lock(state_->mutex);
+    const bool idle = state_->idle.wait_for(lock, wait_step, [&] { return !state_->busy; });
+    if (idle && state_->error) std::rethrow_exception(std::exchange(state_->error, nullptr));
+    return idle;
+  }
+
+ private:
+  struct State {
+    std::mutex mutex;
+    std::condition_variable has_work;
+    std::condition_variable idle;
+    std::deque<std::function<void()>> tasks;
+    std::exception_ptr error;
+    bool busy = false;
+    bool closed = false;
+
+    void run() {
+      std::unique_lock<std::mutex> lock(mutex);
+      for (;;) {
+        has_work.wait(lock, [&] { return closed || !tasks.empty(); });
+        if (tasks.empty()) return;
+        std::function<void()> task = std::move(tasks.front());
+        tasks.pop_front();
+        lock.unlock();
+        std::exception_ptr thrown;
+        try {
+          task();
+        } catch (...) {
+          thrown = std::current_exception();
+        }
+        task = nullptr;
+        lock.lock();
+        if (!error) error = std::move(thrown);
+        busy = !tasks.empty();
+        if (!busy) idle.notify_all();
+      }
+    }
+  };
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+  int device_;
+};
+
+}  // namespace nccl_cpp::detail::host

@@ -1,0 +1,192 @@
+#pragma once
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/backend/backend.hpp"
+#include "nccl_cpp/backend/host/collectives.hpp"
+
+namespace nccl_cpp::detail::host {
+
+/// Where the ranks of one communicator meet. Whoever arrives last does the work for all.
+class World {
+ public:
+  explicit World(int size) : seats_(static_cast<std::size_t>(size)) {}
+
+  /// Seats the ranks of `founding` and waits for the others.
+  void join(const Founding& founding) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    const auto first = static_cast<std::size_t>(founding.first_rank);
+    if (static_cast<std::size_t>(founding.size) != seats_.size()) {
+      fail_locked(
+          {Fault::Kind::mismatch, concat("ranks disagree on the size: rank ", first, " says ",
+                                         founding.size, ", another ", seats_.size())});
+    }
+    for (std::size_t rank = first; !fault_ && rank < first + founding.devices.size(); ++rank) {
+      if (std::exchange(seats_[rank].taken, true)) {
+        const Fault twice{Fault::Kind::mismatch, concat("rank ", rank, " joined twice")};
+        if (joined_ == seats_.size()) throw Fault(twice);
+        fail_locked(twice);
+      }
+      ++joined_;
+    }
+    if (joined_ == seats_.size()) changed_.notify_all();
+    if (!wait(lock, founding.timeout, [&] { return fault_ || joined_ == seats_.size(); })) {
+      const auto absent =
+          std::find_if(seats_.begin(), seats_.end(), [](const Seat& seat) { return !seat.taken; });
+      fail_locked({Fault::Kind::timeout,
+                   concat("timed out: ", joined_, " of ", seats_.size(), " ranks joined, and rank ",
+                          absent - seats_.begin(), " did not")});
+    }
+    if (fault_) throw Fault(*fault_);
+  }
+
+  /// A rank's launches run one after another, whatever their streams, as they do in NCCL.
+  std::uint64_t take_ticket(int rank) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return seat_of(rank).tickets++;
+  }
+
+  /// Runs one launch of `rank` on its stream's thread: the collectives, then the transfers.
+  void run(int rank, std::uint64_t ticket, const std::vector<Call>& calls) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    Seat& seat = seat_of(rank);
+    const auto stopped = [&] { return fault_ || seat.aborted; };
+    seat.changed.wait(lock, [&] { return stopped() || seat.served == ticket; });
+    for (const bool collectives : {true, false}) {
+      try {
+        for (const Call& call : calls) {
+          if (!stopped() && call.is_collective() == collectives) post(seat, call);
+        }
+      } catch (const Fault& fault) {
+        fail_locked(fault);
+      }
+      seat.changed.wait(lock, [&] { return stopped() || seat.open == 0; });
+    }
+    ++seat.served;
+    seat.changed.notify_all();
+  }
+
+  void fail(const Fault& fault) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    fail_locked(fault);
+  }
+
+  void throw_fault() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (fault_) throw Fault(*fault_);
+  }
+
+  /// Withdraws the rank's calls. As in NCCL, its peers are not told.
+  void abort(int rank) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    Seat& seat = seat_of(rank);
+    seat.aborted = true;
+    if (!seat.collectives.empty()) --arrived_;
+    seat.collectives.clear();
+    seat.sends.clear();
+    seat.recvs.clear();
+    seat.changed.notify_all();
+  }
+
+  /// Whether all launches of the rank end within `timeout`.
+  bool drain(int rank, Seconds timeout) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    Seat& seat = seat_of(rank);
+    return seat.changed.wait_for(lock, bounded(timeout),
+                                 [&] { return fault_ || seat.served == seat.tickets; });
+  }
+
+ private:
+  using Calls = std::deque<const Call*>;
+
+  struct Seat {
+    bool taken = false;
+    bool aborted = false;
+    std::uint64_t tickets = 0;
+    std::uint64_t served = 0;
+    std::size_t open = 0;  // Posted and not yet carried out.
+    Calls collectives;
+    std::map<int, Calls> sends;
+    std::map<int, Calls> recvs;
+    std::condition_variable changed;
+  };
+
+  /// A longer wait would overflow the clock.
+  static Seconds bounded(Seconds timeout) { return std::min(timeout, Seconds(1e9)); }
+
+  template <class Predicate>
+  bool wait(std::unique_lock<std::mutex>& lock, Seconds timeout, const Predicate& predicate) {
+    return changed_.wait_for(lock, bounded(timeout), predicate);
+  }
+
+  Seat& seat_of(int rank) { return seats_[static_cast<std::size_t>(rank)]; }
+
+  void fail_locked(const Fault& fault) {
+    if (!fault_) fault_ = fault;
+    changed_.notify_all();
+    for (Seat& seat : seats_) seat.changed.notify_all();
+  }
+
+  void post(Seat& seat, const Call& call) {
+    const int rank = call.context.rank;
+    if (call.is_collective()) {
+      ++seat.open;
+      if (seat.collectives.empty()) ++arrived_;
+      seat.collectives.push_back(&call);
+      if (arrived_ == seats_.size()) match_collective();
+    }
+    seat.open += static_cast<std::size_t>(call.to >= 0) + static_cast<std::size_t>(call.from >= 0);
+    if (call.to >= 0) {
+      seat.sends[call.to].push_back(&call);
+      match_transfer(rank, call.to);
+    }
+    if (call.from >= 0) {
+      seat.recvs[call.from].push_back(&call);
+      match_transfer(call.from, rank);
+    }
+  }
+
+  void match_collective() {
+    std::vector<const Call*> calls;
+    calls.reserve(seats_.size());
+    for (const Seat& seat : seats_) calls.push_back(seat.collectives.front());
+    run_collective(calls);
+    for (Seat& seat : seats_) {
+      complete(seat, seat.collectives);
+      if (seat.collectives.empty()) --arrived_;
+    }
+  }
+
+  void match_transfer(int from, int to) {
+    Calls& sends = seat_of(from).sends[to];
+    Calls& recvs = seat_of(to).recvs[from];
+    if (sends.empty() || recvs.empty()) return;
+    run_transfer(*sends.front(), *recvs.front());
+    complete(seat_of(from), sends);
+    complete(seat_of(to), recvs);
+  }
+
+  static void complete(Seat& seat, Calls& calls) {
+    calls.pop_front();
+    if (--seat.open == 0) seat.changed.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Seat> seats_;
+  std::size_t joined_ = 0;
+  std::size_t arrived_ = 0;  // Seats with a collective posted.
+  std::optional<Fault> fault_;
+};
+
+}  // namespace nccl_cpp::detail::host
