@@ -1,0 +1,3 @@
+add_executable(overhead overhead.cpp)
+target_include_directories(overhead PRIVATE ../examples)
+target_link_libraries(overhead PRIVATE nccl_cpp::nccl_cpp)

@@ -1,0 +1,157 @@
+// What the library adds to plain NCCL. Each figure is the median of interleaved rounds of plain C,
+// the library, and plain C again; the two plain series against each other are the noise.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdio>
+#include <nccl_cpp.hpp>
+#include <random>
+#include <stdexcept>
+#include <vector>
+
+#include "shared_gpu.hpp"
+
+namespace nc = nccl_cpp;
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+void check(ncclResult_t result) {
+  if (result != ncclSuccess) throw std::runtime_error(ncclGetErrorString(result));
+}
+void check(cudaError_t result) {
+  if (result != cudaSuccess) throw std::runtime_error(cudaGetErrorString(result));
+}
+
+/// Seconds.
+struct Medians {
+  double plain, ours, plain_again;
+};
+
+/// `align` runs before each timed piece. The order is shuffled, and the same on every rank.
+template <class Align, class Plain, class Ours>
+Medians compare(std::size_t rounds, const Align& align, const Plain& plain, const Ours& ours) {
+  std::array<std::vector<double>, 3> times;
+  std::array<std::size_t, 3> order{0, 1, 2};
+  std::mt19937 random(1);
+  for (std::size_t round = 0; round < rounds; ++round) {
+    std::shuffle(order.begin(), order.end(), random);
+    for (const std::size_t series : order) {
+      align();
+      const auto start = Clock::now();
+      series == 1 ? ours() : plain();
+      times[series].push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    }
+  }
+  for (auto& series : times) std::sort(series.begin(), series.end());
+  return {times[0][rounds / 2], times[1][rounds / 2], times[2][rounds / 2]};
+}
+
+/// The cheapest real call: a one-rank all-reduce in place, for which NCCL launches nothing.
+void one_rank() {
+  constexpr int calls = 2000;
+  const auto comms = nc::Communicator<>::for_devices({0});
+  const nc::Communicator<>& comm = comms.front();
+  const nc::Stream stream(comm);
+  nc::Buffer<float> data(2, comm);
+  ncclComm_t raw_comm = comm.native_handle();
+  cudaStream_t raw_stream = stream.native_handle();
+  float* raw = data.data();
+
+  const Medians m = compare(
+      501, [] {},
+      [&] {
+        for (int i = 0; i < calls; ++i) {
+          check(ncclAllReduce(raw, raw, 2, ncclFloat, ncclSum, raw_comm, raw_stream));
+        }
+      },
+      [&] {
+        for (int i = 0; i < calls; ++i) nc::all_reduce(comm, data, nc::sum, stream);
+      });
+  const double ns = 1e9 / calls;
+  std::printf("One rank, ns per call: plain %.1f, nccl_cpp %.1f, added %+.1f, noise %+.1f\n",
+              m.plain * ns, m.ours * ns, (m.ours - m.plain) * ns, (m.plain_again - m.plain) * ns);
+}
+
+/// Starts two threads together without a system call, which would add its own jitter.
+class SpinBarrier {
+ public:
+  void meet(const nc::Communicator<>& comm) {
+    const unsigned round = arrivals_++ / 2;
+    while (arrivals_ < 2 * (round + 1)) {
+      if (!comm) throw std::runtime_error("the other rank failed");
+    }
+  }
+
+ private:
+  std::atomic<unsigned> arrivals_{0};
+};
+
+/// One all-reduce from call to completion, and then twenty back to back under one wait.
+void two_ranks(nc::Communicator<>& comm, SpinBarrier& barrier) {
+  constexpr std::size_t most = (std::size_t{256} << 20U) / sizeof(float);
+  const nc::Stream stream(comm);
+  nc::Buffer<float> in(most, comm);
+  nc::Buffer<float> out(most, comm);
+  std::vector<float> host(most);
+  std::mt19937 random(2);
+  for (float& value : host) value = static_cast<float>(random() % 1024);
+  in.copy_from(host, stream);
+  ncclComm_t raw_comm = comm.native_handle();
+  cudaStream_t raw_stream = stream.native_handle();
+
+  for (const int calls : {1, 20}) {
+    if (comm.rank() == 0) {
+      std::printf("\nTwo ranks, %d call(s) per wait, us per call\n%10s %10s %10s %8s %8s\n", calls,
+                  "bytes", "plain", "nccl_cpp", "added", "noise");
+    }
+    for (std::size_t count = 2; count <= most; count *= 32) {
+      const Medians m = compare(
+          (count < (1U << 20U) ? 4001U : 201U) / (calls == 1 ? 1 : 10), [&] { barrier.meet(comm); },
+          [&] {
+            for (int i = 0; i < calls; ++i) {
+              check(ncclAllReduce(in.data(), out.data(), count, ncclFloat, ncclSum, raw_comm,
+                                  raw_stream));
+            }
+            check(cudaStreamSynchronize(raw_stream));
+          },
+          [&] {
+            for (int i = 0; i < calls; ++i) {
+              nc::all_reduce(comm, in.subspan(0, count), out.subspan(0, count), nc::sum, stream);
+            }
+            comm.wait(stream);
+          });
+      if (comm.rank() != 0) continue;
+      std::printf("%10zu %10.2f %10.2f %+7.1f%% %+7.1f%%\n", count * sizeof(float),
+                  m.plain * 1e6 / calls, m.ours * 1e6 / calls, (m.ours / m.plain - 1) * 100,
+                  (m.plain_again / m.plain - 1) * 100);
+    }
+  }
+  out.copy_from(host, stream);
+  nc::all_reduce(comm, in, out, nc::sum, stream);
+  for (float& value : host) value *= 2;
+  if (out.to_vector(stream) != host) throw std::runtime_error("wrong sum");
+}
+
+}  // namespace
+
+int main() try {
+  const bool shared = shared_gpu::count_gpus() == 1;
+  shared_gpu::stay_local();
+  if (shared) shared_gpu::allow_threads();
+  std::printf("NCCL %s%s\n", to_string(nc::library_version()).c_str(),
+              shared ? "; the ranks share one GPU" : "");
+  one_rank();
+  if (shared && !shared_gpu::threads_can_share()) {
+    std::puts("Two ranks: skipped, because sharing a GPU needs NCCL 2.30.3 or later");
+    return 0;
+  }
+  SpinBarrier barrier;
+  nc::run_ranks(2, [&](nc::Communicator<>& comm) { two_ranks(comm, barrier); });
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

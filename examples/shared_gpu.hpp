@@ -1,0 +1,95 @@
+#pragma once
+
+// Runs several real NCCL ranks on fewer GPUs. This is for trying things out: the ranks compete
+// for one GPU, so their speed says nothing about NVLink or a network.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <nccl_cpp.hpp>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace shared_gpu {
+
+/// Keeps NCCL's sockets on this machine.
+inline void stay_local() {
+  setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+  setenv("NCCL_IB_DISABLE", "1", 0);
+  setenv("NCCL_RAS_ENABLE", "0", 0);
+}
+
+inline bool threads_can_share() {
+  return nccl_cpp::library_version() >= nccl_cpp::Version{2, 30, 3};
+}
+
+/// Must come before the process's first CUDA call.
+inline void allow_threads() {
+  setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
+  // All ranks' kernels must fit on the GPU at once, and none may wait for another's first load.
+  setenv("NCCL_MAX_CTAS", "4", 0);
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+}
+
+/// Runs `body` in a child process, whose exit status is its result.
+template <class Body>
+pid_t spawn(const Body& body) {
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child < 0) throw std::runtime_error("cannot start a process");
+  if (child > 0) return child;
+  int status = 1;
+  try {
+    status = body();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+  }
+  std::fflush(nullptr);
+  _exit(status);
+}
+
+/// Asks in a child process: once CUDA has started, this one could not fork or change its settings.
+inline int count_gpus() {
+  int status = 0;
+  waitpid(spawn([] { return nccl_cpp::device_count(); }), &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+}
+
+/// Calls `function(comm)` in a process for each rank. Each poses as a host of its own, which makes
+/// any NCCL 2 let them share a GPU.
+template <class Function>
+void run_processes(int ranks, int gpus, const Function& function) {
+  std::array<int, 2> ids{};
+  if (pipe(ids.data()) != 0) throw std::runtime_error("cannot make a pipe");
+  const auto run_rank = [&](int rank) {
+    setenv("NCCL_HOSTID", ("host" + std::to_string(rank)).c_str(), 1);
+    auto id = rank == 0 ? nccl_cpp::UniqueId::create() : nccl_cpp::UniqueId();
+    for (int other = 1; rank == 0 && other < ranks; ++other) {
+      if (write(ids[1], &id, sizeof id) != sizeof id) return 1;
+    }
+    if (rank != 0 && read(ids[0], &id, sizeof id) != sizeof id) return 1;
+    nccl_cpp::Communicator comm(id, rank, ranks, rank % gpus);
+    function(comm);
+    comm.close();
+    return 0;
+  };
+  std::vector<pid_t> running;
+  running.reserve(static_cast<std::size_t>(ranks));
+  for (int rank = 0; rank < ranks; ++rank) running.push_back(spawn([&] { return run_rank(rank); }));
+  while (!running.empty()) {
+    int status = 1;
+    running.erase(std::remove(running.begin(), running.end(), wait(&status)), running.end());
+    if (status == 0) continue;
+    for (const pid_t other : running) kill(other, SIGKILL);
+    throw std::runtime_error("a rank failed");
+  }
+}
+
+}  // namespace shared_gpu

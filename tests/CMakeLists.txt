@@ -1,0 +1,63 @@
+find_package(Catch2 3.3 QUIET)
+if(NOT Catch2_FOUND)
+  message(FATAL_ERROR "Could not find Catch2 3.3 or later. scripts/test installs it; or add its "
+                      "prefix to CMAKE_PREFIX_PATH, or set NCCL_CPP_BUILD_TESTS=OFF.")
+endif()
+
+# Tests take longer to compile than to run.
+string(REPLACE "-O3" "-O1" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(test_settings INTERFACE)
+target_include_directories(test_settings INTERFACE .)
+target_link_libraries(test_settings INTERFACE nccl_cpp::host)
+target_include_directories(test_settings SYSTEM INTERFACE
+  "$<TARGET_PROPERTY:Catch2::Catch2,INTERFACE_INCLUDE_DIRECTORIES>")
+
+add_library(harness OBJECT support/harness.cpp)
+target_link_libraries(harness PUBLIC test_settings Catch2::Catch2)
+add_library(use_host OBJECT support/use_host.cpp)
+target_link_libraries(use_host PUBLIC test_settings)
+
+add_library(linked_library SHARED support/library.cpp)
+add_library(loaded_library MODULE support/library.cpp)
+foreach(library linked_library loaded_library)
+  target_compile_definitions(${library} PRIVATE NCCL_CPP_TEST_LIBRARY=${library})
+  target_link_libraries(${library} PRIVATE test_settings)
+endforeach()
+
+# The one suite for every backend.
+add_library(suite OBJECT suite/communicator.cpp suite/failure.cpp suite/group.cpp
+            suite/mistakes.cpp suite/operations.cpp suite/owners.cpp suite/sweep.cpp)
+target_link_libraries(suite PUBLIC test_settings linked_library ${CMAKE_DL_LIBS})
+target_compile_definitions(suite PRIVATE
+  NCCL_CPP_TEST_PLUGIN="$<TARGET_FILE:loaded_library>")
+add_dependencies(suite loaded_library)
+
+function(add_program_test name ranks label)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 300
+    ENVIRONMENT "NCCL_CPP_TEST_RANKS=${ranks};ASAN_OPTIONS=allocator_may_return_null=1;TSAN_OPTIONS=allocator_may_return_null=1")
+endfunction()
+
+add_executable(test_host host/core.cpp host/host.cpp host/release.cpp)
+target_link_libraries(test_host PRIVATE harness use_host suite)
+foreach(ranks 2 3 8)
+  add_program_test(host.${ranks}_ranks ${ranks} host test_host)
+endforeach()
+if(NCCL_CPP_SANITIZE)
+  return()
+endif()
+
+add_executable(test_allocations host/allocations.cpp)
+target_link_libraries(test_allocations PRIVATE harness use_host)
+add_program_test(host.allocations 2 host test_allocations)
+
+add_executable(test_no_gpu nccl/no_gpu.cpp)
+target_link_libraries(test_no_gpu PRIVATE harness use_host nccl_cpp::nccl_cpp)
+add_program_test(no_gpu 2 host test_no_gpu)
+set_property(TEST no_gpu APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=)
+
+include(nccl/tests.cmake)
+include(compile/tests.cmake)

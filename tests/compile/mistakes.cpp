@@ -1,0 +1,85 @@
+// Compiles as it is. Each block is a test: with its macro defined, the one error must be the
+// reason on its first line.
+
+#include <array>
+#include <nccl_cpp/host.hpp>
+#include <string>
+#include <vector>
+
+namespace nc = nccl_cpp;
+
+struct Point {
+  float x, y;
+};
+
+struct Arguments {
+  nc::Communicator<> comm;
+  nc::Stream<> stream;
+  nc::Event<> event;
+  nc::Buffer<float> floats;
+  nc::Buffer<int> ints;
+};
+
+void mistake(Arguments& a) {
+  nc::all_reduce(a.comm, a.floats, nc::sum, a.stream);
+#ifdef DIFFERENT_TYPES  // the input and the output have different element types
+  nc::all_reduce(a.comm, a.floats, a.ints, nc::sum, a.stream);
+#endif
+#ifdef CONST_OUTPUT  // the output buffer is const
+  nc::broadcast(a.comm, a.floats, std::as_const(a.floats), 0, a.stream);
+#endif
+#ifdef CONST_IN_PLACE  // the output buffer is const
+  nc::all_gather(a.comm, nc::Span<const float>(a.floats), a.stream);
+#endif
+#ifdef SUM_OF_STRUCT  // NCCL cannot reduce this element type
+  nc::all_reduce(a.comm, nc::Span<Point>(), nc::sum, a.stream);
+#endif
+#ifdef MAX_OF_BOOL  // NCCL cannot reduce this element type
+  nc::reduce(a.comm, nc::Span<bool>(), nc::Reduction(nc::max), 0, a.stream);
+#endif
+#ifdef RAW_REDUCTION  // the reduction must be sum, prod, min, max, avg or a Reduction
+  nc::all_reduce(a.comm, a.floats, ncclSum, a.stream);
+#endif
+#ifdef HOST_VECTOR  // this container is in host memory
+  std::vector<float> host(1);
+  nc::all_reduce(a.comm, host, nc::sum, a.stream);
+#endif
+#ifdef HOST_ARRAY  // this container is in host memory
+  std::array<float, 1> host{};
+  nc::send(a.comm, nc::Span(host), 0, a.stream);
+#endif
+#ifdef POINTER  // a buffer needs data
+  nc::all_reduce(a.comm, a.floats.data(), nc::sum, a.stream);
+#endif
+#ifdef NOT_TRIVIAL  // the element type must be trivially copyable
+  nc::broadcast(a.comm, nc::Span<std::string>(), 0, a.stream);
+#endif
+#ifdef ALL_TO_ALL_IN_PLACE  // all_to_all cannot be in place
+  nc::all_to_all(a.comm, a.floats, a.stream);
+#endif
+#ifdef OTHER_BACKEND_STREAM  // the stream belongs to another backend
+  a.comm.wait(nc::Stream<nc::Host>());
+#endif
+#ifdef OTHER_BACKEND_BUFFER  // the buffer belongs to another backend
+  nc::send(a.comm, nc::Buffer<int, nc::Host>(), 0, a.stream);
+#endif
+#ifdef OTHER_BACKEND_COMMUNICATOR  // the communicator has another backend
+  nc::Buffer<int, nc::Host> buffer(1, a.comm);
+#endif
+#ifdef COPY_COMMUNICATOR  // a Communicator has one owner
+  auto copy = a.comm;
+#endif
+#ifdef COPY_STREAM  // a Stream has one owner
+  auto copy = a.stream;
+#endif
+#ifdef COPY_EVENT  // an Event has one owner
+  auto copy = a.event;
+#endif
+#ifdef COPY_BUFFER  // a Buffer has one owner
+  auto copy = a.floats;
+#endif
+#ifdef COPY_GROUP  // a Group belongs to its scope
+  nc::Group group;
+  auto copy = group;
+#endif
+}

@@ -1,0 +1,34 @@
+# What must compile and what must not.
+
+set(includes "-I${PROJECT_SOURCE_DIR}/include" -isystem "${NCCL_INCLUDE_DIR}"
+    -isystem "${NCCL_CPP_CUDA_INCLUDE}")
+set(mistakes "${CMAKE_CURRENT_LIST_DIR}/mistakes.cpp")
+
+add_library(no_mistake OBJECT "${mistakes}")
+target_link_libraries(no_mistake PRIVATE nccl_cpp::host)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${mistakes}")
+file(STRINGS "${mistakes}" blocks REGEX "^#ifdef")
+foreach(block IN LISTS blocks)
+  string(REGEX MATCH "^#ifdef ([A-Z_]+) +// (.*)" block "${block}")
+  string(TOLOWER "does_not_compile.${CMAKE_MATCH_1}" name)
+  add_test(NAME ${name} COMMAND "${CMAKE_CURRENT_LIST_DIR}/must_fail.sh" "${CMAKE_MATCH_2}"
+           "${CMAKE_CXX_COMPILER}" -std=c++17 ${includes} -D${CMAKE_MATCH_1} "${mistakes}")
+  set_tests_properties(${name} PROPERTIES LABELS compile)
+endforeach()
+
+function(add_alone_test name)
+  add_test(NAME alone.${name} COMMAND "${CMAKE_CURRENT_LIST_DIR}/alone.sh"
+           "${PROJECT_SOURCE_DIR}/include" ${ARGN} ${includes})
+  set_tests_properties(alone.${name} PROPERTIES LABELS alone SKIP_RETURN_CODE 77 COST 100)
+endfunction()
+
+foreach(standard 17 20)
+  foreach(compiler g++ clang++)
+    add_alone_test(${compiler}.${standard} ${compiler} -std=c++${standard} -fsyntax-only
+                   ${NCCL_CPP_WARNINGS} -Werror)
+  endforeach()
+  # Stops after nvcc's own front end; the host compiler's turn is tested above.
+  add_alone_test(nvcc.${standard} "${NCCL_CPP_NVCC}" -std=c++${standard} -x cu --ptx
+                 -Werror all-warnings)
+endforeach()

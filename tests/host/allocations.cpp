@@ -1,0 +1,69 @@
+// The library above the seam allocates nothing per call, wait or warmed-up group.
+
+#include <cstdlib>
+#include <nccl_cpp/host.hpp>
+#include <new>
+
+#include "support/harness.hpp"
+
+namespace {
+
+thread_local std::size_t allocations = 0;
+
+/// Launches nothing, since Host's own work does allocate.
+struct Idle final : nc::detail::host::HostBackend {
+  void group_start() override {}
+  nc::detail::Progress group_end() override { return nc::detail::Progress::done; }
+  nc::detail::Progress launch(const nc::detail::Call& /*call*/) override {
+    ++launches;
+    return nc::detail::Progress::done;
+  }
+  int launches = 0;
+};
+
+Idle& idle() {
+  static auto* const instance = new Idle();
+  return *instance;
+}
+
+}  // namespace
+
+template <>
+struct nc::detail::BackendOf<Idle> {
+  static Backend& get() { return idle(); }
+};
+
+[[gnu::noinline]] void* operator new(std::size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept {
+  std::free(memory);
+}
+
+TEST_CASE("calls, groups and waits allocate nothing once warm") {
+  const auto comms = nc::Communicator<Idle>::for_devices({0, 0});
+  const std::array streams{nc::Stream<Idle>(0), nc::Stream<Idle>(0)};
+  nc::Buffer<float, Idle> data(8, 0);
+  const auto step = [&] {
+    for (const auto& stream : streams) nc::all_reduce(comms[0], data, nc::sum, stream);
+    nc::send_recv(comms[0], data.subspan(0, 4), 1, data.subspan(4, 4), 1, streams[0]);
+    nc::barrier(comms[0], streams[0]);
+    {
+      const nc::Group<Idle> outer;
+      const nc::Group<Idle> inner;
+      for (int i = 0; i < 100; ++i) nc::all_gather(comms[1], data, streams[1]);
+    }
+    nc::wait(comms, streams);
+  };
+  const std::size_t cold = allocations;
+  step();
+  const std::size_t warm = allocations;
+  for (int i = 0; i < 9; ++i) step();
+  const std::size_t later = allocations;
+  CHECK(warm > cold);
+  CHECK(later == warm);
+  CHECK(idle().launches == 10 * 104);
+}

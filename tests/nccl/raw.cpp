@@ -1,0 +1,101 @@
+// The library beside plain NCCL and CUDA calls.
+
+#include "support/harness.hpp"
+
+namespace {
+
+void raw_sum(const Comm& comm, int* data, const Stream& stream) {
+  expect(ncclAllReduce(data, data, 1, ncclInt, ncclSum, comm.native_handle(),
+                       stream.native_handle()) == ncclSuccess);
+}
+
+}  // namespace
+
+TEST_CASE("raw calls inside a Group join it, and survive its cancellation") {
+  on_ranks([](Comm& comm, Stream& stream) {
+    auto data = buffer_of({1, 1, 1, 1}, comm, stream);
+    {
+      const Group group;
+      nc::all_reduce(comm, data.subspan(0, 1), nc::sum, stream);
+      raw_sum(comm, data.data() + 1, stream);
+    }
+    Group cancelled;
+    nc::all_reduce(comm, data.subspan(2, 1), nc::sum, stream);
+    raw_sum(comm, data.data() + 3, stream);
+    cancelled.cancel();
+    expect(data.to_vector(stream) == Ints{comm.size(), comm.size(), 1, comm.size()});
+  });
+}
+
+TEST_CASE("a raw send pairs with our receive inside a Group") {
+  on_ranks([](Comm& comm, Stream& stream) {
+    const int previous = (comm.rank() + comm.size() - 1) % comm.size();
+    auto data = buffer_of({comm.rank(), -1}, comm, stream);
+    {
+      const Group group;
+      expect(ncclSend(data.data(), 1, ncclInt, (comm.rank() + 1) % comm.size(),
+                      comm.native_handle(), stream.native_handle()) == ncclSuccess);
+      nc::recv(comm, data.subspan(1, 1), previous, stream);
+    }
+    expect(data.to_vector(stream) == Ints{comm.rank(), previous});
+  });
+}
+
+TEST_CASE("our calls and groups work inside a raw group") {
+  on_ranks([](Comm& comm, Stream& stream) {
+    const int previous = (comm.rank() + comm.size() - 1) % comm.size();
+    auto data = buffer_of({comm.rank(), -1, 1, 1}, comm, stream);
+    expect(ncclGroupStart() == ncclSuccess);
+    nc::send(comm, data.subspan(0, 1), (comm.rank() + 1) % comm.size(), stream);
+    nc::all_reduce(comm, data.subspan(2, 1), nc::sum, stream);
+    {
+      const Group group;
+      nc::recv(comm, data.subspan(1, 1), previous, stream);
+    }
+    raw_sum(comm, data.data() + 3, stream);
+    expect(ncclGroupEnd() == ncclSuccess);
+    expect(data.to_vector(stream) == Ints{comm.rank(), previous, comm.size(), comm.size()});
+  });
+}
+
+TEST_CASE("communicators made by NCCL itself can be adopted") {
+  AllRanks ranks;
+  const Ints devices = local_devices();
+  std::vector<ncclComm_t> handles(devices.size());
+  REQUIRE(ncclCommInitAll(handles.data(), rank_count(), devices.data()) == ncclSuccess);
+  for (std::size_t i = 0; i < handles.size(); ++i) ranks.comms[i] = Comm::adopt(handles[i]);
+  ranks.sum_data();
+  CHECK(ranks.values() == ranks.summed());
+}
+
+TEST_CASE("NCCL's own error keeps its code and text") {
+  auto comms = Comm::for_devices({0});
+  const Stream stream(0);
+  Buffer<int> data(1, 0);
+  try {
+    const Group group;
+    nc::all_reduce(comms[0], data, nc::sum, stream);
+    ncclBroadcast(data.data(), data.data(), 1, ncclInt, 5, comms[0].native_handle(), nullptr);
+  } catch (const nc::InvalidArgument& error) {
+    CHECK(error.nccl_result() == ncclInvalidArgument);
+    CHECK(std::string(error.what()).find("invalid root 5") != std::string::npos);
+    expect_usable(comms[0], stream);
+    return;
+  }
+  FAIL("the group's end did not throw");
+}
+
+TEST_CASE("streams are non-blocking by default and take a priority") {
+  int least = 0;
+  int greatest = 0;
+  REQUIRE(cudaDeviceGetStreamPriorityRange(&least, &greatest) == cudaSuccess);
+  const auto settings = [](const Stream& stream) {
+    std::pair<int, unsigned> found{99, 99};
+    cudaStreamGetPriority(stream.native_handle(), &found.first);
+    cudaStreamGetFlags(stream.native_handle(), &found.second);
+    return found;
+  };
+  CHECK(settings(Stream(0)) == std::pair<int, unsigned>{0, cudaStreamNonBlocking});
+  CHECK(settings(Stream(0, greatest, cudaStreamDefault)) == std::pair{greatest, 0U});
+  expect_refusal({"no device 99"}, [] { Stream(99); });
+}

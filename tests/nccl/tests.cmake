@@ -1,0 +1,35 @@
+# The suite on real NCCL. Each of these skips where there is no GPU.
+
+add_executable(test_nccl support/use_linked.cpp nccl/raw.cpp)
+target_link_libraries(test_nccl PRIVATE harness suite nccl_cpp::nccl_cpp)
+
+if(NCCL_CPP_NVCC)
+  # A command instead of CMake's CUDA language, which needs a complete toolkit.
+  add_custom_command(OUTPUT ranges.o
+    COMMAND "${NCCL_CPP_NVCC}" -std=c++20 --default-stream per-thread -Werror all-warnings
+            "-I$<JOIN:$<TARGET_PROPERTY:harness,INCLUDE_DIRECTORIES>,;-I>" -MD -MF ranges.d
+            -c "${CMAKE_CURRENT_SOURCE_DIR}/nccl/ranges.cu" -o ranges.o
+    DEPENDS nccl/ranges.cu DEPFILE ranges.d COMMAND_EXPAND_LISTS VERBATIM)
+  target_sources(test_nccl PRIVATE ranges.o)
+else()
+  add_test(NAME gpu.ranges COMMAND sh -c "echo skipped: no nvcc; exit 77")
+  set_tests_properties(gpu.ranges PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
+# Lets ranks share a GPU, and keeps NCCL on this machine.
+set(one_machine NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_RAS_ENABLE=0
+    NCCL_MULTI_RANK_GPU_ENABLE=1 NCCL_MAX_CTAS=4 CUDA_DEVICE_MAX_CONNECTIONS=32
+    CUDA_MODULE_LOADING=EAGER)
+
+function(add_gpu_test name ranks)
+  add_program_test(gpu.${name} ${ranks} gpu ${ARGN})
+  set_property(TEST gpu.${name} APPEND PROPERTY ENVIRONMENT ${one_machine})
+  set_property(TEST gpu.${name} PROPERTY RESOURCE_LOCK gpu)
+endfunction()
+
+foreach(ranks 2 3 8)
+  add_gpu_test(${ranks}_threads ${ranks} test_nccl)
+endforeach()
+set(processes "${CMAKE_CURRENT_SOURCE_DIR}/support/processes.sh")
+add_gpu_test(2_processes 2 "${processes}" 2 "$<TARGET_FILE:test_nccl>")
+add_gpu_test(large 2 test_nccl [large])

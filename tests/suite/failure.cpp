@@ -1,0 +1,106 @@
+#include <atomic>
+#include <chrono>
+#include <stdexcept>
+#include <thread>
+
+#include "support/harness.hpp"
+
+namespace {
+
+struct Mine : std::runtime_error {
+  Mine() : std::runtime_error("mine") {}
+};
+
+/// Rank 0 has launched an all-reduce that no other rank will join.
+struct Stuck : AllRanks {
+  Stuck() : AllRanks({std::chrono::seconds(1)}) {
+    sum_data();  // NCCL connects in the first call, which would block.
+    nc::wait(comms, streams);
+    std::thread([&] { nc::all_reduce(comms[0], data[0], nc::sum, streams[0]); }).join();
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a wait that times out names the call, frees the stream and stays failed") {
+  Stuck stuck;
+  const auto times_out = [](const auto& action) {
+    expect_throws<nc::Timeout>({"timed out after 1000 ms", "last call was all_reduce"}, action);
+  };
+  times_out([&] { stuck.comms[0].wait(stuck.streams[0]); });
+  CHECK_FALSE(stuck.comms[0]);
+  stuck.streams[0].synchronize();
+  stuck.each([&](Comm& comm, Stream& stream, Buffer<int>& data) {
+    times_out([&] { nc::broadcast(comm, data, 0, stream); });
+    times_out([&] { comm.wait(stream); });
+    CHECK_NOTHROW(comm.close());
+  });
+}
+
+TEST_CASE("every other way to wait has the deadline too") {
+  Stuck stuck;
+  Stream& stream = stuck.streams[0];
+  Event event(stuck.comms[0]);
+  event.record(stream);
+  SECTION("to_vector") { CHECK_THROWS_AS(stuck.data[0].to_vector(stream), nc::Timeout); }
+  SECTION("close") { CHECK_THROWS_AS(stuck.comms[0].close(), nc::Timeout); }
+  SECTION("an event") {
+    CHECK_FALSE(event.ready());
+    CHECK_THROWS_AS(event.synchronize(), nc::Timeout);
+  }
+  SECTION("a stream behind an event") {
+    const Stream other(stuck.comms[0]);
+    other.wait(event);
+    CHECK_THROWS_AS(other.synchronize(), nc::Timeout);
+  }
+}
+
+TEST_CASE("owners that die under a stuck operation do not block, and its data is never read") {
+  Stuck stuck;
+  stuck.data.resize(1);
+  stuck.streams.resize(1);
+  { const Buffer<int> other(1, stuck.comms[0]); }
+  stuck.comms[0].abort();
+  expect_throws<nc::Error>({"aborted"},
+                           [&] { static_cast<void>(stuck.data[0].to_vector(stuck.streams[0])); });
+  expect_throws<nc::Error>({"on rank 1", "rank 0 failed", "aborted"},
+                           [&] { static_cast<void>(stuck.comms[1].native_handle()); });
+  CHECK_NOTHROW(stuck.comms[0].close());
+}
+
+TEST_CASE("an exception that destroys a communicator does not wait for its peers") {
+  local_devices();
+  CHECK_THROWS_AS(
+      [] {
+        AllRanks ranks({std::chrono::hours(1)});
+        ranks.sum_data();
+        nc::all_reduce(ranks.comms[0], ranks.data[0], nc::sum, ranks.streams[0]);
+        throw Mine();
+      }(),
+      Mine);
+}
+
+TEST_CASE("when one rank throws, the others are released and that error is rethrown") {
+  const Ints devices = local_devices();
+  // Before the first collective the others block inside NCCL; after it, in their wait.
+  for (const bool connected : {false, true}) {
+    std::atomic<int> released{0};
+    const auto body = [&](Comm& comm) {
+      const Stream stream(comm);
+      if (connected) expect_usable(comm, stream);
+      if (comm.rank() == 1) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+        throw Mine();
+      }
+      try {
+        expect_usable(comm, stream);
+      } catch (const nc::Error& error) {
+        if (std::string(error.what()).find("rank 1 failed") != std::string::npos) ++released;
+        throw;
+      }
+    };
+    CHECK_THROWS_AS(nc::run_ranks<Tested>(devices, body, {std::chrono::hours(1)}), Mine);
+    CHECK(released == rank_count() - 1);
+  }
+  on_ranks([](Comm& comm, Stream& stream) { expect_usable(comm, stream); });
+}

@@ -1,0 +1,193 @@
+#include <dlfcn.h>
+
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <thread>
+
+#include "support/harness.hpp"
+#include "support/library.hpp"
+
+namespace {
+
+struct Interruption : std::runtime_error {
+  Interruption() : std::runtime_error("interruption") {}
+};
+
+}  // namespace
+
+TEST_CASE("a group launches when its scope ends, and not before") {
+  AllRanks ranks;
+  {
+    const Group outer;
+    ranks.sum_data();
+    // Neither the inner group's end nor the calls themselves have put anything on a stream.
+    CHECK(tested_backend()->stream_is_idle(ranks.streams[0].native_handle()));
+  }
+  CHECK(ranks.values() == ranks.summed());
+}
+
+TEST_CASE("end launches once") {
+  AllRanks ranks;
+  Group group;
+  ranks.sum_data();
+  group.end();
+  CHECK(ranks.values() == ranks.summed());
+  expect_refusal({"already ended"}, [&] { group.end(); });
+  group.cancel();
+  CHECK(ranks.values() == ranks.summed());
+}
+
+TEST_CASE("a group that does not reach its end launches nothing") {
+  AllRanks ranks;
+  const auto first_rank_only = [&] {
+    nc::all_reduce(ranks.comms[0], ranks.data[0], nc::sum, ranks.streams[0]);
+  };
+  {
+    Group group;
+    ranks.sum_data();
+    group.cancel();
+    expect_refusal({"cancelled"}, [&] { group.end(); });
+  }
+  CHECK_THROWS_AS(
+      [&] {
+        const Group group;
+        first_rank_only();
+        throw Interruption();
+      }(),
+      Interruption);
+  expect_refusal({"root 99"}, [&] {
+    const Group group;
+    first_rank_only();
+    nc::broadcast(ranks.comms[1], ranks.data[1], 99, ranks.streams[1]);
+  });
+  CHECK(ranks.values() == ranks.untouched());
+  ranks.sum_data();
+  CHECK(ranks.values() == ranks.summed());
+}
+
+TEST_CASE("an exception caught between nested groups drops only the inner one's calls") {
+  on_ranks([](Comm& comm, Stream& stream) {
+    auto data = buffer_of({1, 1, 1, 1}, comm, stream);
+    {
+      const Group outer;
+      nc::all_reduce(comm, data.subspan(0, 1), nc::sum, stream);
+      try {
+        const Group inner;
+        nc::all_reduce(comm, data.subspan(1, 1), nc::sum, stream);
+        throw Interruption();
+      } catch (const Interruption&) {
+        nc::all_reduce(comm, data.subspan(2, 1), nc::sum, stream);
+      }
+      Group cancelled;
+      nc::all_reduce(comm, data.subspan(3, 1), nc::sum, stream);
+      cancelled.cancel();
+    }
+    expect(data.to_vector(stream) == Ints{comm.size(), 1, comm.size(), 1});
+  });
+}
+
+TEST_CASE("a group in a destructor launches while another exception unwinds") {
+  AllRanks ranks;
+  CHECK_THROWS_AS(
+      [&] {
+        const std::shared_ptr<void> at_exit(nullptr, [&](void*) { ranks.sum_data(); });
+        throw Interruption();
+      }(),
+      Interruption);
+  CHECK(ranks.values() == ranks.summed());
+}
+
+TEST_CASE("groups end innermost first, on their own thread") {
+  AllRanks ranks;
+  Group outer;
+  Group inner;
+  ranks.sum_data();
+  expect_refusal({"still open"}, [&] { outer.end(); });
+  bool refused = false;
+  std::thread([&] {
+    try {
+      inner.end();
+    } catch (const nc::InvalidArgument&) {
+      refused = true;
+    }
+  }).join();
+  CHECK(refused);
+  outer.cancel();
+  expect_refusal({"cancelled"}, [&] { inner.end(); });
+  CHECK(ranks.values() == ranks.untouched());
+}
+
+TEST_CASE("buffers and streams may die before the launch") {
+  on_ranks([](Comm& comm, Stream& stream) {
+    auto out = buffer_of({0, 0}, comm, stream);
+    {
+      const Group group;
+      nc::all_reduce(comm, buffer_of({comm.rank() + 1}, comm, stream), out.subspan(0, 1), nc::sum,
+                     Stream(comm));
+      // The streams of one rank in a group wait for each other.
+      nc::all_reduce(comm, buffer_of({1}, comm, stream), out.subspan(1, 1), nc::sum, stream);
+    }
+    expect(out.to_vector(stream) == Ints{triangle(comm.size()), comm.size()});
+  });
+}
+
+TEST_CASE("communicators may die before the launch") {
+  AllRanks ranks;
+  {
+    const Group group;
+    ranks.sum_data();
+    ranks.comms.clear();
+  }
+  for (std::size_t i = 0; i < ranks.data.size(); ++i) {
+    CHECK(ranks.data[i].to_vector(ranks.streams[i]) == Ints{triangle(rank_count())});
+  }
+}
+
+TEST_CASE("a group with a failed communicator launches nothing") {
+  AllRanks healthy;
+  const auto lone = Comm::for_devices({0});
+  auto data = buffer_of({1}, lone[0], healthy.streams[0]);
+  expect_throws<nc::Error>({"aborted"}, [&] {
+    const Group group;
+    healthy.sum_data();
+    nc::all_reduce(lone[0], data, nc::sum, healthy.streams[0]);
+    lone[0].abort();
+  });
+  CHECK(healthy.values() == healthy.untouched());
+}
+
+TEST_CASE("one thread's barriers wait at the group's end") {
+  AllRanks ranks;
+  ranks.sum_data();
+  {
+    const Group group;
+    ranks.each([](Comm& comm, Stream& stream, Buffer<int>&) { nc::barrier(comm, stream); });
+  }
+  for (const Stream& stream : ranks.streams) {
+    CHECK(tested_backend()->stream_is_idle(stream.native_handle()));
+  }
+}
+
+TEST_CASE("a group reaches across libraries with hidden visibility") {
+  // The first is linked, the second loaded with dlopen.
+  void* plugin = dlopen(NCCL_CPP_TEST_PLUGIN, RTLD_NOW | RTLD_LOCAL);
+  REQUIRE(plugin != nullptr);
+  const auto* loaded = static_cast<const Library*>(dlsym(plugin, "loaded_library"));
+  REQUIRE(loaded != nullptr);
+  const Library here = library_functions();
+
+  AllRanks ranks;
+  const auto run = [&](const Library& opener, const Library& user, bool cancel) {
+    opener.in_group(cancel, [&] {
+      ranks.each(
+          [&](Comm& comm, Stream& stream, Buffer<int>& data) { user.sum(comm, data, stream); });
+    });
+  };
+  for (const Library* opener : {&here, &linked_library, loaded}) {
+    for (const Library* user : {&here, &linked_library, loaded}) run(*opener, *user, true);
+  }
+  CHECK(ranks.values() == ranks.untouched());
+  run(linked_library, *loaded, false);
+  CHECK(ranks.values() == ranks.summed());
+}

@@ -1,0 +1,139 @@
+#include "support/harness.hpp"
+
+#include <catch2/catch_session.hpp>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <stdexcept>
+#include <thread>
+
+namespace {
+
+int setting(const char* name, int fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoi(text) : fallback;
+}
+
+/// This process's rank under processes.sh, or -1.
+int process_rank() { return setting("NCCL_CPP_TEST_PROCESS", -1); }
+
+int device_of(int rank) { return on_gpu() ? rank % nc::device_count<Tested>() : rank; }
+
+bool ranks_fit_in_one_process() {
+  return !on_gpu() || rank_count() <= nc::device_count<Tested>() ||
+         nc::library_version<Tested>() >= nc::Version{2, 30, 3};
+}
+
+/// Every process runs the same tests in the same order, so a counter names the communicator.
+nc::UniqueId shared_id() {
+  static int count = 0;
+  const std::filesystem::path folder = std::getenv("NCCL_CPP_TEST_FOLDER");
+  const auto path = folder / std::to_string(count++);
+  std::string bytes(sizeof(nc::UniqueId), '\0');
+  if (process_rank() == 0) {
+    const auto id = nc::UniqueId::create<Tested>().to_bytes();
+    std::ofstream(folder / "next").write(reinterpret_cast<const char*>(id.data()), id.size());
+    std::filesystem::rename(folder / "next", path);
+  }
+  while (!std::filesystem::exists(path)) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  std::ifstream(path).read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  return nc::UniqueId::from_bytes(bytes);
+}
+
+}  // namespace
+
+bool ranks_are_threads() { return process_rank() < 0; }
+
+int rank_count() { return setting("NCCL_CPP_TEST_RANKS", 2); }
+
+nc::Options patient() { return {std::chrono::seconds(60)}; }
+
+Ints local_devices() {
+  if (process_rank() >= 0) SKIP("needs all ranks in one process");
+  Ints devices(static_cast<std::size_t>(rank_count()));
+  std::iota(devices.begin(), devices.end(), 0);
+  for (int& device : devices) device = device_of(device);
+  return devices;
+}
+
+void on_ranks(const std::function<void(Comm&, Stream&)>& body) {
+  const auto run = [&](Comm& comm) {
+    Stream stream(comm);
+    body(comm, stream);
+    nc::barrier(comm, stream);
+  };
+  if (process_rank() < 0) {
+    REQUIRE_NOTHROW(nc::run_ranks<Tested>(rank_count(), run, patient()));
+    return;
+  }
+  tested_backend()->select_device(device_of(process_rank()));
+  Comm comm(shared_id(), process_rank(), rank_count(), device_of(process_rank()), patient());
+  REQUIRE_NOTHROW(run(comm));
+  REQUIRE_NOTHROW(comm.close());
+}
+
+AllRanks::AllRanks(const nc::Options& options)
+    : comms(Comm::for_devices(local_devices(), options)) {
+  for (const Comm& comm : comms) {
+    streams.emplace_back(comm);
+    data.push_back(buffer_of({comm.rank() + 1}, comm, streams.back()));
+  }
+}
+
+void AllRanks::sum_data() {
+  const Group group;
+  each([](Comm& comm, Stream& stream, Buffer<int>& own) {
+    nc::all_reduce(comm, own, nc::sum, stream);
+  });
+}
+
+Ints AllRanks::values() {
+  nc::wait(comms, streams);
+  Ints result;
+  each(
+      [&](Comm&, Stream& stream, Buffer<int>& own) { result.push_back(own.to_vector(stream)[0]); });
+  return result;
+}
+
+Ints AllRanks::untouched() const {
+  Ints result(comms.size());
+  std::iota(result.begin(), result.end(), 1);
+  return result;
+}
+
+Ints AllRanks::summed() const {
+  Ints result(comms.size(), triangle(rank_count()));
+  return result;
+}
+
+void expect(bool condition, const std::string& what, nc::CallSite site) {
+  if (!condition) throw std::logic_error(nc::detail::concat(site, ": ", what));
+}
+
+void expect_usable(const Comm& comm, const Stream& stream, nc::CallSite site) {
+  auto data = buffer_of({comm.rank() + 1}, comm, stream);
+  nc::all_reduce(comm, data, nc::sum, stream);
+  expect(data.to_vector(stream) == Ints{triangle(comm.size())}, "wrong sum", site);
+}
+
+int main(int argc, char** argv) try {
+  constexpr int skipped = 77;
+  if (nc::device_count<Tested>() == 0) {
+    std::puts("skipped: no GPU");
+    return skipped;
+  }
+  if (process_rank() < 0 && !ranks_fit_in_one_process()) {
+    std::puts("skipped: more thread ranks than GPUs needs NCCL 2.30.3 or later");
+    return skipped;
+  }
+  std::printf("%s %s, %d ranks as %s\n", on_gpu() ? "NCCL" : "Host with the header of NCCL",
+              to_string(nc::library_version<Tested>()).c_str(), rank_count(),
+              process_rank() < 0 ? "threads" : "processes");
+  return Catch::Session().run(argc, argv) == 0 ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

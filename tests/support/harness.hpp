@@ -1,0 +1,110 @@
+#pragma once
+
+#include <catch2/catch_test_macros.hpp>
+#include <functional>
+#include <initializer_list>
+#include <nccl_cpp.hpp>
+#include <string>
+#include <vector>
+
+namespace nc = nccl_cpp;
+
+/// The backend under test. The suite is compiled once, and each program that links it defines
+/// which backend this is.
+struct Tested {};
+extern "C" [[gnu::visibility("default")]] nc::detail::Backend* tested_backend();
+
+template <>
+struct nc::detail::BackendOf<Tested> {
+  static Backend& get() { return *tested_backend(); }
+};
+
+using Comm = nc::Communicator<Tested>;
+using Stream = nc::Stream<Tested>;
+using Event = nc::Event<Tested>;
+using Group = nc::Group<Tested>;
+template <class T>
+using Buffer = nc::Buffer<T, Tested>;
+using Ints = std::vector<int>;
+
+/// Whether the backend under test is real NCCL.
+bool on_gpu();
+bool reduces_fp8();
+
+bool ranks_are_threads();
+
+/// From NCCL_CPP_TEST_RANKS.
+int rank_count();
+
+/// A deadline that only a hang reaches.
+nc::Options patient();
+
+/// Runs `body` on every rank: on threads or, under processes.sh, as this process's one rank.
+void on_ranks(const std::function<void(Comm&, Stream&)>& body);
+
+/// A device for each rank, for a test whose ranks must share a process. Skips it if they cannot.
+Ints local_devices();
+
+/// Every rank, driven by the calling thread.
+struct AllRanks {
+  explicit AllRanks(const nc::Options& options = patient());
+
+  /// Calls `body(comm, stream, data)` for each rank.
+  template <class Body>
+  void each(const Body& body) {
+    for (std::size_t i = 0; i < comms.size(); ++i) body(comms[i], streams[i], data[i]);
+  }
+  void sum_data();
+  /// Waits, and returns each rank's `data`.
+  Ints values();
+  /// What `values()` is before and after one `sum_data()`.
+  [[nodiscard]] Ints untouched() const;
+  [[nodiscard]] Ints summed() const;
+
+  std::vector<Comm> comms;
+  std::vector<Stream> streams;
+  std::vector<Buffer<int>> data;  // One element: rank + 1.
+};
+
+/// 1 + 2 + ... + n.
+constexpr int triangle(int n) { return n * (n + 1) / 2; }
+
+template <class T = int>
+Buffer<T> buffer_of(const std::vector<T>& values, const Comm& comm, const Stream& stream) {
+  Buffer<T> buffer(values.size(), comm);
+  buffer.copy_from(values, stream);
+  return buffer;
+}
+
+// Catch2's assertions are for one thread. These throw, and so fail the test from any.
+
+void expect(bool condition, const std::string& what = "expectation failed",
+            nc::CallSite site = nc::CallSite::current());
+
+/// `action` must throw `Exception`, with each of `parts` and the caller's file in the message.
+template <class Exception, class Action>
+void expect_throws(std::initializer_list<std::string> parts, const Action& action,
+                   nc::CallSite site = nc::CallSite::current()) {
+  try {
+    action();
+  } catch (const Exception& error) {
+    const std::string message = error.what();
+    for (const std::string& part : parts) {
+      expect(message.find(part) != std::string::npos,
+             nc::detail::concat("no '", part, "' in: ", message), site);
+    }
+    expect(message.find(site.file) != std::string::npos, "no call site in: " + message, site);
+    return;
+  }
+  expect(false, "nothing was thrown", site);
+}
+
+template <class Action>
+void expect_refusal(std::initializer_list<std::string> parts, const Action& action,
+                    nc::CallSite site = nc::CallSite::current()) {
+  expect_throws<nc::InvalidArgument>(parts, action, site);
+}
+
+/// All-reduces rank + 1 and checks the sum.
+void expect_usable(const Comm& comm, const Stream& stream,
+                   nc::CallSite site = nc::CallSite::current());

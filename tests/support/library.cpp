@@ -1,0 +1,3 @@
+#include "support/library.hpp"
+
+const Library NCCL_CPP_TEST_LIBRARY = library_functions();
