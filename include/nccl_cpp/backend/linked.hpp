@@ -40,7 +40,7 @@ inline NcclApi linked_api() {
 }
 
 namespace process {
-[[gnu::visibility("default")]] inline Backend& linked_backend() {
+[[gnu::visibility("default")]] inline NcclBackend& linked_backend() {
   static auto* const backend = new NcclBackend(linked_api());
   return *backend;
 }
@@ -53,7 +53,7 @@ struct Linked {};
 
 template <>
 struct detail::BackendOf<Linked> {
-  static Backend& get() { return process::linked_backend(); }
+  static NcclBackend& get() { return process::linked_backend(); }
 };
 
 }  // namespace nccl_cpp

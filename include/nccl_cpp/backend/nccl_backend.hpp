@@ -78,9 +78,7 @@ class NcclBackend final : public CudaBackend {
   Progress launch(const Call& call) override {
     // Releases before 2.20 do not drop an empty collective themselves.
     if (call.count == 0 && call.is_collective()) return Progress::done;
-    if (!uses_current_device(call)) return issue(call);
-    const DeviceGuard guard(*this, call.device);
-    return issue(call);
+    return uses_current_device(call) ? issue_on_its_device(call) : issue(call);
   }
 
  private:
@@ -90,6 +88,11 @@ class NcclBackend final : public CudaBackend {
     return call.stream == cudaStreamLegacy || call.stream == cudaStreamPerThread ||
            (call.context.size == 1 &&
             (call.in != call.out || call.reduction == ReductionCode::avg));
+  }
+
+  [[gnu::noinline]] Progress issue_on_its_device(Call call) {
+    const DeviceGuard guard(*this, call.device);
+    return issue(call);
   }
 
   /// Data that is only moved goes as bytes, as it does inside NCCL, so every type works.
@@ -132,7 +135,11 @@ class NcclBackend final : public CudaBackend {
       case Operation::recv: return recv(c, 0, c.out_bytes(), c.from);
       case Operation::send_recv: break;
     }
-    return grouped(*this, [&] { issue_as_transfers(c); });
+    return issue_as_group(c);
+  }
+
+  [[gnu::noinline]] Progress issue_as_group(Call call) {
+    return grouped(*this, [&] { issue_as_transfers(call); });
   }
 
   void issue_as_transfers(const Call& c) const {

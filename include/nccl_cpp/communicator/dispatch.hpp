@@ -25,7 +25,7 @@ namespace nccl_cpp::detail {
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void raise_launch_fault(Rank& rank,
                                                                       const Fault& fault,
-                                                                      const Context& context) {
+                                                                      Context context) {
   if (fault.is_refusal() && !rank.fate->failed()) context.raise(fault);
   rank.fail(fault);
   rank.raise_failure(context);
@@ -35,7 +35,7 @@ inline bool sends_to_self(const Call& call) noexcept { return call.to == call.co
 inline bool receives_from_self(const Call& call) noexcept { return call.from == call.context.rank; }
 
 /// Refuses a transfer from a rank to itself unless both halves are there and agree.
-inline void check_self_transfer(const Call* send, const Call* recv) {
+[[gnu::noinline]] inline void check_self_transfer(const Call* send, const Call* recv) {
   if (send == nullptr || recv == nullptr) {
     const Call& call = send != nullptr ? *send : *recv;
     call.context.refuse("peer ", call.context.rank, " is this rank itself, which needs a matching ",
@@ -69,25 +69,31 @@ inline void check_self_transfers(const Queue& queue) {
   }
 }
 
-[[gnu::noinline]] inline void hold_back(Queue& queue, const RankPtr& rank, Call& call,
-                                        const StreamState& stream) {
+[[gnu::noinline]] inline void hold_back(Queue& queue, const RankPtr& rank, Call call,
+                                        StreamState stream) {
   call.comm = rank->live_handle(call.context);
   call.context.attempt([&] { rank->backend.admit(call); });
   queue.add(rank, call, stream);
 }
 
 /// The one path of every operation: into the open group, or else straight to the backend.
-inline void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
+///
+/// Each public operation is flattened, with all of this inlined into it. What leaves the fast path
+/// takes copies, so the `Call` stays in registers and the backend's switch folds away.
+template <class Implementation>
+void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
   if (Queue* queue = process::open_queue) return hold_back(*queue, owner, call, stream);
-  if (sends_to_self(call) || receives_from_self(call)) {
-    check_self_transfer(sends_to_self(call) ? &call : nullptr,
-                        receives_from_self(call) ? &call : nullptr);
+  if (!call.is_collective() && (sends_to_self(call) || receives_from_self(call))) {
+    const Call copy = call;
+    check_self_transfer(sends_to_self(call) ? &copy : nullptr,
+                        receives_from_self(call) ? &copy : nullptr);
   }
   Rank& rank = *owner;
   const std::lock_guard<Gate> inside(rank.gate);
   call.comm = rank.live_handle(call.context);
   try {
-    if (rank.backend.launch(call) == Progress::pending) settle(rank, call.comm);
+    auto& backend = static_cast<Implementation&>(rank.backend);
+    if (backend.launch(call) == Progress::pending) settle(rank, call.comm);
   } catch (const Fault& fault) {
     raise_launch_fault(rank, fault, call.context);
   }

@@ -118,10 +118,10 @@ struct Context {
     throw Error(message, fault.nccl, fault.cuda);
   }
 
-  /// Throws `InvalidArgument`. Out of line, so that a check costs its caller one branch.
+  /// Throws `InvalidArgument`.
   template <class... Parts>
-  [[noreturn, gnu::cold, gnu::noinline]] void refuse(Parts... parts) const {
-    raise({Fault::Kind::invalid_argument, concat(parts...)});
+  [[noreturn]] void refuse(Parts... parts) const {
+    refuse_out_of_line(*this, parts...);
   }
 
   /// Runs backend code and reports its `Fault` as this call's error.
@@ -132,6 +132,14 @@ struct Context {
     } catch (const Fault& fault) {
       raise(fault);
     }
+  }
+
+ private:
+  /// Takes copies, so that a check costs one branch and its operands can stay in registers.
+  template <class... Parts>
+  [[noreturn, gnu::cold, gnu::noinline]] static void refuse_out_of_line(Context context,
+                                                                        Parts... parts) {
+    context.raise({Fault::Kind::invalid_argument, concat(parts...)});
   }
 };
 

@@ -45,11 +45,15 @@ class Gate {
  public:
   bool try_lock() noexcept { return !taken_.exchange(true, std::memory_order_acquire); }
   void lock() noexcept {
-    while (!try_lock()) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    if (!try_lock()) wait();
   }
   void unlock() noexcept { taken_.store(false, std::memory_order_release); }
 
  private:
+  [[gnu::cold, gnu::noinline]] void wait() noexcept {
+    while (!try_lock()) std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+
   std::atomic<bool> taken_{false};
 };
 
@@ -111,7 +115,7 @@ struct Rank : Membership {
 
   void fail(const Fault& cause) const { fate->fail(cause, rank); }
 
-  [[noreturn, gnu::cold, gnu::noinline]] void raise_failure(const Context& context) {
+  [[noreturn, gnu::cold, gnu::noinline]] void raise_failure(Context context) {
     given_up = true;
     Fault fault = fate->cause();
     if (fate->origin() != rank && fault.kind != Fault::Kind::mismatch) {

@@ -100,7 +100,7 @@ struct Registry {
   }
 
   /// Needs the rank's gate. Allocates only for a stream that the rank has not used before.
-  [[gnu::noinline]] Lane& lane_for(Rank& rank, const StreamState& stream) {
+  Lane& lane_for(Rank& rank, const StreamState& stream) {
     // Bounds the table of a program that keeps making streams and never waits through us.
     constexpr std::size_t enough_lanes = 64;
     const void* key = key_of(stream.handle);
@@ -130,12 +130,16 @@ namespace process {
 }
 }  // namespace process
 
+[[gnu::cold, gnu::noinline]] inline Lane* switch_lane(Rank& rank, StreamState stream) {
+  return rank.recent_lane = &process::registry().lane_for(rank, stream);
+}
+
 /// Records that work of `rank` is now on `stream`. Needs the rank's gate.
 inline void note_launch(Rank& rank, const StreamState& stream, const Context& context) {
   Lane* lane = rank.recent_lane;
   if (lane == nullptr || lane->key != key_of(stream.handle) ||
       lane->stream.backend != stream.backend) {
-    lane = rank.recent_lane = &process::registry().lane_for(rank, stream);
+    lane = switch_lane(rank, stream);
   }
   lane->name.store(context.name, std::memory_order_relaxed);
   lane->file.store(context.site.file, std::memory_order_relaxed);

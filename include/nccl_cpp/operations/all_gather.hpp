@@ -6,8 +6,8 @@ namespace nccl_cpp {
 
 /// Every rank's `out` becomes all ranks' `in`, in rank order.
 template <class B, class In, class Out>
-void all_gather(const Communicator<B>& comm, In&& in, Out&& out, detail::StreamOn<B> stream,
-                CallSite site = CallSite::current()) {
+[[gnu::flatten]] void all_gather(const Communicator<B>& comm, In&& in, Out&& out,
+                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::all_gather, comm, stream, site);
   request.input(detail::as_input<B, In>(in));
   request.output(detail::as_output<B, Out, In>(out), detail::Extent::whole);
@@ -16,8 +16,8 @@ void all_gather(const Communicator<B>& comm, In&& in, Out&& out, detail::StreamO
 
 /// In place: `data` has one equal part for each rank, and rank r contributes part r.
 template <class B, class Data>
-void all_gather(const Communicator<B>& comm, Data&& data, detail::StreamOn<B> stream,
-                CallSite site = CallSite::current()) {
+[[gnu::flatten]] void all_gather(const Communicator<B>& comm, Data&& data,
+                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::all_gather, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
   request.input(request.own_part(region));

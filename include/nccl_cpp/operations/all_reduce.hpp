@@ -6,8 +6,8 @@ namespace nccl_cpp {
 
 /// Every rank's `out` becomes the element-wise reduction of all ranks' `in`.
 template <class B, class In, class Out, class Op>
-void all_reduce(const Communicator<B>& comm, In&& in, Out&& out, Op op, detail::StreamOn<B> stream,
-                CallSite site = CallSite::current()) {
+[[gnu::flatten]] void all_reduce(const Communicator<B>& comm, In&& in, Out&& out, Op op,
+                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::all_reduce, comm, stream, site);
   request.reduction(detail::as_reduction<In, Out>(op));
   request.input(detail::as_input<B, In>(in));
@@ -17,8 +17,8 @@ void all_reduce(const Communicator<B>& comm, In&& in, Out&& out, Op op, detail::
 
 /// In place.
 template <class B, class Data, class Op>
-void all_reduce(const Communicator<B>& comm, Data&& data, Op op, detail::StreamOn<B> stream,
-                CallSite site = CallSite::current()) {
+[[gnu::flatten]] void all_reduce(const Communicator<B>& comm, Data&& data, Op op,
+                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::all_reduce, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
   request.reduction(detail::as_reduction<Data, Data>(op));

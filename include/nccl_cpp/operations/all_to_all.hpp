@@ -7,8 +7,8 @@ namespace nccl_cpp {
 /// Both buffers have one equal part for each rank. Part j of rank i's `in` becomes part i of
 /// rank j's `out`. They must not overlap.
 template <class B, class In, class Out>
-void all_to_all(const Communicator<B>& comm, In&& in, Out&& out, detail::StreamOn<B> stream,
-                CallSite site = CallSite::current()) {
+[[gnu::flatten]] void all_to_all(const Communicator<B>& comm, In&& in, Out&& out,
+                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::all_to_all, comm, stream, site);
   request.input(detail::as_input<B, In>(in), detail::Extent::whole);
   request.output(detail::as_output<B, Out, In>(out), detail::Extent::whole);

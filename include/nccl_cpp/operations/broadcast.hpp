@@ -6,8 +6,8 @@ namespace nccl_cpp {
 
 /// Every rank's `out` becomes the root's `in`. Other ranks do not use `in`, which may be empty.
 template <class B, class In, class Out>
-void broadcast(const Communicator<B>& comm, In&& in, Out&& out, int root,
-               detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+[[gnu::flatten]] void broadcast(const Communicator<B>& comm, In&& in, Out&& out, int root,
+                                detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::broadcast, comm, stream, site);
   if (request.root(root)) request.input(detail::as_input<B, In>(in));
   request.output(detail::as_output<B, Out, In>(out));
@@ -16,8 +16,8 @@ void broadcast(const Communicator<B>& comm, In&& in, Out&& out, int root,
 
 /// In place.
 template <class B, class Data>
-void broadcast(const Communicator<B>& comm, Data&& data, int root, detail::StreamOn<B> stream,
-               CallSite site = CallSite::current()) {
+[[gnu::flatten]] void broadcast(const Communicator<B>& comm, Data&& data, int root,
+                                detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::broadcast, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
   if (request.root(root)) request.input(region);

@@ -7,8 +7,8 @@ namespace nccl_cpp {
 /// The root's `out` becomes all ranks' `in`, in rank order. Other ranks do not use `out`, which
 /// may be empty.
 template <class B, class In, class Out>
-void gather(const Communicator<B>& comm, In&& in, Out&& out, int root, detail::StreamOn<B> stream,
-            CallSite site = CallSite::current()) {
+[[gnu::flatten]] void gather(const Communicator<B>& comm, In&& in, Out&& out, int root,
+                             detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::gather, comm, stream, site);
   const bool is_root = request.root(root);
   request.input(detail::as_input<B, In>(in));
@@ -19,8 +19,8 @@ void gather(const Communicator<B>& comm, In&& in, Out&& out, int root, detail::S
 /// In place: on every rank `data` has one equal part for each rank, and rank r contributes
 /// part r. Only the root's `data` changes.
 template <class B, class Data>
-void gather(const Communicator<B>& comm, Data&& data, int root, detail::StreamOn<B> stream,
-            CallSite site = CallSite::current()) {
+[[gnu::flatten]] void gather(const Communicator<B>& comm, Data&& data, int root,
+                             detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::gather, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
   const bool is_root = request.root(root);

@@ -6,8 +6,9 @@ namespace nccl_cpp {
 
 /// `in` has one equal part for each rank. Rank r's `out` becomes the reduction of all parts r.
 template <class B, class In, class Out, class Op>
-void reduce_scatter(const Communicator<B>& comm, In&& in, Out&& out, Op op,
-                    detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+[[gnu::flatten]] void reduce_scatter(const Communicator<B>& comm, In&& in, Out&& out, Op op,
+                                     detail::StreamOn<B> stream,
+                                     CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::reduce_scatter, comm, stream, site);
   request.reduction(detail::as_reduction<In, Out>(op));
   request.input(detail::as_input<B, In>(in), detail::Extent::whole);
@@ -17,8 +18,9 @@ void reduce_scatter(const Communicator<B>& comm, In&& in, Out&& out, Op op,
 
 /// In place: rank r's result replaces part r of its `data`.
 template <class B, class Data, class Op>
-void reduce_scatter(const Communicator<B>& comm, Data&& data, Op op, detail::StreamOn<B> stream,
-                    CallSite site = CallSite::current()) {
+[[gnu::flatten]] void reduce_scatter(const Communicator<B>& comm, Data&& data, Op op,
+                                     detail::StreamOn<B> stream,
+                                     CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::reduce_scatter, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
   request.reduction(detail::as_reduction<Data, Data>(op));

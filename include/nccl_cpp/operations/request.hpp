@@ -13,9 +13,9 @@ namespace nccl_cpp::detail {
 enum class Extent : bool { part, whole };
 
 /// The run-time half of validation: builds a `Call`, refusing each argument that does not fit.
+template <class B>
 class Request {
  public:
-  template <class B>
   Request(Operation operation, const Communicator<B>& comm, const StreamState& stream,
           CallSite site)
       : rank_(Access::state(comm)),
@@ -67,7 +67,7 @@ class Request {
     return whole.part(count * static_cast<std::size_t>(context().rank), count);
   }
 
-  void submit() { dispatch(rank_, call_, stream_); }
+  void submit() { dispatch<Plain<decltype(BackendOf<B>::get())>>(rank_, call_, stream_); }
 
  private:
   [[nodiscard]] const Context& context() const noexcept { return call_.context; }

@@ -7,8 +7,8 @@ namespace nccl_cpp {
 /// The root's `in` has one equal part for each rank, and rank r's `out` becomes part r. Other
 /// ranks do not use `in`, which may be empty.
 template <class B, class In, class Out>
-void scatter(const Communicator<B>& comm, In&& in, Out&& out, int root, detail::StreamOn<B> stream,
-             CallSite site = CallSite::current()) {
+[[gnu::flatten]] void scatter(const Communicator<B>& comm, In&& in, Out&& out, int root,
+                              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::scatter, comm, stream, site);
   if (request.root(root)) request.input(detail::as_input<B, In>(in), detail::Extent::whole);
   request.output(detail::as_output<B, Out, In>(out));
@@ -17,8 +17,8 @@ void scatter(const Communicator<B>& comm, In&& in, Out&& out, int root, detail::
 
 /// In place: on every rank `data` has one equal part for each rank, and rank r receives part r.
 template <class B, class Data>
-void scatter(const Communicator<B>& comm, Data&& data, int root, detail::StreamOn<B> stream,
-             CallSite site = CallSite::current()) {
+[[gnu::flatten]] void scatter(const Communicator<B>& comm, Data&& data, int root,
+                              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::scatter, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
   if (request.root(root)) request.input(region, detail::Extent::whole);

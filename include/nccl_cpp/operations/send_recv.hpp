@@ -7,8 +7,8 @@ namespace nccl_cpp {
 /// Sends to `peer`, whose `recv` has the same count and type. The stream may wait for that `recv`,
 /// so transfers that wait for each other need one `Group`, or `send_recv`.
 template <class B, class Data>
-void send(const Communicator<B>& comm, Data&& data, int peer, detail::StreamOn<B> stream,
-          CallSite site = CallSite::current()) {
+[[gnu::flatten]] void send(const Communicator<B>& comm, Data&& data, int peer,
+                           detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::send, comm, stream, site);
   request.to(peer);
   request.input(detail::as_input<B, Data>(data));
@@ -17,8 +17,8 @@ void send(const Communicator<B>& comm, Data&& data, int peer, detail::StreamOn<B
 
 /// Receives from `peer`. Transfers between two ranks match in the order in which they were made.
 template <class B, class Data>
-void recv(const Communicator<B>& comm, Data&& data, int peer, detail::StreamOn<B> stream,
-          CallSite site = CallSite::current()) {
+[[gnu::flatten]] void recv(const Communicator<B>& comm, Data&& data, int peer,
+                           detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::recv, comm, stream, site);
   request.from(peer);
   request.output(detail::as_output<B, Data>(data));
@@ -27,8 +27,8 @@ void recv(const Communicator<B>& comm, Data&& data, int peer, detail::StreamOn<B
 
 /// Sends and receives at once, as in a ring. The buffers may differ in size and must not overlap.
 template <class B, class In, class Out>
-void send_recv(const Communicator<B>& comm, In&& in, int to, Out&& out, int from,
-               detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+[[gnu::flatten]] void send_recv(const Communicator<B>& comm, In&& in, int to, Out&& out, int from,
+                                detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::send_recv, comm, stream, site);
   request.to(to);
   request.from(from);
