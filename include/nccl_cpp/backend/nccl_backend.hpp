@@ -78,7 +78,7 @@ class NcclBackend final : public CudaBackend {
   Progress launch(const Call& call) override {
     // Releases before 2.20 do not drop an empty collective themselves.
     if (call.count == 0 && call.is_collective()) return Progress::done;
-    return uses_current_device(call) ? issue_on_its_device(call) : issue(call);
+    return uses_current_device(call) ? issue_on_its_device(call.copy()) : issue(call);
   }
 
  private:
@@ -135,7 +135,7 @@ class NcclBackend final : public CudaBackend {
       case Operation::recv: return recv(c, 0, c.out_bytes(), c.from);
       case Operation::send_recv: break;
     }
-    return issue_as_group(c);
+    return issue_as_group(c.copy());
   }
 
   [[gnu::noinline]] Progress issue_as_group(Call call) {

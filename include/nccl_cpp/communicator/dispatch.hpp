@@ -82,9 +82,10 @@ inline void check_self_transfers(const Queue& queue) {
 /// takes copies, so the `Call` stays in registers and the backend's switch folds away.
 template <class Implementation>
 void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
-  if (Queue* queue = process::open_queue) return hold_back(*queue, owner, call, stream);
+  if (Queue* queue = process::open_queue)
+    return hold_back(*queue, owner, call.copy(), stream.copy());
   if (!call.is_collective() && (sends_to_self(call) || receives_from_self(call))) {
-    const Call copy = call;
+    const Call copy = call.copy();
     check_self_transfer(sends_to_self(call) ? &copy : nullptr,
                         receives_from_self(call) ? &copy : nullptr);
   }
@@ -95,7 +96,7 @@ void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
     auto& backend = static_cast<Implementation&>(rank.backend);
     if (backend.launch(call) == Progress::pending) settle(rank, call.comm);
   } catch (const Fault& fault) {
-    raise_launch_fault(rank, fault, call.context);
+    raise_launch_fault(rank, fault, call.context.copy());
   }
   note_launch(rank, stream, call.context);
 }

@@ -60,6 +60,25 @@ struct Call {
   int to = -1;
   int from = -1;
 
+  /// As `Context::copy`.
+  [[nodiscard]] Call copy() const noexcept {
+    return {context.copy(),
+            operation,
+            reduction,
+            device,
+            comm,
+            stream,
+            {element.type, element.size},
+            in,
+            out,
+            in_count,
+            out_count,
+            count,
+            root,
+            to,
+            from};
+  }
+
   [[nodiscard]] bool is_collective() const noexcept { return operation < Operation::send; }
   [[nodiscard]] std::size_t bytes() const noexcept { return count * element.size; }
   [[nodiscard]] std::size_t in_bytes() const noexcept { return in_count * element.size; }

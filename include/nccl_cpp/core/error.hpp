@@ -105,6 +105,10 @@ struct Context {
   int rank = -1;
   int size = 0;
 
+  /// For a slow path. Made member by member, because GCC keeps in memory, on the fast path too,
+  /// any struct that is copied whole.
+  [[nodiscard]] Context copy() const noexcept { return {name, {site.file, site.line}, rank, size}; }
+
   [[noreturn, gnu::cold, gnu::noinline]] void raise(const Fault& fault) const {
     const std::string who = rank < 0 ? "" : concat(" on rank ", rank, " of ", size);
     const std::string message = concat(name, who, " (", site, "): ", fault.text);
@@ -121,7 +125,7 @@ struct Context {
   /// Throws `InvalidArgument`.
   template <class... Parts>
   [[noreturn]] void refuse(Parts... parts) const {
-    refuse_out_of_line(*this, parts...);
+    refuse_out_of_line(copy(), parts...);
   }
 
   /// Runs backend code and reports its `Fault` as this call's error.

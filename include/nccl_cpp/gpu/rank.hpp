@@ -127,7 +127,7 @@ struct Rank : Membership {
   /// The handle of a communicator that is neither failed nor closed.
   [[nodiscard]] ncclComm_t live_handle(const Context& context) {
     ncclComm_t comm = handle.load(std::memory_order_acquire);
-    if (fate->failed()) raise_failure(context);
+    if (fate->failed()) raise_failure(context.copy());
     if (comm == nullptr) context.refuse("the communicator is closed");
     return comm;
   }

@@ -139,7 +139,7 @@ inline void note_launch(Rank& rank, const StreamState& stream, const Context& co
   Lane* lane = rank.recent_lane;
   if (lane == nullptr || lane->key != key_of(stream.handle) ||
       lane->stream.backend != stream.backend) {
-    lane = switch_lane(rank, stream);
+    lane = switch_lane(rank, stream.copy());
   }
   lane->name.store(context.name, std::memory_order_relaxed);
   lane->file.store(context.site.file, std::memory_order_relaxed);

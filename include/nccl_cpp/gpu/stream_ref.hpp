@@ -26,6 +26,9 @@ struct StreamState {
   Backend* backend = nullptr;     // Null for a stream that no `Stream` owns.
   int device = -1;                // Likewise -1.
 
+  /// As `Context::copy`.
+  [[nodiscard]] StreamState copy() const noexcept { return {handle, backend, device}; }
+
   [[nodiscard]] bool is_default() const noexcept {
     return handle == cudaStreamLegacy || handle == cudaStreamPerThread;
   }
