@@ -61,3 +61,4 @@ set_property(TEST no_gpu APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=)
 
 include(nccl/tests.cmake)
 include(compile/tests.cmake)
+include(docs/tests.cmake)

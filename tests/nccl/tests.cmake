@@ -11,6 +11,14 @@ if(NCCL_CPP_NVCC)
             -c "${CMAKE_CURRENT_SOURCE_DIR}/nccl/ranges.cu" -o ranges.o
     DEPENDS nccl/ranges.cu DEPFILE ranges.d COMMAND_EXPAND_LISTS VERBATIM)
   target_sources(test_nccl PRIVATE ranges.o)
+
+  # Never built: it gives clang-tidy a way to read the file as plain C++.
+  add_library(ranges_for_lint OBJECT EXCLUDE_FROM_ALL nccl/ranges.cu)
+  set_source_files_properties(nccl/ranges.cu PROPERTIES LANGUAGE CXX)
+  target_compile_features(ranges_for_lint PRIVATE cxx_std_20)
+  target_compile_definitions(ranges_for_lint PRIVATE THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
+  target_include_directories(ranges_for_lint SYSTEM PRIVATE "${NCCL_CPP_CUDA_INCLUDE}/cccl")
+  target_link_libraries(ranges_for_lint PRIVATE test_settings)
 else()
   add_test(NAME gpu.ranges COMMAND sh -c "echo skipped: no nvcc; exit 77")
   set_tests_properties(gpu.ranges PROPERTIES SKIP_RETURN_CODE 77)

@@ -49,8 +49,8 @@ class Communicator {
                                                CallSite site = CallSite::current()) {
     const int count = detail::Context{"all_devices", site}.attempt(
         [] { return detail::BackendOf<B>::get().device_count(); });
-    std::vector<int> devices;
-    for (int device = 0; device < count; ++device) devices.push_back(device);
+    std::vector<int> devices(static_cast<std::size_t>(count));
+    for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = static_cast<int>(i);
     return join("all_devices", nullptr, 0, count, devices, options, site);
   }
 

@@ -15,7 +15,7 @@ namespace nccl_cpp::detail {
 [[gnu::noinline]] inline void settle(Rank& rank, ncclComm_t comm) {
   const auto start = Clock::now();
   while (rank.backend.poll(comm) == Progress::pending) {
-    if (rank.fate->failed()) throw rank.fate->cause();
+    if (rank.fate->failed()) throw Fault(rank.fate->cause());
     if (Clock::now() - start > rank.timeout) {
       throw Fault{Fault::Kind::timeout, "timed out while NCCL was starting the operation"};
     }

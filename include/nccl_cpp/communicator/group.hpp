@@ -27,7 +27,7 @@ class GroupLevel {
   }
   GroupLevel(const GroupLevel&) = delete;
   GroupLevel& operator=(const GroupLevel&) = delete;
-  ~GroupLevel() noexcept(false) {
+  ~GroupLevel() noexcept(false) {  // NOLINT(bugprone-exception-escape): a failed launch throws.
     if (queue_ == nullptr) return;
     const Context context{"Group", site_};
     if (std::uncaught_exceptions() > exceptions_) {

@@ -75,7 +75,7 @@ inline void close_rank(const RankPtr& rank, const Context& context) {
 inline RankPtr own(const RankPtr& rank, CallSite created) {
   process::registry().add(rank);
   const int exceptions = std::uncaught_exceptions();
-  return RankPtr(rank.get(), [rank, created, exceptions](Rank* /*same*/) noexcept {
+  const auto close = [rank, created, exceptions](Rank* /*same*/) noexcept {
     try {
       if (rank->borrowed) {
         detach(*rank);
@@ -89,7 +89,8 @@ inline RankPtr own(const RankPtr& rank, CallSite created) {
     } catch (const std::exception& error) {
       std::fprintf(stderr, "nccl_cpp: %s\n", error.what());
     }
-  });
+  };
+  return {rank.get(), close};
 }
 
 inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
