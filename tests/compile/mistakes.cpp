@@ -40,6 +40,9 @@ void mistake(Arguments& a) {
 #ifdef RAW_REDUCTION  // the reduction must be sum, prod, min, max, avg or a Reduction
   nc::all_reduce(a.comm, a.floats, ncclSum, a.stream);
 #endif
+#ifdef NO_REDUCTION  // the reduction must be sum, prod, min, max, avg or a Reduction
+  nc::all_reduce(a.comm, a.floats, a.floats, a.stream);
+#endif
 #ifdef HOST_VECTOR  // this container is in host memory
   std::vector<float> host(1);
   nc::all_reduce(a.comm, host, nc::sum, a.stream);

@@ -56,6 +56,9 @@ TEST_CASE("calls, groups and waits allocate nothing once warm") {
       const nc::Group<Idle> inner;
       for (int i = 0; i < 100; ++i) nc::all_gather(comms[1], data, streams[1]);
     }
+    nc::Group<Idle> ended;
+    ended.end();
+    nc::Group<Idle>().end();
     nc::wait(comms, streams);
   };
   const std::size_t cold = allocations;

@@ -60,6 +60,10 @@ TEST_CASE("what a stream's function throws is rethrown once") {
   stream.enqueue([] { throw std::range_error("mine"); });
   CHECK_THROWS_AS(stream.synchronize(), std::range_error);
   CHECK_NOTHROW(stream.synchronize());
+  nc::Event<Host> event(1000);
+  stream.enqueue([] { throw std::range_error("mine"); });
+  event.record(stream);
+  CHECK_THROWS_AS(event.synchronize(), std::range_error);
 }
 
 TEST_CASE("memory outlives its Buffer while a function may use it") {

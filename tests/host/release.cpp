@@ -159,3 +159,18 @@ TEST_CASE("a rank can use more streams than it keeps track of") {
   CHECK(nc::detail::Access::state(p.comm)->lanes.size() == 64);
   CHECK_NOTHROW(p.comm.wait(streams.back()));
 }
+
+TEST_CASE("an exception that ends a borrower frees nothing under its work") {
+  Paused p;
+  const auto fail = [&] {
+    const auto borrowed = CountedComm::borrow(p.comm.native_handle());
+    nc::Buffer<int, Counted> data(1, 0);
+    nc::all_reduce(borrowed, data, nc::sum, p.stream.native_handle());
+    throw std::range_error("mine");
+  };
+  CHECK_THROWS_AS(fail(), std::range_error);
+  CHECK(counts().blocks == 1);
+  p.resume();
+  p.stream.synchronize();
+  CHECK(counts().blocks == 0);
+}

@@ -96,6 +96,6 @@ TEST_CASE("streams are non-blocking by default and take a priority") {
     return found;
   };
   CHECK(settings(Stream(0)) == std::pair<int, unsigned>{0, cudaStreamNonBlocking});
-  CHECK(settings(Stream(0, greatest, cudaStreamDefault)) == std::pair{greatest, 0U});
+  CHECK(settings(Stream(0, greatest, nc::StreamKind::blocking)) == std::pair{greatest, 0U});
   expect_refusal({"no device 99"}, [] { Stream(99); });
 }

@@ -95,7 +95,8 @@ TEST_CASE("one wait covers several communicators") {
   b.sum_data();
   nc::wait(b.comms, b.streams);
   a.sum_data();
-  nc::wait(std::vector{a.comms.data(), b.comms.data()}, a.streams[0]);
+  nc::wait({a.comms.data(), b.comms.data()}, a.streams[0]);
+  nc::wait(a.comms, nullptr);
   CHECK(tested_backend()->stream_is_idle(a.streams[0].native_handle()));
   CHECK(a.values() == a.summed());
   expect_refusal({"but 0 streams"}, [&] { nc::wait(a.comms, std::vector<nc::StreamRef>()); });

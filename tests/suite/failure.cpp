@@ -20,6 +20,14 @@ struct Stuck : AllRanks {
   }
 };
 
+bool becomes_idle(const Stream& stream) {
+  for (int i = 0; i < 1000; ++i) {
+    if (tested_backend()->stream_is_idle(stream.native_handle())) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return false;
+}
+
 }  // namespace
 
 TEST_CASE("a wait that times out names the call, frees the stream and stays failed") {
@@ -50,7 +58,7 @@ TEST_CASE("every other way to wait has the deadline too") {
   }
   SECTION("a stream behind an event") {
     const Stream other(stuck.comms[0]);
-    other.wait(event);
+    other.wait_event(event);
     CHECK_THROWS_AS(other.synchronize(), nc::Timeout);
   }
 }
@@ -103,4 +111,30 @@ TEST_CASE("when one rank throws, the others are released and that error is rethr
     CHECK(released == rank_count() - 1);
   }
   on_ranks([](Comm& comm, Stream& stream) { expect_usable(comm, stream); });
+}
+
+TEST_CASE("whatever finds that a peer has failed also stops this rank's kernel") {
+  Stuck stuck;
+  Event event(stuck.comms[0]);
+  event.record(stuck.streams[0]);
+  stuck.comms[1].abort();
+  const auto call = [&] { nc::broadcast(stuck.comms[0], stuck.data[0], 0, stuck.streams[0]); };
+  SECTION("a call") { CHECK_THROWS_AS(call(), nc::Error); }
+  SECTION("a grouped call") { CHECK_THROWS_AS((Group(), call()), nc::Error); }
+  SECTION("polling an event") { CHECK_THROWS_AS(event.ready(), nc::Error); }
+  CHECK(becomes_idle(stuck.streams[0]));
+}
+
+TEST_CASE("work on a borrowed handle keeps its deadline, and is left for the owner to abort") {
+  AllRanks ranks;
+  ranks.sum_data();
+  nc::wait(ranks.comms, ranks.streams);
+  const Stream& stream = ranks.streams[0];
+  nc::all_reduce(Comm::borrow(ranks.comms[0].native_handle(), {std::chrono::milliseconds(100)}),
+                 buffer_of({1}, ranks.comms[0], stream), nc::sum, stream);
+  CHECK_THROWS_AS(stream.synchronize(), nc::Timeout);
+  CHECK_THROWS_AS(stream.synchronize(), nc::Timeout);
+  CHECK(ranks.comms[0]);
+  ranks.comms[0].abort();
+  CHECK(becomes_idle(stream));
 }

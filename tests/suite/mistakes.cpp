@@ -164,7 +164,7 @@ TEST_CASE("waiting, reading back or overtaking inside an open group is refused")
     expect_refusal({"close", "open Group"}, [&] { comm.close(); });
     expect_refusal({"open Group"}, [&] { Comm::for_devices({0}); });
     expect_refusal({"before the open Group's all_reduce"}, [&] { event.record(stream); });
-    expect_refusal({"before the open Group's all_reduce"}, [&] { stream.wait(event); });
+    expect_refusal({"before the open Group's all_reduce"}, [&] { stream.wait_event(event); });
     expect_refusal({"before the open Group's all_reduce"}, [&] { data.copy_from({9}, stream); });
     group.end();
     expect(data.to_vector(stream) == Ints{comm.size()});
@@ -188,7 +188,8 @@ TEST_CASE("an empty object is refused") {
     expect_refusal({"moved-from Buffer"},
                    [&] { nc::all_reduce(comm, no_buffer, nc::sum, stream); });
     expect_refusal({"buffer is empty"}, [&] { static_cast<void>(no_buffer.to_vector(stream)); });
+    expect_refusal({"buffer is empty"}, [&] { nc::Span<int>{no_buffer}; });
     expect_refusal({"event is empty"}, [&] { no_event.record(stream); });
-    expect_refusal({"event is empty"}, [&] { stream.wait(no_event); });
+    expect_refusal({"event is empty"}, [&] { stream.wait_event(no_event); });
   });
 }

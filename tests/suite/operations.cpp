@@ -8,6 +8,10 @@ namespace {
 struct Metres {
   float value;
 };
+struct Convertible {
+  operator cudaStream_t() const { return handle; }
+  cudaStream_t handle;
+};
 }  // namespace
 
 template <>
@@ -26,7 +30,7 @@ TEST_CASE("a rank may pass an empty buffer that it does not use") {
     Buffer<int> out(1, comm);
 
     nc::gather(comm, own, all, root, stream);
-    nc::scatter(comm, nc::Span<const int>(all), out, root, stream);
+    is_root ? nc::scatter(comm, all, out, root, stream) : nc::scatter(comm, {}, out, root, stream);
     expect(out.to_vector(stream) == Ints{comm.rank() + 1});
 
     nc::reduce(comm, own, one, nc::sum, root, stream);
@@ -103,6 +107,7 @@ TEST_CASE("operations run on the default streams and on a raw one") {
     };
     check(stream.native_handle());
     check(nc::StreamRef(stream));
+    check(Convertible{stream.native_handle()});
     check(cudaStreamPerThread);
     // Threads that share a GPU share its legacy stream, where they would wait for each other.
     if (!on_gpu() || !ranks_are_threads() || comm.size() <= nc::device_count<Tested>()) {

@@ -81,7 +81,7 @@ TEST_CASE("an event orders two streams and measures time") {
     start.record(stream);
     nc::all_reduce(comm, data, nc::sum, stream);
     end.record(stream);
-    other.wait(end);
+    other.wait_event(end);
     expect(data.to_vector(other) == Ints{comm.size()});
     end.synchronize();
     expect(end.ready() && end.since(start).count() > 0);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "nccl_cpp/core/call.hpp"
+#include "nccl_cpp/core/shared.hpp"
 #include "nccl_cpp/core/version.hpp"
 
 namespace nccl_cpp::detail {

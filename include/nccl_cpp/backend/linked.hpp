@@ -40,7 +40,7 @@ inline NcclApi linked_api() {
 }
 
 namespace process {
-[[gnu::visibility("default")]] inline NcclBackend& linked_backend() {
+NCCL_CPP_DETAIL_SHARED inline NcclBackend& linked_backend() {
   static auto* const backend = new NcclBackend(linked_api());
   return *backend;
 }

@@ -36,6 +36,9 @@ inline void add_to_wait(Wait& wait, const RankPtr& rank, const StreamState& stre
 template <class B = Linked>
 class Communicator {
  public:
+  /// For generic code: `Buffer<float, typename Comm::Backend>`.
+  using Backend = B;
+
   Communicator() noexcept = default;
 
   /// Joins as `rank` of `size` on `device`, and returns once all ranks have.
@@ -125,7 +128,7 @@ class Communicator {
     waiting.run();
   }
 
-  /// Waits for this rank's work on every `Stream`, then releases the communicator. It is left
+  /// Waits for each `Stream` that this rank has work on, then releases the communicator. It is left
   /// empty even if that work fails, which throws. Closing an empty one does nothing.
   void close(CallSite site = CallSite::current()) {
     if (!state_) return;

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "nccl_cpp/gpu/abort.hpp"
 #include "nccl_cpp/gpu/queue.hpp"
 #include "nccl_cpp/gpu/registry.hpp"
 
@@ -81,7 +82,7 @@ inline void check_self_transfers(const Queue& queue) {
 /// Each public operation is flattened, with all of this inlined into it. What leaves the fast path
 /// takes copies, so the `Call` stays in registers and the backend's switch folds away.
 template <class Implementation>
-void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
+void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) try {
   if (Queue* queue = process::open_queue)
     return hold_back(*queue, owner, call.copy(), stream.copy());
   if (!call.is_collective() && (sends_to_self(call) || receives_from_self(call))) {
@@ -99,6 +100,9 @@ void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
     raise_launch_fault(rank, fault, call.context.copy());
   }
   note_launch(rank, stream, call.context);
+} catch (const Error&) {
+  abort_if_failed({owner});
+  throw;
 }
 
 /// Holds the gates of all ranks in a queue.

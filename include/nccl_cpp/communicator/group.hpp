@@ -55,6 +55,7 @@ class GroupLevel {
       launch_queue(queue, backend_, context);
       wait_for_barriers(queue);
     } catch (...) {
+      abort_if_failed(queue.ranks);
       clear(queue);
       throw;
     }
@@ -87,9 +88,10 @@ class GroupLevel {
   }
 
   /// Also releases the owners that died inside the group.
-  static void clear(Queue& queue) noexcept {
+  void clear(Queue& queue) noexcept {
     queue.truncate(0, 0);
     queue.kept.clear();
+    own_queue_.reset();
     sweep();
   }
 

@@ -33,7 +33,7 @@ inline ncclComm_t detach(Rank& rank) noexcept {
     const std::lock_guard<Gate> inside(rank.gate);
     comm = rank.handle.exchange(nullptr);
   }
-  process::registry().remove(rank);
+  process::registry().remove(rank, comm != nullptr);
   if (void* byte = std::exchange(rank.barrier_byte, nullptr)) {
     retire({&rank.backend, rank.device, byte, nullptr});
   }

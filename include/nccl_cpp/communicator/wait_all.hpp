@@ -1,43 +1,68 @@
 #pragma once
 
+#include <initializer_list>
 #include <iterator>
 #include <type_traits>
 
 #include "nccl_cpp/communicator/communicator.hpp"
+#include "nccl_cpp/core/range.hpp"
 
 namespace nccl_cpp {
 namespace detail {
 
-template <class B, class AnyStream>
-void add_to_wait(Wait& wait, const Communicator<B>& comm, const AnyStream& stream, CallSite site) {
-  add_to_wait(wait, Access::state(comm), StreamOn<B>(stream), site);
+template <class B>
+const Communicator<B>& pointee(const Communicator<B>& comm, CallSite /*site*/) noexcept {
+  return comm;
 }
 
-template <class B, class AnyStream>
-void add_to_wait(Wait& wait, const Communicator<B>* comm, const AnyStream& stream, CallSite site) {
+template <class B>
+const Communicator<B>& pointee(const Communicator<B>* comm, CallSite site) {
   if (comm == nullptr) Context{"wait", site}.refuse("a pointer to a communicator is null");
-  add_to_wait(wait, *comm, stream, site);
+  return *comm;
 }
+
+template <class Communicators>
+using StreamOfAll = StreamOn<typename Plain<decltype(pointee(
+    *std::begin(std::declval<const Communicators&>()), {}))>::Backend>;
 
 }  // namespace detail
 
-/// One wait, with one deadline, for a range of communicators or of pointers to them. `streams` is
-/// a range with a stream for each, or one stream for all. A failure of any ends the wait at once.
-template <class Communicators, class Streams>
-void wait(const Communicators& comms, const Streams& streams, CallSite site = CallSite::current()) {
-  const detail::Context context{"wait", site};
-  detail::Wait waiting(context);
-  if constexpr (std::is_convertible_v<const Streams&, StreamRef>) {
-    for (const auto& comm : comms) detail::add_to_wait(waiting, comm, streams, site);
-  } else {
-    if (std::size(comms) != std::size(streams)) {
-      context.refuse("there are ", std::size(comms), " communicators but ", std::size(streams),
-                     " streams");
-    }
-    auto stream = std::begin(streams);
-    for (const auto& comm : comms) detail::add_to_wait(waiting, comm, *stream++, site);
+/// One wait, with one deadline, for a range of communicators or of pointers to them, all of which
+/// use `stream`. A failure of any ends the wait at once.
+template <class Communicators>
+void wait(const Communicators& comms, detail::StreamOfAll<Communicators> stream,
+          CallSite site = CallSite::current()) {
+  detail::Wait waiting({"wait", site});
+  for (const auto& comm : comms) {
+    detail::add_to_wait(waiting, detail::Access::state(detail::pointee(comm, site)), stream, site);
   }
   waiting.run();
+}
+
+/// The same with a range that has a stream for each communicator.
+template <class Communicators, class Streams,
+          class = decltype(std::size(std::declval<const Streams&>()))>
+void wait(const Communicators& comms, const Streams& streams, CallSite site = CallSite::current(),
+          detail::NullStream null = detail::null_stream) {
+  const detail::Context context{"wait", site};
+  if (std::size(comms) != std::size(streams)) {
+    context.refuse("there are ", std::size(comms), " communicators but ", std::size(streams),
+                   " streams");
+  }
+  detail::Wait waiting(context);
+  auto stream = std::begin(streams);
+  for (const auto& comm : comms) {
+    detail::add_to_wait(waiting, detail::Access::state(detail::pointee(comm, site)),
+                        detail::StreamOfAll<Communicators>(*stream++, null), site);
+  }
+  waiting.run();
+}
+
+/// The same as in `wait({&a, &b}, stream)`.
+template <class B>
+void wait(std::initializer_list<const Communicator<B>*> comms, detail::StreamOn<B> stream,
+          CallSite site = CallSite::current()) {
+  wait<decltype(comms)>(comms, stream, site);
 }
 
 }  // namespace nccl_cpp

@@ -46,6 +46,10 @@ inline constexpr bool is_container = false;
 template <class Range>
 inline constexpr bool is_container<Range, std::void_t<typename Range::allocator_type>> = true;
 
+/// Whether it is a `Buffer`, which can be empty in the sense of moved-from.
+template <class Range>
+inline constexpr bool is_owner = false;
+
 /// Whether `Range`, as deduced for a forwarding reference, may stand for device memory.
 template <class Range>
 constexpr bool check_device_range() noexcept {

@@ -47,15 +47,18 @@ class Span {
   constexpr Span() noexcept = default;
   constexpr Span(T* pointer, std::size_t count) noexcept : data_(pointer), size_(count) {}
 
-  /// Views a `Buffer`, a `Span` or any other contiguous device range.
+  /// Views a `Span`, a `Buffer` that is not empty, or any other contiguous device range.
   template <class Range,
             std::enable_if_t<!std::is_same_v<detail::Plain<Range>, Span> &&
                                  (std::is_same_v<detail::ElementOf<Range>, T> ||
                                   std::is_same_v<detail::ElementOf<Range>, value_type>),
                              int> = 0>
-  constexpr Span(Range&& range)
+  constexpr Span(Range&& range, [[maybe_unused]] CallSite site = CallSite::current())
       : Span(detail::raw_pointer(range.data()), static_cast<std::size_t>(range.size())) {
     detail::check_device_range<Range>();
+    if constexpr (detail::is_owner<detail::Plain<Range>>) {
+      if (!range) detail::Context{"Span", site}.refuse("the buffer is empty or moved-from");
+    }
   }
 
   [[nodiscard]] constexpr T* data() const noexcept { return data_; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -39,6 +40,20 @@ void abort_ranks(const std::vector<RankPtr>& ranks, const Action& meanwhile) noe
       }
     });
   });
+}
+
+/// Follows a launch that threw. Kernels launched earlier must not spin on while the exception
+/// unwinds: a destructor that calls `cudaFree` would wait for them for ever.
+[[gnu::cold, gnu::noinline]] inline void abort_if_failed(std::vector<RankPtr> ranks) noexcept {
+  const auto healthy = [](const RankPtr& rank) { return !rank->fate->failed(); };
+  ranks.erase(std::remove_if(ranks.begin(), ranks.end(), healthy), ranks.end());
+  while (!ranks.empty()) {
+    const Backend* backend = &ranks.front()->backend;
+    const auto same = std::partition(
+        ranks.begin(), ranks.end(), [&](const RankPtr& rank) { return &rank->backend != backend; });
+    abort_ranks({same, ranks.end()}, [] {});
+    ranks.erase(same, ranks.end());
+  }
 }
 
 }  // namespace nccl_cpp::detail

@@ -70,7 +70,7 @@ struct BufferState {
 }  // namespace detail
 
 /// Owns uninitialised device memory. If it dies under queued or running operations, it is freed
-/// after them.
+/// after them; calls in a raw NCCL group do not count as queued.
 template <class T, class B = Linked>
 class Buffer {
   static_assert(detail::is_movable<T> && !std::is_const_v<T>,
@@ -114,8 +114,7 @@ class Buffer {
 
   [[nodiscard]] Span<T> subspan(std::size_t offset, std::size_t count,
                                 CallSite site = CallSite::current()) {
-    static_cast<void>(state_.checked("subspan", site));
-    return Span<T>(*this).subspan(offset, count, site);
+    return Span<T>(*this, site).subspan(offset, count, site);
   }
   [[nodiscard]] Span<const T> subspan(std::size_t offset, std::size_t count,
                                       CallSite site = CallSite::current()) const {
@@ -166,5 +165,8 @@ class Buffer {
 
   detail::BufferState state_;
 };
+
+template <class T, class B>
+inline constexpr bool detail::is_owner<Buffer<T, B>> = true;
 
 }  // namespace nccl_cpp

@@ -76,18 +76,17 @@ class Event {
   /// Whether the stream has passed the mark. Throws if an operation before the mark has failed.
   [[nodiscard]] bool ready(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Event::ready", site);
-    if (!context.attempt([&] { return state_.backend->event_has_passed(state_.handle); })) {
-      return false;
-    }
-    wait(context);
-    return true;
+    const bool passed =
+        context.attempt([&] { return state_.backend->event_has_passed(state_.handle); });
+    wait(context, passed);
+    return passed;
   }
 
   /// Waits for the mark, under the timeout of the communicators that have work before it.
   void synchronize(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Event::synchronize", site);
     detail::refuse_inside_group(context);
-    wait(context);
+    wait(context, true);
   }
 
   /// The time from `start` to this event. Both must have passed.
@@ -108,9 +107,10 @@ class Event {
     return context;
   }
 
-  void wait(const detail::Context& context) const {
+  void wait(const detail::Context& context, bool to_the_end) const {
     detail::Wait waiting(context);
     for (const detail::Watch& watch : state_.unreported_work()) waiting.watch(watch);
+    if (!to_the_end) return waiting.look();
     waiting.until(
         [&](detail::Seconds waited) { return state_.backend->await_event(state_.handle, waited); });
   }

@@ -39,11 +39,9 @@ struct Queue {
   }
 };
 
-// All that must exist once in a process, also across libraries built with hidden visibility, is
-// exported from namespace `process`. It is never destroyed, so static objects can use it at exit.
 namespace process {
 /// Null unless the thread has a `Group` open.
-[[gnu::visibility("default")]] inline thread_local Queue* open_queue = nullptr;
+NCCL_CPP_DETAIL_SHARED inline thread_local Queue* open_queue = nullptr;
 }  // namespace process
 
 inline void refuse_inside_group(const Context& context) {

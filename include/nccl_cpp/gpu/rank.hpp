@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -95,6 +96,7 @@ struct Rank : Membership {
   const Seconds timeout;
   const std::shared_ptr<Fate> fate;
   bool borrowed = false;
+  bool departed = false;  // Its handle lives on outside the library. Under the registry's mutex.
   bool shares_device = false;  // With another rank of the same communicator.
 
   std::atomic<ncclComm_t> handle;     // Null once closed or aborted.
@@ -111,6 +113,12 @@ struct Rank : Membership {
   }
   [[nodiscard]] bool is_on(const Backend& other, int on_device) const noexcept {
     return &backend == &other && device == on_device;
+  }
+
+  /// Needs the registry's mutex.
+  [[nodiscard]] bool may_be_running() const noexcept {
+    return std::any_of(lanes.begin(), lanes.end(),
+                       [](const auto& lane) { return lane->running(); });
   }
 
   void fail(const Fault& cause) const { fate->fail(cause, rank); }

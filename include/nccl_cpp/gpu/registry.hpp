@@ -4,8 +4,10 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "nccl_cpp/gpu/rank.hpp"
@@ -17,10 +19,11 @@ struct Watch {
   RankPtr rank;
   Lane* lane = nullptr;
   std::uint64_t launch = 0;
+  bool known = false;  // Its failure has been reported, so only the deadline is left to observe.
 };
 
 namespace process {
-[[gnu::visibility("default")]] inline thread_local char per_thread_stream_key = 0;
+NCCL_CPP_DETAIL_SHARED inline thread_local char per_thread_stream_key = 0;
 }
 
 /// Tells streams apart: every thread's own default stream has the same handle.
@@ -50,14 +53,28 @@ struct Registry {
     ranks.push_back(rank);
   }
 
-  void remove(const Rank& rank) {
+  /// Forgets a rank once its work is done. If the handle lives on, so may that work, and with it
+  /// the deadline and the protection of memory.
+  void remove(Rank& rank, bool work_goes_on) {
     const std::lock_guard<std::mutex> lock(mutex);
-    for (const auto& lane : rank.lanes) lane->finished = lane->reported = lane->launched;
-    const auto same = [&](const RankPtr& other) { return other.get() == &rank; };
-    ranks.erase(std::remove_if(ranks.begin(), ranks.end(), same), ranks.end());
+    if (std::exchange(rank.departed, true)) return;
+    const bool may_be_stuck = std::uncaught_exceptions() > 0 || rank.fate->failed();
+    for (const auto& lane : rank.lanes) {
+      if (work_goes_on && (lane->can_query() || may_be_stuck)) continue;
+      lane->finished = lane->reported = lane->launched;
+    }
+    drop_departed();
   }
 
-  /// Appends the work on `stream` whose outcome the user does not know yet.
+  /// Needs the mutex.
+  void drop_departed() {
+    const auto gone = [](const RankPtr& rank) {
+      return rank->departed && !is_seen_running(*rank) && !rank->may_be_running();
+    };
+    ranks.erase(std::remove_if(ranks.begin(), ranks.end(), gone), ranks.end());
+  }
+
+  /// Appends the work on `stream` that may be running, or whose outcome the user does not know.
   void find_work(const Backend& backend, int device, const StreamState& stream,
                  std::vector<Watch>& found) {
     const void* key = key_of(stream.handle);
@@ -65,8 +82,9 @@ struct Registry {
     for (const RankPtr& rank : ranks) {
       if (stream.is_default() && !rank->is_on(backend, device)) continue;
       for (const auto& lane : rank->lanes) {
-        if (lane->key == key && lane->unreported() && lane->orphaned < lane->launched) {
-          found.push_back({rank, lane.get(), lane->launched});
+        if (lane->key != key || lane->orphaned >= lane->launched) continue;
+        if (lane->unreported() || (lane->running() && rank->borrowed)) {
+          found.push_back({rank, lane.get(), lane->launched, !lane->unreported()});
         }
       }
     }
@@ -124,7 +142,7 @@ struct Registry {
 };
 
 namespace process {
-[[gnu::visibility("default")]] inline Registry& registry() {
+NCCL_CPP_DETAIL_SHARED inline Registry& registry() {
   static auto* const instance = new Registry();
   return *instance;
 }

@@ -32,6 +32,7 @@ class Sweep {
     std::vector<Retired> due;
     {
       const std::lock_guard<std::mutex> lock(registry_.mutex);
+      registry_.drop_departed();
       std::vector<Retired>& retired = registry_.retired;
       for (auto first = retired.begin(); first != retired.end() && due.empty();) {
         const auto next = take_from_device(first, due);
@@ -81,12 +82,13 @@ class Sweep {
       if (!rank->gate.try_lock()) return false;
       closed_.push_back(rank);
       if (Registry::is_seen_running(*rank)) return false;
-      const bool may_block =
-          patience_ == Patience::may_block && !rank->shares_device && !rank->fate->failed();
-      if (may_block || rank->handle == nullptr) continue;
-      for (const auto& lane : rank->lanes) {
-        if (lane->running()) return false;
-      }
+      const bool aborted = rank->handle == nullptr && !rank->departed;
+      if (aborted || !rank->may_be_running()) continue;
+      if (patience_ == Patience::never_block || rank->shares_device) return false;
+      if (rank->fate->failed() && !rank->departed) return false;
+      // The free waits for this work, which is the last that can be learnt of a departed rank.
+      if (!rank->departed) continue;
+      for (const auto& lane : rank->lanes) lane->finished = lane->launched;
     }
     return true;
   }

@@ -11,6 +11,9 @@ namespace nccl_cpp {
 
 struct Host;
 
+/// Whether a stream synchronises with the legacy default stream.
+enum class StreamKind : bool { non_blocking, blocking };
+
 /// Owns a CUDA stream. If it dies under queued or running operations, it is destroyed after them.
 template <class B = Linked>
 class Stream {
@@ -18,10 +21,12 @@ class Stream {
   Stream() noexcept = default;
 
   /// `where` is a device index or a communicator. As in CUDA, a lower `priority` is more urgent and
-  /// is clamped to the device's range, and `cudaStreamDefault` gives a blocking stream.
+  /// is clamped to the device's range.
   explicit Stream(detail::Placement<B> where, int priority = 0,
-                  unsigned flags = cudaStreamNonBlocking, CallSite site = CallSite::current())
+                  StreamKind kind = StreamKind::non_blocking, CallSite site = CallSite::current())
       : state_(where.create("Stream", site, [&](detail::Backend& backend, const detail::Context&) {
+          const unsigned flags =
+              kind == StreamKind::blocking ? cudaStreamDefault : cudaStreamNonBlocking;
           return detail::StreamState{backend.create_stream(priority, flags), &backend,
                                      where.device()};
         })) {}
@@ -71,8 +76,8 @@ class Stream {
 
   /// Makes later work on this stream wait for `event`, without blocking the caller. Waits on this
   /// stream then also report the failure of an operation before the event.
-  void wait(const Event<B>& event, CallSite site = CallSite::current()) const {
-    const detail::Context context = checked("Stream::wait", site);
+  void wait_event(const Event<B>& event, CallSite site = CallSite::current()) const {
+    const detail::Context context = checked("Stream::wait_event", site);
     const detail::EventState& mark = detail::Access::state(event);
     mark.check(context);
     detail::refuse_to_overtake(context, state_.handle);

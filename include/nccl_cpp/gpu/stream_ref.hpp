@@ -14,11 +14,12 @@ class Stream;
 namespace detail {
 
 /// What a null stream means depends on how the caller's file is compiled, and NCCL cannot know.
-/// This is used only as a default argument, so that each file gets its own answer.
+/// `null_stream` is used only as a default argument, so that each file gets its own answer.
+enum class NullStream : bool { legacy, per_thread };
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-constexpr bool null_is_per_thread = true;
+constexpr NullStream null_stream = NullStream::per_thread;
 #else
-constexpr bool null_is_per_thread = false;
+constexpr NullStream null_stream = NullStream::legacy;
 #endif
 
 struct StreamState {
@@ -44,24 +45,34 @@ struct StreamState {
   }
 };
 
-template <class T>
-using IfGetsStream =
-    std::enable_if_t<std::is_same_v<decltype(std::declval<const T&>().get()), cudaStream_t>, int>;
+template <class View, std::enable_if_t<std::is_convertible_v<const View&, cudaStream_t>, int> = 0>
+cudaStream_t handle_of(const View& view) {
+  return view;
+}
+template <class View, std::enable_if_t<!std::is_convertible_v<const View&, cudaStream_t>, int> = 0>
+auto handle_of(const View& view) -> decltype(cudaStream_t{view.get()}) {
+  return view.get();
+}
+
+/// Another library's stream class.
+template <class View>
+using IfStreamView =
+    std::enable_if_t<std::is_class_v<View>, decltype(handle_of(std::declval<const View&>()))>;
 
 }  // namespace detail
 
-/// A view of a stream: a `Stream`, a `cudaStream_t` (the default streams too), or anything whose
-/// `get()` returns one, such as `cuda::stream_ref`.
+/// A view of a stream: a `Stream`, a `cudaStream_t` (the default streams too), or an object that
+/// converts to one or returns one from `get()`, such as `cuda::stream_ref`.
 class StreamRef {
  public:
-  StreamRef(cudaStream_t stream, bool null_is_per_thread = detail::null_is_per_thread) noexcept
-      : state_{stream != nullptr    ? stream
-               : null_is_per_thread ? cudaStreamPerThread
-                                    : cudaStreamLegacy} {}
+  StreamRef(cudaStream_t stream, detail::NullStream null = detail::null_stream) noexcept
+      : state_{stream != nullptr                        ? stream
+               : null == detail::NullStream::per_thread ? cudaStreamPerThread
+                                                        : cudaStreamLegacy} {}
 
-  template <class View, detail::IfGetsStream<View> = 0>
-  StreamRef(const View& stream, bool null_is_per_thread = detail::null_is_per_thread)
-      : StreamRef(stream.get(), null_is_per_thread) {}
+  template <class View, class = detail::IfStreamView<View>>
+  StreamRef(const View& stream, detail::NullStream null = detail::null_stream)
+      : StreamRef(detail::handle_of(stream), null) {}
 
   template <class B>
   StreamRef(const Stream<B>& stream) noexcept : state_(detail::Access::state(stream)) {}
@@ -79,16 +90,18 @@ namespace detail {
 /// A stream parameter: a `StreamRef` that refuses another backend's `Stream` at compile time.
 template <class B>
 struct StreamArgument : StreamState {
-  StreamArgument(StreamRef stream) noexcept : StreamState(Access::state(stream)) {}
-  StreamArgument(cudaStream_t stream, bool per_thread = null_is_per_thread) noexcept
-      : StreamArgument(StreamRef(stream, per_thread)) {}
+  StreamArgument(StreamRef stream, NullStream /*settled*/ = {}) noexcept
+      : StreamState(Access::state(stream)) {}
+  StreamArgument(cudaStream_t stream, NullStream null = null_stream) noexcept
+      : StreamArgument(StreamRef(stream, null)) {}
 
-  template <class View, IfGetsStream<View> = 0>
-  StreamArgument(const View& stream, bool per_thread = null_is_per_thread)
-      : StreamArgument(stream.get(), per_thread) {}
+  template <class View, class = IfStreamView<View>>
+  StreamArgument(const View& stream, NullStream null = null_stream)
+      : StreamArgument(handle_of(stream), null) {}
 
   template <class Other>
-  StreamArgument(const Stream<Other>& stream) noexcept : StreamState(Access::state(stream)) {
+  StreamArgument(const Stream<Other>& stream, NullStream /*settled*/ = {}) noexcept
+      : StreamState(Access::state(stream)) {
     static_assert(std::is_same_v<Other, B>, "nccl_cpp: the stream belongs to another backend");
   }
 

@@ -36,6 +36,12 @@ class Wait {
     process::registry().find_work(backend, device, stream, lists_->watches);
   }
 
+  /// Throws what a wait would throw at once, without waiting.
+  void look() {
+    poll_ranks();
+    raise_any_failure();
+  }
+
   /// Waits for the streams that were added.
   void run() {
     std::size_t next = 0;
@@ -123,6 +129,7 @@ class Wait {
     });
     if (work != watches.end()) text += concat("; the last call was ", work->lane->last_call());
     fail_all({Fault::Kind::timeout, text});
+    for (Watch& watch : lists_->watches) watch.known = false;
   }
 
   void fail_all(const Fault& fault) {
@@ -133,7 +140,7 @@ class Wait {
   RankPtr abort_failed() {
     std::vector<RankPtr> failed;
     for (const Watch& watch : lists_->watches) {
-      if (!watch.rank->fate->failed()) continue;
+      if (watch.known || !watch.rank->fate->failed()) continue;
       failed.push_back(watch.rank);
       process::registry().mark_reported(watch, false);
     }

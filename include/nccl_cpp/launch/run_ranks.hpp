@@ -77,7 +77,7 @@ void run_threads(const std::vector<RankPtr>& ranks, const Body& body, CallSite s
 }  // namespace detail
 
 /// Calls `function(comm)` on one thread for each of `devices`, with that device selected, and
-/// returns when all have returned and their work is done. The threads share `function`.
+/// returns when all have returned and their operations are done. The threads share `function`.
 /// If one throws, the others' calls throw too, and the first exception is rethrown.
 template <class B = Linked, class Function>
 void run_ranks(const std::vector<int>& devices, Function&& function, const Options& options = {},

@@ -6,7 +6,7 @@ namespace nccl_cpp {
 
 /// Every rank's `out` becomes the element-wise reduction of all ranks' `in`.
 template <class B, class In, class Out, class Op>
-[[gnu::flatten]] void all_reduce(const Communicator<B>& comm, In&& in, Out&& out, Op op,
+[[gnu::flatten]] void all_reduce(const Communicator<B>& comm, In&& in, Out&& out, const Op& op,
                                  detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::all_reduce, comm, stream, site);
   request.reduction(detail::as_reduction<In, Out>(op));
@@ -17,7 +17,7 @@ template <class B, class In, class Out, class Op>
 
 /// In place.
 template <class B, class Data, class Op>
-[[gnu::flatten]] void all_reduce(const Communicator<B>& comm, Data&& data, Op op,
+[[gnu::flatten]] void all_reduce(const Communicator<B>& comm, Data&& data, const Op& op,
                                  detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::all_reduce, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);

@@ -20,7 +20,7 @@ inline Region barrier_byte(Rank& rank, CallSite site) {
 }  // namespace detail
 
 /// Blocks the caller until every rank has reached its barrier, each after the work on its stream.
-/// Inside a `Group`, the group's end does the waiting.
+/// Inside a `Group`, the group's end does the waiting; inside a raw NCCL group, nothing does.
 template <class B>
 void barrier(const Communicator<B>& comm, detail::StreamOn<B> stream,
              CallSite site = CallSite::current()) {

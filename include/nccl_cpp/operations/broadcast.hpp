@@ -5,7 +5,7 @@
 namespace nccl_cpp {
 
 /// Every rank's `out` becomes the root's `in`. Other ranks do not use `in`, which may be empty.
-template <class B, class In, class Out>
+template <class B, class In = DynamicSpan, class Out>
 [[gnu::flatten]] void broadcast(const Communicator<B>& comm, In&& in, Out&& out, int root,
                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::broadcast, comm, stream, site);

@@ -6,7 +6,7 @@ namespace nccl_cpp {
 
 /// The root's `out` becomes all ranks' `in`, in rank order. Other ranks do not use `out`, which
 /// may be empty.
-template <class B, class In, class Out>
+template <class B, class In, class Out = DynamicSpan>
 [[gnu::flatten]] void gather(const Communicator<B>& comm, In&& in, Out&& out, int root,
                              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::gather, comm, stream, site);

@@ -6,9 +6,10 @@ namespace nccl_cpp {
 
 /// The root's `out` becomes the element-wise reduction of all ranks' `in`. Other ranks do not use
 /// `out`, which may be empty.
-template <class B, class In, class Out, class Op>
-[[gnu::flatten]] void reduce(const Communicator<B>& comm, In&& in, Out&& out, Op op, int root,
-                             detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+template <class B, class In, class Out = DynamicSpan, class Op>
+[[gnu::flatten]] void reduce(const Communicator<B>& comm, In&& in, Out&& out, const Op& op,
+                             int root, detail::StreamOn<B> stream,
+                             CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::reduce, comm, stream, site);
   const bool is_root = request.root(root);
   request.reduction(detail::as_reduction<In, Out>(op));
@@ -19,7 +20,7 @@ template <class B, class In, class Out, class Op>
 
 /// In place: only the root's `data` changes.
 template <class B, class Data, class Op>
-[[gnu::flatten]] void reduce(const Communicator<B>& comm, Data&& data, Op op, int root,
+[[gnu::flatten]] void reduce(const Communicator<B>& comm, Data&& data, const Op& op, int root,
                              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::reduce, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);

@@ -6,7 +6,7 @@ namespace nccl_cpp {
 
 /// `in` has one equal part for each rank. Rank r's `out` becomes the reduction of all parts r.
 template <class B, class In, class Out, class Op>
-[[gnu::flatten]] void reduce_scatter(const Communicator<B>& comm, In&& in, Out&& out, Op op,
+[[gnu::flatten]] void reduce_scatter(const Communicator<B>& comm, In&& in, Out&& out, const Op& op,
                                      detail::StreamOn<B> stream,
                                      CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::reduce_scatter, comm, stream, site);
@@ -18,7 +18,7 @@ template <class B, class In, class Out, class Op>
 
 /// In place: rank r's result replaces part r of its `data`.
 template <class B, class Data, class Op>
-[[gnu::flatten]] void reduce_scatter(const Communicator<B>& comm, Data&& data, Op op,
+[[gnu::flatten]] void reduce_scatter(const Communicator<B>& comm, Data&& data, const Op& op,
                                      detail::StreamOn<B> stream,
                                      CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::reduce_scatter, comm, stream, site);

@@ -6,7 +6,7 @@ namespace nccl_cpp {
 
 /// The root's `in` has one equal part for each rank, and rank r's `out` becomes part r. Other
 /// ranks do not use `in`, which may be empty.
-template <class B, class In, class Out>
+template <class B, class In = DynamicSpan, class Out>
 [[gnu::flatten]] void scatter(const Communicator<B>& comm, In&& in, Out&& out, int root,
                               detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::scatter, comm, stream, site);

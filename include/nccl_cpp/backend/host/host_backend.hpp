@@ -27,7 +27,7 @@ struct OpenGroup {
 }  // namespace host
 
 namespace process {
-[[gnu::visibility("default")]] inline thread_local host::OpenGroup* host_group = nullptr;
+NCCL_CPP_DETAIL_SHARED inline thread_local host::OpenGroup* host_group = nullptr;
 }
 
 namespace host {
@@ -75,7 +75,7 @@ class HostBackend : public HostDevices {
   void destroy(ncclComm_t comm) override {
     const std::shared_ptr<Member> member = members_.remove(comm);
     World& world = member->team->world;
-    if (world.drain(member->membership.rank, member->timeout)) return;
+    if (world.drain(member->membership.rank, member->timeout)) return world.throw_fault();
     world.abort(member->membership.rank);
     throw Fault{Fault::Kind::timeout, "timed out with an operation still waiting for its peers"};
   }
@@ -202,7 +202,7 @@ class HostBackend : public HostDevices {
 }  // namespace host
 
 namespace process {
-[[gnu::visibility("default")]] inline host::HostBackend& host_backend() {
+NCCL_CPP_DETAIL_SHARED inline host::HostBackend& host_backend() {
   static auto* const backend = new host::HostBackend();
   return *backend;
 }

@@ -15,7 +15,7 @@
 namespace nccl_cpp::detail {
 
 namespace process {
-[[gnu::visibility("default")]] inline thread_local int host_device = 0;
+NCCL_CPP_DETAIL_SHARED inline thread_local int host_device = 0;
 }
 
 namespace host {
@@ -92,7 +92,9 @@ class HostDevices : public Backend {
   }
   bool await_event(cudaEvent_t event, Seconds /*waited*/) override {
     const auto mark = events_.find(event)->mark;
-    return !mark || mark->time(wait_step);
+    if (mark && !mark->time(wait_step)) return false;
+    if (mark) mark->rethrow();
+    return true;
   }
   Seconds time_between(cudaEvent_t start, cudaEvent_t end) override {
     return time_of(end) - time_of(start);

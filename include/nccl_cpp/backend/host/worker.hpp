@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <cstdio>
 #include <deque>
 #include <exception>
 #include <functional>
@@ -30,6 +31,9 @@ class Mark {
     std::unique_lock<std::mutex> lock(mutex_);
     passed_.wait(lock, [&] { return time_.has_value(); });
   }
+  /// Rethrows what a function of its stream threw, if no wait has done so yet.
+  std::function<void()> rethrow;
+
   /// When the stream passed it, if it does within `patience`.
   std::optional<Clock::time_point> time(std::chrono::milliseconds patience = {}) {
     std::unique_lock<std::mutex> lock(mutex_);
@@ -69,6 +73,10 @@ class Worker {
 
   std::shared_ptr<Mark> mark() {
     auto mark = std::make_shared<Mark>();
+    mark->rethrow = [state = state_] {
+      const std::lock_guard<std::mutex> lock(state->mutex);
+      state->rethrow();
+    };
     push([mark] { mark->pass(); });
     return mark;
   }
@@ -86,7 +94,7 @@ class Worker {
   bool await() {
     std::unique_lock<std::mutex> lock(state_->mutex);
     const bool idle = state_->idle.wait_for(lock, wait_step, [&] { return !state_->busy; });
-    if (idle && state_->error) std::rethrow_exception(std::exchange(state_->error, nullptr));
+    if (idle) state_->rethrow();
     return idle;
   }
 
@@ -100,11 +108,23 @@ class Worker {
     bool busy = false;
     bool closed = false;
 
+    /// Needs the mutex.
+    void rethrow() {
+      if (error) std::rethrow_exception(std::exchange(error, nullptr));
+    }
+
+    void warn_if_unclaimed() try { rethrow(); } catch (const std::exception& lost) {
+      std::fprintf(stderr, "nccl_cpp: a stream's function threw, and nothing waited for it: %s\n",
+                   lost.what());
+    } catch (...) {
+      std::fputs("nccl_cpp: a stream's function threw, and nothing waited for it\n", stderr);
+    }
+
     void run() {
       std::unique_lock<std::mutex> lock(mutex);
       for (;;) {
         has_work.wait(lock, [&] { return closed || !tasks.empty(); });
-        if (tasks.empty()) return;
+        if (tasks.empty()) return warn_if_unclaimed();
         std::function<void()> task = std::move(tasks.front());
         tasks.pop_front();
         lock.unlock();
