@@ -1,7 +1,9 @@
 # What must compile and what must not.
 
-set(includes "-I${PROJECT_SOURCE_DIR}/include" -isystem "${NCCL_INCLUDE_DIR}"
-    -isystem "${NCCL_CPP_CUDA_INCLUDE}")
+set(includes "${NCCL_INCLUDE_DIR}" "${NCCL_CPP_CUDA_INCLUDE}")
+list(REMOVE_ITEM includes /usr/include)  # Naming it would break the standard library's headers.
+list(TRANSFORM includes PREPEND "-isystem;")
+list(PREPEND includes "-I${PROJECT_SOURCE_DIR}/include")
 set(mistakes "${CMAKE_CURRENT_LIST_DIR}/mistakes.cpp")
 
 add_library(no_mistake OBJECT "${mistakes}")
