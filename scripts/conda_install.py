@@ -4,6 +4,7 @@ usage: conda_install.py PREFIX NAME=VERSION
 """
 
 import asyncio
+import os
 import sys
 
 from rattler import Gateway, MatchSpec, Platform, install
@@ -23,3 +24,4 @@ if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     asyncio.run(unpack(sys.argv[1], sys.argv[2]))
+    os._exit(0)  # rattler's threads can crash the interpreter's orderly shutdown.
