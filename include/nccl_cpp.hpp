@@ -1,6 +1,6 @@
 #pragma once
 
-// Everything that needs neither nvcc nor the `Host` backend.
+// Everything that needs neither nvcc nor the `Dynamic` or `Host` backend.
 
 #include "nccl_cpp/backend/info.hpp"
 #include "nccl_cpp/communicator/communicator.hpp"

@@ -2,11 +2,13 @@
 
 #include <chrono>
 #include <cstddef>
+#include <utility>
 #include <vector>
 
+#include "nccl_cpp/backend/library.hpp"
 #include "nccl_cpp/core/call.hpp"
+#include "nccl_cpp/core/options.hpp"
 #include "nccl_cpp/core/shared.hpp"
-#include "nccl_cpp/core/version.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -28,17 +30,19 @@ struct Founding {
   int first_rank;
   int size;
   const std::vector<int>& devices;
-  Seconds timeout;
+  const Options& options;
 };
 
 /// The seam: only an implementation of this calls NCCL or CUDA. Every function may throw `Fault`.
 /// Memory, streams and events belong to the current device.
 class Backend {
  public:
-  Backend() = default;
+  explicit Backend(Library library) : library_(std::move(library)) {}
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
+
+  [[nodiscard]] const Library& library() const noexcept { return library_; }
 
   /// Positive; having no GPU is a fault.
   virtual int device_count() = 0;
@@ -67,23 +71,24 @@ class Backend {
   virtual bool await_event(cudaEvent_t event, Seconds waited) = 0;
   virtual Seconds time_between(cudaEvent_t start, cudaEvent_t end) = 0;
 
-  virtual Version version() = 0;
   virtual ncclUniqueId unique_id() = 0;
   virtual std::vector<ncclComm_t> create(const Founding& founding) = 0;
   virtual Membership membership(ncclComm_t comm) = 0;
   /// Throws the communicator's asynchronous error.
   virtual Progress poll(ncclComm_t comm) = 0;
   virtual void destroy(ncclComm_t comm) = 0;
+  /// With `Feature::interrupt`, inside a group it stops the communicator at once and frees it only
+  /// at the group's end, which makes it safe while another thread is inside a call.
   virtual void abort(ncclComm_t comm) = 0;
-  /// Whether `abort` inside a group stops the communicator at once and frees it only at the
-  /// group's end, which makes it safe while another thread is inside a call.
-  virtual bool can_interrupt() = 0;
 
   virtual void group_start() = 0;
   virtual Progress group_end() = 0;
   /// Refuses what `launch` would refuse, while a group can still be dropped.
   virtual void admit(const Call& call) = 0;
   virtual Progress launch(const Call& call) = 0;
+
+ private:
+  Library library_;
 };
 
 /// Leads from a backend's public name to its one instance, through `static Backend& get()`.

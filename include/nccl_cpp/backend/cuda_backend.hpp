@@ -14,6 +14,8 @@ namespace nccl_cpp::detail {
 /// The half of the seam that the CUDA runtime provides.
 class CudaBackend : public Backend {
  public:
+  using Backend::Backend;
+
   int device_count() override {
     int count = 0;
     check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
@@ -34,7 +36,7 @@ class CudaBackend : public Backend {
   }
   void deallocate(void* memory) override { check(cudaFree(memory), "cudaFree"); }
   void copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) override {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+    copy_async(to, from, bytes, stream);
     check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
   }
 
@@ -47,10 +49,13 @@ class CudaBackend : public Backend {
     check(cudaStreamDestroy(stream), "cudaStreamDestroy");
   }
   bool stream_is_idle(cudaStream_t stream) noexcept override {
+#if CUDART_VERSION >= 10000
     // Querying a stream that is being captured would invalidate the capture.
     auto capture = cudaStreamCaptureStatusNone;
     cudaStreamIsCapturing(stream, &capture);
-    return capture == cudaStreamCaptureStatusNone && cudaStreamQuery(stream) != cudaErrorNotReady;
+    if (capture != cudaStreamCaptureStatusNone) return false;
+#endif
+    return cudaStreamQuery(stream) != cudaErrorNotReady;
   }
   bool await_stream(cudaStream_t stream, Seconds waited) override {
     return await(waited, [&] { return is_ready(cudaStreamQuery(stream), "cudaStreamQuery"); });
@@ -82,13 +87,20 @@ class CudaBackend : public Backend {
     return std::chrono::duration<float, std::milli>(milliseconds);
   }
 
+ protected:
+  static void copy_async(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+  }
+
  private:
   template <class... What>
   static void check(cudaError_t result, What... what) {
     if (result == cudaSuccess) return;
     cudaGetLastError();  // Reported here, so the caller's next check must not find it again.
-    const bool absent = result == cudaErrorNoDevice || result == cudaErrorInsufficientDriver ||
-                        result == cudaErrorStubLibrary;
+    bool absent = result == cudaErrorNoDevice || result == cudaErrorInsufficientDriver;
+#if CUDART_VERSION >= 11010
+    absent = absent || result == cudaErrorStubLibrary;
+#endif
     throw Fault{Fault::Kind::error,
                 concat(absent ? "no usable GPU or driver: " : "", what..., " failed with ",
                        cudaGetErrorName(result), ": ", cudaGetErrorString(result)),

@@ -1,41 +1,28 @@
 #pragma once
 
-#include "nccl_cpp/backend/nccl_backend.hpp"
+#include "nccl_cpp/backend/nccl1_backend.hpp"
+#include "nccl_cpp/backend/nccl2_backend.hpp"
 
 namespace nccl_cpp {
 namespace detail {
 
+// Weak references, so that a program starts on a library that lacks some of these even if it is
+// linked with -z now. Unlike a weak declaration, they leave the user's own calls strong.
+namespace weak {
+#define NCCL_CPP_DETAIL_WEAK(name, Result, ...) \
+  [[maybe_unused]] static Result name(__VA_ARGS__) __attribute__((weakref(#name)));
+NCCL_CPP_DETAIL_OPTIONAL(NCCL_CPP_DETAIL_WEAK)
+#undef NCCL_CPP_DETAIL_WEAK
+}  // namespace weak
+
 inline NcclApi linked_api() {
   NcclApi api;
-  int code = 0;
-  ncclGetVersion(&code);
-  api.version = Version::from_code(code);
-  api.get_error_string = ncclGetErrorString;
-  api.get_unique_id = ncclGetUniqueId;
-  api.init_rank = ncclCommInitRank;
-  api.user_rank = ncclCommUserRank;
-  api.count = ncclCommCount;
-  api.device = ncclCommCuDevice;
-  api.get_async_error = ncclCommGetAsyncError;
-  api.destroy = ncclCommDestroy;
-  api.abort = ncclCommAbort;
-  api.group_start = ncclGroupStart;
-  api.group_end = ncclGroupEnd;
-  api.all_reduce = ncclAllReduce;
-  api.reduce_scatter = ncclReduceScatter;
-  api.reduce = ncclReduce;
-  api.all_gather = ncclAllGather;
-  api.broadcast = ncclBroadcast;
-  api.send = ncclSend;
-  api.recv = ncclRecv;
-#if NCCL_CPP_DETAIL_SINCE(13)
-  api.get_last_error = ncclGetLastError;
-#endif
-#if NCCL_CPP_DETAIL_SINCE(28)
-  api.all_to_all = ncclAlltoAll;
-  api.gather = ncclGather;
-  api.scatter = ncclScatter;
-#endif
+#define NCCL_CPP_DETAIL_BIND(name, ...) api.name = ::name;
+  NCCL_CPP_DETAIL_CORE(NCCL_CPP_DETAIL_BIND)
+#undef NCCL_CPP_DETAIL_BIND
+#define NCCL_CPP_DETAIL_BIND(name, ...) api.name = weak::name;
+  NCCL_CPP_DETAIL_OPTIONAL(NCCL_CPP_DETAIL_BIND)
+#undef NCCL_CPP_DETAIL_BIND
   return api;
 }
 

@@ -1,47 +1,98 @@
 #pragma once
 
+#include <dlfcn.h>
+
 #include <cstddef>
 
-#include "nccl_cpp/core/features.hpp"
+#include "nccl_cpp/backend/library.hpp"
+
+// The NCCL functions that the library calls, as X(name, result, parameters...). Those that every
+// release of the header's major version has are CORE; any other may be missing from the library.
+// They are spelled out because the header may be older than the library.
+
+// clang-format off
+#define NCCL_CPP_DETAIL_COMMON(X, Count) \
+  X(ncclGetErrorString, const char*, ncclResult_t) \
+  X(ncclGetUniqueId, ncclResult_t, ncclUniqueId*) \
+  X(ncclCommInitRank, ncclResult_t, ncclComm_t*, int, ncclUniqueId, int) \
+  X(ncclCommUserRank, ncclResult_t, ncclComm_t, int*) \
+  X(ncclCommCount, ncclResult_t, ncclComm_t, int*) \
+  X(ncclCommCuDevice, ncclResult_t, ncclComm_t, int*) \
+  X(ncclAllReduce, ncclResult_t, const void*, void*, Count, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t) \
+  X(ncclReduce, ncclResult_t, const void*, void*, Count, ncclDataType_t, ncclRedOp_t, int, ncclComm_t, cudaStream_t) \
+  X(ncclReduceScatter, ncclResult_t, const void*, void*, Count, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t) \
+  X(ncclBcast, ncclResult_t, void*, Count, ncclDataType_t, int, ncclComm_t, cudaStream_t)
+
+#if NCCL_CPP_HAS_GROUPS
+#define NCCL_CPP_DETAIL_CORE(X) \
+  NCCL_CPP_DETAIL_COMMON(X, std::size_t) \
+  X(ncclCommDestroy, ncclResult_t, ncclComm_t) \
+  X(ncclGroupStart, ncclResult_t, void) \
+  X(ncclGroupEnd, ncclResult_t, void) \
+  X(ncclAllGather, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, ncclComm_t, cudaStream_t)
+#define NCCL_CPP_DETAIL_OPTIONAL(X) \
+  X(ncclGetVersion, ncclResult_t, int*) \
+  X(ncclGetLastError, const char*, ncclComm_t) \
+  X(ncclCommInitRankConfig, ncclResult_t, ncclComm_t*, int, ncclUniqueId, int, ::nccl_cpp::detail::NcclConfig*) \
+  X(ncclCommGetAsyncError, ncclResult_t, ncclComm_t, ncclResult_t*) \
+  X(ncclCommAbort, ncclResult_t, ncclComm_t) \
+  X(ncclBroadcast, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
+  X(ncclGather, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
+  X(ncclScatter, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
+  X(ncclAlltoAll, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, ncclComm_t, cudaStream_t) \
+  X(ncclSend, ncclResult_t, const void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
+  X(ncclRecv, ncclResult_t, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t)
+#else
+#define NCCL_CPP_DETAIL_CORE(X) \
+  NCCL_CPP_DETAIL_COMMON(X, int) \
+  X(ncclCommDestroy, void, ncclComm_t) \
+  X(ncclCommInitAll, ncclResult_t, ncclComm_t*, int, const int*) \
+  X(ncclAllGather, ncclResult_t, const void*, int, ncclDataType_t, void*, ncclComm_t, cudaStream_t)
+// Only to recognise NCCL 2.
+#define NCCL_CPP_DETAIL_OPTIONAL(X) \
+  X(ncclGetVersion, ncclResult_t, int*) \
+  X(ncclGroupStart, ncclResult_t, void)
+#endif
+// clang-format on
 
 namespace nccl_cpp::detail {
 
-/// The NCCL functions that the library calls. One that the loaded release lacks is null.
+#if NCCL_CPP_HAS_NON_BLOCKING
+using NcclConfig = ncclConfig_t;
+#else
+struct NcclConfig {};
+#endif
+
+/// The addresses of those functions in one library; null where it has none.
 struct NcclApi {
-  using Result = ncclResult_t;
-  using Count = std::size_t;
-  using Reducing = Result (*)(const void*, void*, Count, ncclDataType_t, ncclRedOp_t, ncclComm_t,
-                              cudaStream_t);
-  using Moving = Result (*)(const void*, void*, Count, ncclDataType_t, ncclComm_t, cudaStream_t);
-  using Rooted = Result (*)(const void*, void*, Count, ncclDataType_t, int, ncclComm_t,
-                            cudaStream_t);
+#define NCCL_CPP_DETAIL_MEMBER(name, Result, ...) Result (*name)(__VA_ARGS__) = nullptr;
+  NCCL_CPP_DETAIL_CORE(NCCL_CPP_DETAIL_MEMBER)
+  NCCL_CPP_DETAIL_OPTIONAL(NCCL_CPP_DETAIL_MEMBER)
+#undef NCCL_CPP_DETAIL_MEMBER
 
-  Version version;
-
-  const char* (*get_error_string)(Result) = nullptr;
-  const char* (*get_last_error)(ncclComm_t) = nullptr;
-  Result (*get_unique_id)(ncclUniqueId*) = nullptr;
-  Result (*init_rank)(ncclComm_t*, int, ncclUniqueId, int) = nullptr;
-  Result (*user_rank)(ncclComm_t, int*) = nullptr;
-  Result (*count)(ncclComm_t, int*) = nullptr;
-  Result (*device)(ncclComm_t, int*) = nullptr;
-  Result (*get_async_error)(ncclComm_t, Result*) = nullptr;
-  Result (*destroy)(ncclComm_t) = nullptr;
-  Result (*abort)(ncclComm_t) = nullptr;
-  Result (*group_start)() = nullptr;
-  Result (*group_end)() = nullptr;
-
-  Reducing all_reduce = nullptr;
-  Reducing reduce_scatter = nullptr;
-  Result (*reduce)(const void*, void*, Count, ncclDataType_t, ncclRedOp_t, int, ncclComm_t,
-                   cudaStream_t) = nullptr;
-  Moving all_gather = nullptr;
-  Moving all_to_all = nullptr;
-  Rooted broadcast = nullptr;
-  Rooted gather = nullptr;
-  Rooted scatter = nullptr;
-  Result (*send)(const void*, Count, ncclDataType_t, int, ncclComm_t, cudaStream_t) = nullptr;
-  Result (*recv)(void*, Count, ncclDataType_t, int, ncclComm_t, cudaStream_t) = nullptr;
+  /// Says what the library is, and refuses one of another major release.
+  [[nodiscard]] Library identify() const {
+    Version version{ncclGroupStart != nullptr ? 2 : 1};  // ncclGetVersion came with 2.3.
+    int code = 0;
+    if (ncclGetVersion != nullptr && ncclGetVersion(&code) == ncclSuccess) {
+      version = Version::from_code(code);
+    }
+    // By a string of NCCL's, since the address of a function can be a stub in the program.
+    Dl_info file{};
+    dladdr(ncclGetErrorString(ncclSuccess), &file);
+    Library library(version, file.dli_fname != nullptr ? file.dli_fname : "linked statically");
+    library.check_major();
+#if NCCL_CPP_HAS_GROUPS
+    library.confirm(Feature::abort, ncclCommAbort != nullptr);
+    library.confirm(Feature::async_errors, ncclCommGetAsyncError != nullptr);
+    library.confirm(Feature::last_error, ncclGetLastError != nullptr);
+    library.confirm(Feature::native_broadcast, ncclBroadcast != nullptr);
+    library.confirm(Feature::send_recv, ncclSend != nullptr && ncclRecv != nullptr);
+    library.confirm(Feature::native_gather,
+                    ncclGather != nullptr && ncclScatter != nullptr && ncclAlltoAll != nullptr);
+#endif
+    return library;
+  }
 };
 
 }  // namespace nccl_cpp::detail

@@ -171,9 +171,9 @@ class Communicator {
                                         const Options& options, CallSite site) {
     const detail::Context context{name, site, id != nullptr ? first_rank : -1, size};
     if (id != nullptr && !*id) context.refuse("the id is empty; get one from UniqueId::create");
-    detail::check_options(options, context);
+
     const detail::Founding founding{id != nullptr ? &id->native_handle() : nullptr, first_rank,
-                                    size, devices, options.timeout};
+                                    size, devices, options};
     std::vector<Communicator> comms;
     for (detail::RankPtr& rank : detail::create_ranks(backend(context), founding, context)) {
       comms.push_back(Communicator(std::move(rank)));

@@ -9,15 +9,25 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/communicator/options.hpp"
+#include "nccl_cpp/core/options.hpp"
 #include "nccl_cpp/gpu/wait.hpp"
 
 namespace nccl_cpp::detail {
 
-inline void check_options(const Options& options, const Context& context) {
+inline void check_timeout(const Options& options, const Context& context) {
   if (options.timeout.count() > 0) return;
   context.refuse("the timeout must be positive, not ", std::to_string(options.timeout.count()),
                  " s");
+}
+
+/// NCCL ignores, without a word, the fields of a config that is newer than itself.
+inline void check_config(const Library& library, const Options& options, const Context& context) {
+  context.attempt([&] {
+    for_each_need(options, [&](Feature feature) {
+      if (!library.has(feature) || !release_has(header_version, feature)) library.refuse(feature);
+    });
+  });
+  if (options.min_ctas && !options.max_ctas) context.refuse("min_ctas needs max_ctas too");
 }
 
 inline void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
@@ -97,6 +107,8 @@ inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& found
                                          const Context& context) {
   const std::vector<int>& devices = founding.devices;
   refuse_inside_group(context);
+  check_timeout(founding.options, context);
+  check_config(backend.library(), founding.options, context);
   if (devices.empty()) context.refuse("the list of devices is empty");
   const long long last = founding.first_rank + static_cast<long long>(devices.size()) - 1;
   if (founding.size < 1) context.refuse("the size must be positive, not ", founding.size);
@@ -112,7 +124,8 @@ inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& found
   for (std::size_t i = 0; i < comms.size(); ++i) {
     const Membership membership{founding.first_rank + static_cast<int>(i), founding.size,
                                 devices[i]};
-    const auto rank = std::make_shared<Rank>(backend, comms[i], membership, founding.timeout, fate);
+    const auto rank =
+        std::make_shared<Rank>(backend, comms[i], membership, founding.options.timeout, fate);
     rank->shares_device = std::count(devices.begin(), devices.end(), devices[i]) > 1;
     ranks.push_back(own(rank, context.site));
   }
@@ -122,7 +135,8 @@ inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& found
 inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, bool borrowed, const Options& options,
                            const Context& context) {
   if (comm == nullptr) context.refuse("the handle is null");
-  check_options(options, context);
+  check_timeout(options, context);
+  if (has_config(options)) context.refuse("an existing communicator takes no option but timeout");
   const Membership membership = context.attempt([&] { return backend.membership(comm); });
   const auto rank =
       std::make_shared<Rank>(backend, comm, membership, options.timeout, std::make_shared<Fate>());

@@ -9,12 +9,10 @@
 #include "nccl_cpp/core/error.hpp"
 #include "nccl_cpp/core/features.hpp"
 
-#if NCCL_CPP_HAS_BFLOAT16
-#include <cuda_bf16.h>
-#endif
-#if NCCL_CPP_HAS_FP8
-#include <cuda_fp8.h>
-#endif
+// Their headers are slow to compile, and old CUDA and NCCL releases do not bring them.
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
+struct __nv_fp8_e4m3;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
+struct __nv_fp8_e5m2;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace nccl_cpp {
 
@@ -63,11 +61,22 @@ inline constexpr std::array<TypeInfo, 13> type_table{{{"int8", 1},
 
 constexpr TypeInfo info(Type type) noexcept { return type_table[static_cast<std::size_t>(type)]; }
 
-constexpr ncclDataType_t to_nccl(Type type) noexcept { return static_cast<ncclDataType_t>(type); }
+/// NCCL 1's types, in the order of its own codes.
+inline constexpr std::array<Type, 7> nccl1_types{Type::int8,    Type::int32,   Type::float16,
+                                                 Type::float32, Type::float64, Type::int64,
+                                                 Type::uint64};
+
+constexpr ncclDataType_t to_nccl(Type type) noexcept {
+  if (features::groups) return static_cast<ncclDataType_t>(type);
+  std::size_t code = 0;
+  while (code < nccl1_types.size() && nccl1_types[code] != type) ++code;
+  return static_cast<ncclDataType_t>(code);
+}
 
 /// `Type::opaque` for a value that names no type.
 constexpr Type from_nccl(ncclDataType_t type) noexcept {
   const auto code = static_cast<unsigned>(type);
+  if (!features::groups) return code < nccl1_types.size() ? nccl1_types[code] : Type::opaque;
   return code < static_cast<unsigned>(Type::opaque) ? static_cast<Type>(code) : Type::opaque;
 }
 
@@ -92,16 +101,12 @@ template <>
 inline constexpr Type builtin_type<float> = Type::float32;
 template <>
 inline constexpr Type builtin_type<double> = Type::float64;
-#if NCCL_CPP_HAS_BFLOAT16
 template <>
 inline constexpr Type builtin_type<__nv_bfloat16> = Type::bfloat16;
-#endif
-#if NCCL_CPP_HAS_FP8
 template <>
 inline constexpr Type builtin_type<__nv_fp8_e4m3> = Type::fp8_e4m3;
 template <>
 inline constexpr Type builtin_type<__nv_fp8_e5m2> = Type::fp8_e5m2;
-#endif
 
 template <class T, class = void>
 struct TypeOf {
@@ -117,8 +122,24 @@ struct TypeOf<T, std::void_t<decltype(DataTypeOf<T>::value)>> {
 template <class T>
 inline constexpr Type type_of = TypeOf<std::remove_cv_t<T>>::value;
 
+constexpr bool is_in_header(Type type) noexcept {
+  if (type == Type::uint8 || type == Type::uint32) return features::unsigned_types;
+  if (type == Type::fp8_e4m3 || type == Type::fp8_e5m2) return features::fp8;
+  return type == Type::bfloat16 ? features::bfloat16 : type != Type::opaque;
+}
+
+/// Names the release that a type needs, if these headers are older.
+template <Type Code>
+constexpr void check_in_header() noexcept {
+  constexpr bool fine = is_in_header(Code) || Code == Type::opaque;
+  static_assert(fine || Code >= Type::bfloat16, "nccl_cpp: uint8 and uint32 need NCCL 2.0");
+  static_assert(fine || Code != Type::bfloat16, "nccl_cpp: bfloat16 needs NCCL 2.10 and CUDA 11");
+  static_assert(fine || Code <= Type::bfloat16, "nccl_cpp: fp8 needs NCCL 2.24 and CUDA 11.8");
+}
+
 template <class T>
 constexpr ncclDataType_t data_type() noexcept {
+  check_in_header<type_of<T>>();
   static_assert(type_of<T> != Type::opaque,
                 "nccl_cpp: NCCL has no such type; specialise DataTypeOf if it matches one");
   return to_nccl(type_of<T>);
@@ -145,9 +166,9 @@ inline void append(std::string& text, Element element) {
 
 }  // namespace detail
 
-/// Whether NCCL has a type for `T`, which reductions need.
+/// Whether the NCCL and CUDA headers in use have a type for `T`, which reductions need.
 template <class T>
-inline constexpr bool has_data_type_v = detail::type_of<T> != detail::Type::opaque;
+inline constexpr bool has_data_type_v = detail::is_in_header(detail::type_of<T>);
 
 /// NCCL's code for `T`. Integers map by size and sign.
 template <class T>

@@ -2,26 +2,192 @@
 
 #include <nccl.h>
 
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
 #include "nccl_cpp/core/version.hpp"
 
-// NCCL's own NCCL_VERSION macro is of no use here: up to 2.8 it misencodes later releases.
-#define NCCL_CPP_DETAIL_SINCE(minor) (NCCL_MAJOR > 2 || (NCCL_MAJOR == 2 && NCCL_MINOR >= (minor)))
+// The header of NCCL 1 has no version macro. NCCL_VERSION is of no use either: up to 2.8 it
+// misencodes later releases.
+#if defined(NCCL_MAJOR) && NCCL_MAJOR >= 2
+#define NCCL_CPP_HAS_GROUPS 1
+#define NCCL_CPP_DETAIL_SINCE(minor) (NCCL_MAJOR > 2 || NCCL_MINOR >= (minor))
+#else
+#define NCCL_CPP_HAS_GROUPS 0
+#define NCCL_CPP_DETAIL_SINCE(minor) 0
+#endif
 
+#if NCCL_CPP_DETAIL_SINCE(0)
+#define NCCL_CPP_HAS_UNSIGNED_TYPES 1
+#else
+#define NCCL_CPP_HAS_UNSIGNED_TYPES 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(2)
+#define NCCL_CPP_HAS_NATIVE_BROADCAST 1
+#else
+#define NCCL_CPP_HAS_NATIVE_BROADCAST 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(4)
+#define NCCL_CPP_HAS_ABORT 1
+#else
+#define NCCL_CPP_HAS_ABORT 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(4)
+#define NCCL_CPP_HAS_ASYNC_ERRORS 1
+#else
+#define NCCL_CPP_HAS_ASYNC_ERRORS 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(7)
+#define NCCL_CPP_HAS_SEND_RECV 1
+#else
+#define NCCL_CPP_HAS_SEND_RECV 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(10)
+#define NCCL_CPP_HAS_AVG 1
+#else
+#define NCCL_CPP_HAS_AVG 0
+#endif
 #if NCCL_CPP_DETAIL_SINCE(10) && CUDART_VERSION >= 11000
 #define NCCL_CPP_HAS_BFLOAT16 1
 #else
 #define NCCL_CPP_HAS_BFLOAT16 0
 #endif
-
+#if NCCL_CPP_DETAIL_SINCE(13)
+#define NCCL_CPP_HAS_LAST_ERROR 1
+#else
+#define NCCL_CPP_HAS_LAST_ERROR 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(14)
+#define NCCL_CPP_HAS_NON_BLOCKING 1
+#else
+#define NCCL_CPP_HAS_NON_BLOCKING 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(17)
+#define NCCL_CPP_HAS_KERNEL_OPTIONS 1
+#else
+#define NCCL_CPP_HAS_KERNEL_OPTIONS 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(17)
+#define NCCL_CPP_HAS_NET_NAME 1
+#else
+#define NCCL_CPP_HAS_NET_NAME 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(22)
+#define NCCL_CPP_HAS_INTERRUPT 1
+#else
+#define NCCL_CPP_HAS_INTERRUPT 0
+#endif
 #if NCCL_CPP_DETAIL_SINCE(24) && CUDART_VERSION >= 11080
 #define NCCL_CPP_HAS_FP8 1
 #else
 #define NCCL_CPP_HAS_FP8 0
 #endif
+#if NCCL_CPP_DETAIL_SINCE(26)
+#define NCCL_CPP_HAS_TRAFFIC_CLASS 1
+#else
+#define NCCL_CPP_HAS_TRAFFIC_CLASS 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(27)
+#define NCCL_CPP_HAS_COMM_NAME 1
+#else
+#define NCCL_CPP_HAS_COMM_NAME 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(28)
+#define NCCL_CPP_HAS_NATIVE_GATHER 1
+#else
+#define NCCL_CPP_HAS_NATIVE_GATHER 0
+#endif
 
 namespace nccl_cpp {
 
-/// The release of the `nccl.h` in use.
+/// The release of the `nccl.h` in use. NCCL 1 does not tell which it is, and counts as 1.0.0.
+#if NCCL_CPP_HAS_GROUPS
 inline constexpr Version header_version{NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH};
+#else
+inline constexpr Version header_version{1, 0, 0};
+#endif
 
+/// What the NCCL and CUDA headers in use offer. docs/versions.md says what each one decides.
+namespace features {
+inline constexpr bool groups = NCCL_CPP_HAS_GROUPS != 0;
+inline constexpr bool unsigned_types = NCCL_CPP_HAS_UNSIGNED_TYPES != 0;
+inline constexpr bool native_broadcast = NCCL_CPP_HAS_NATIVE_BROADCAST != 0;
+inline constexpr bool abort = NCCL_CPP_HAS_ABORT != 0;
+inline constexpr bool async_errors = NCCL_CPP_HAS_ASYNC_ERRORS != 0;
+inline constexpr bool send_recv = NCCL_CPP_HAS_SEND_RECV != 0;
+inline constexpr bool avg = NCCL_CPP_HAS_AVG != 0;
+inline constexpr bool bfloat16 = NCCL_CPP_HAS_BFLOAT16 != 0;
+inline constexpr bool last_error = NCCL_CPP_HAS_LAST_ERROR != 0;
+inline constexpr bool non_blocking = NCCL_CPP_HAS_NON_BLOCKING != 0;
+inline constexpr bool kernel_options = NCCL_CPP_HAS_KERNEL_OPTIONS != 0;
+inline constexpr bool net_name = NCCL_CPP_HAS_NET_NAME != 0;
+inline constexpr bool interrupt = NCCL_CPP_HAS_INTERRUPT != 0;
+inline constexpr bool fp8 = NCCL_CPP_HAS_FP8 != 0;
+inline constexpr bool traffic_class = NCCL_CPP_HAS_TRAFFIC_CLASS != 0;
+inline constexpr bool comm_name = NCCL_CPP_HAS_COMM_NAME != 0;
+inline constexpr bool native_gather = NCCL_CPP_HAS_NATIVE_GATHER != 0;
+}  // namespace features
+
+/// The same names, for asking the loaded library through `supports`.
+enum class Feature : std::uint8_t {
+  groups,
+  unsigned_types,
+  native_broadcast,
+  abort,
+  async_errors,
+  send_recv,
+  avg,
+  bfloat16,
+  last_error,
+  non_blocking,
+  kernel_options,
+  net_name,
+  interrupt,
+  fp8,
+  traffic_class,
+  comm_name,
+  native_gather,
+};
+
+namespace detail {
+
+struct FeatureInfo {
+  int minor;  // Of the first NCCL 2 release that has it.
+  const char* what;
+};
+
+inline constexpr std::array<FeatureInfo, 17> feature_table{{
+    {0, "groups"},
+    {0, "reducing uint8 and uint32"},
+    {2, "two-buffer broadcast"},
+    {4, "abort"},
+    {4, "asynchronous errors"},
+    {7, "send, recv, send_recv, gather, scatter and all_to_all"},
+    {10, "avg"},
+    {10, "reducing bfloat16"},
+    {13, "NCCL's last warning"},
+    {14, "non-blocking communicators"},
+    {17, "the options min_ctas, max_ctas and cga_cluster_size"},
+    {17, "the option net_name"},
+    {22, "aborting under a blocked call"},
+    {24, "reducing fp8"},
+    {26, "the option traffic_class"},
+    {27, "the option comm_name"},
+    {28, "native gather, scatter and all_to_all"},
+}};
+
+constexpr FeatureInfo info(Feature feature) noexcept {
+  return feature_table[static_cast<std::size_t>(feature)];
+}
+
+constexpr bool release_has(Version release, Feature feature) noexcept {
+  return release >= Version{2, info(feature).minor};
+}
+
+/// Delays a `static_assert` on a feature until the template that needs it is used.
+template <bool Present, class... Dependent>
+inline constexpr bool if_used = Present;
+
+}  // namespace detail
 }  // namespace nccl_cpp

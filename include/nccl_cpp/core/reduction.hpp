@@ -6,6 +6,7 @@
 
 #include "nccl_cpp/core/access.hpp"
 #include "nccl_cpp/core/error.hpp"
+#include "nccl_cpp/core/features.hpp"
 
 namespace nccl_cpp {
 namespace detail {
@@ -35,12 +36,15 @@ inline constexpr detail::ReductionTag<detail::ReductionCode::avg> avg{};
 class Reduction {
  public:
   template <detail::ReductionCode Code>
-  constexpr Reduction(detail::ReductionTag<Code> /*tag*/) noexcept : state_(Code) {}
+  constexpr Reduction(detail::ReductionTag<Code> /*tag*/) noexcept : state_(Code) {
+    static_assert(Code != detail::ReductionCode::avg || features::avg,
+                  "nccl_cpp: avg needs NCCL 2.10");
+  }
 
   /// Throws `InvalidArgument` unless `op` is one of NCCL's built-in operators.
   explicit Reduction(ncclRedOp_t op, CallSite site = CallSite::current())
       : state_(static_cast<detail::ReductionCode>(op)) {
-    if (static_cast<unsigned>(op) >= static_cast<unsigned>(ncclNumOps)) {
+    if (static_cast<unsigned>(op) >= static_cast<unsigned>(detail::ReductionCode::none)) {
       detail::Context{"Reduction", site}.refuse(static_cast<int>(op),
                                                 " is not a built-in ncclRedOp_t");
     }

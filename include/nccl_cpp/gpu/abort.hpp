@@ -9,13 +9,13 @@
 
 namespace nccl_cpp::detail {
 
-/// Stops the kernels of failed ranks of one backend and frees their handles; borrowed ones are
-/// left to their owner. `meanwhile` runs once the kernels have been told to stop.
+/// Stops the kernels of failed ranks of one backend and frees their handles; those that
+/// cannot be aborted are left. `meanwhile` runs once the kernels have been told to stop.
 template <class Action>
 void abort_ranks(const std::vector<RankPtr>& ranks, const Action& meanwhile) noexcept {
   Backend& backend = ranks.front()->backend;
   const auto abort = [&](Rank& rank) {
-    if (rank.borrowed) return;
+    if (!rank.can_abort()) return;
     if (ncclComm_t comm = rank.handle.exchange(nullptr)) quietly([&] { backend.abort(comm); });
   };
   std::optional<DeviceGuard> guard;
@@ -23,7 +23,7 @@ void abort_ranks(const std::vector<RankPtr>& ranks, const Action& meanwhile) noe
   // Without a current device CUDA has shut down, and NCCL's teardown would crash.
   if (!guard) return meanwhile();
 
-  if (!backend.can_interrupt()) {
+  if (!backend.library().has(Feature::interrupt)) {
     // A rank that another thread is inside is left for its owner to abort.
     for (const RankPtr& rank : ranks) {
       const std::unique_lock<Gate> inside(rank->gate, std::try_to_lock);

@@ -115,6 +115,11 @@ struct Rank : Membership {
     return &backend == &other && device == on_device;
   }
 
+  /// If not, a failure leaves its kernels running and its handle alive.
+  [[nodiscard]] bool can_abort() const noexcept {
+    return !borrowed && backend.library().has(Feature::abort);
+  }
+
   /// Needs the registry's mutex.
   [[nodiscard]] bool may_be_running() const noexcept {
     return std::any_of(lanes.begin(), lanes.end(),

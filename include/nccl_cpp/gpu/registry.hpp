@@ -83,7 +83,7 @@ struct Registry {
       if (stream.is_default() && !rank->is_on(backend, device)) continue;
       for (const auto& lane : rank->lanes) {
         if (lane->key != key || lane->orphaned >= lane->launched) continue;
-        if (lane->unreported() || (lane->running() && rank->borrowed)) {
+        if (lane->unreported() || (lane->running() && !rank->can_abort())) {
           found.push_back({rank, lane.get(), lane->launched, !lane->unreported()});
         }
       }

@@ -128,6 +128,7 @@ class Wait {
       return watch.rank == late->rank && watch.lane != nullptr;
     });
     if (work != watches.end()) text += concat("; the last call was ", work->lane->last_call());
+    if (!late->rank->can_abort()) text += "; it cannot be aborted from here and keeps running";
     fail_all({Fault::Kind::timeout, text});
     for (Watch& watch : lists_->watches) watch.known = false;
   }

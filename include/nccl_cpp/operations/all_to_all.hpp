@@ -9,6 +9,7 @@ namespace nccl_cpp {
 template <class B, class In, class Out>
 [[gnu::flatten]] void all_to_all(const Communicator<B>& comm, In&& in, Out&& out,
                                  detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::needs_transfers<B>();
   detail::Request request(detail::Operation::all_to_all, comm, stream, site);
   request.input(detail::as_input<B, In>(in), detail::Extent::whole);
   request.output(detail::as_output<B, Out, In>(out), detail::Extent::whole);

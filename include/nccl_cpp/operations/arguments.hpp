@@ -69,7 +69,8 @@ template <class In, class Out, class Op>
 ReductionCode as_reduction(const Op& op) noexcept {
   using T = std::conditional_t<std::is_void_v<ValueOf<In>>, ValueOf<Out>, ValueOf<In>>;
   if constexpr (!std::is_void_v<T>) {
-    static_assert(has_data_type_v<T>,
+    check_in_header<type_of<T>>();
+    static_assert(type_of<T> != Type::opaque,
                   "nccl_cpp: NCCL cannot reduce this element type; see DataTypeOf");
   }
   static_assert(std::is_convertible_v<Op, Reduction>,
@@ -79,6 +80,11 @@ ReductionCode as_reduction(const Op& op) noexcept {
   } else {
     return ReductionCode::none;
   }
+}
+
+template <class B>
+constexpr void needs_transfers() noexcept {
+  static_assert(if_used<features::send_recv, B>, "nccl_cpp: this operation needs NCCL 2.7");
 }
 
 }  // namespace nccl_cpp::detail

@@ -9,6 +9,7 @@ namespace nccl_cpp {
 template <class B, class In, class Out = DynamicSpan>
 [[gnu::flatten]] void gather(const Communicator<B>& comm, In&& in, Out&& out, int root,
                              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::needs_transfers<B>();
   detail::Request request(detail::Operation::gather, comm, stream, site);
   const bool is_root = request.root(root);
   request.input(detail::as_input<B, In>(in));
@@ -21,6 +22,7 @@ template <class B, class In, class Out = DynamicSpan>
 template <class B, class Data>
 [[gnu::flatten]] void gather(const Communicator<B>& comm, Data&& data, int root,
                              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::needs_transfers<B>();
   detail::Request request(detail::Operation::gather, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
   const bool is_root = request.root(root);

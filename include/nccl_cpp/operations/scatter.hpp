@@ -9,6 +9,7 @@ namespace nccl_cpp {
 template <class B, class In = DynamicSpan, class Out>
 [[gnu::flatten]] void scatter(const Communicator<B>& comm, In&& in, Out&& out, int root,
                               detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::needs_transfers<B>();
   detail::Request request(detail::Operation::scatter, comm, stream, site);
   if (request.root(root)) request.input(detail::as_input<B, In>(in), detail::Extent::whole);
   request.output(detail::as_output<B, Out, In>(out));
@@ -19,6 +20,7 @@ template <class B, class In = DynamicSpan, class Out>
 template <class B, class Data>
 [[gnu::flatten]] void scatter(const Communicator<B>& comm, Data&& data, int root,
                               detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::needs_transfers<B>();
   detail::Request request(detail::Operation::scatter, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
   if (request.root(root)) request.input(region, detail::Extent::whole);

@@ -9,6 +9,7 @@ namespace nccl_cpp {
 template <class B, class Data>
 [[gnu::flatten]] void send(const Communicator<B>& comm, Data&& data, int peer,
                            detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::needs_transfers<B>();
   detail::Request request(detail::Operation::send, comm, stream, site);
   request.to(peer);
   request.input(detail::as_input<B, Data>(data));
@@ -19,6 +20,7 @@ template <class B, class Data>
 template <class B, class Data>
 [[gnu::flatten]] void recv(const Communicator<B>& comm, Data&& data, int peer,
                            detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::needs_transfers<B>();
   detail::Request request(detail::Operation::recv, comm, stream, site);
   request.from(peer);
   request.output(detail::as_output<B, Data>(data));
@@ -29,6 +31,7 @@ template <class B, class Data>
 template <class B, class In, class Out>
 [[gnu::flatten]] void send_recv(const Communicator<B>& comm, In&& in, int to, Out&& out, int from,
                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::needs_transfers<B>();
   detail::Request request(detail::Operation::send_recv, comm, stream, site);
   request.to(to);
   request.from(from);

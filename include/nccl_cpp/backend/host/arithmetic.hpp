@@ -10,6 +10,13 @@
 
 #include "nccl_cpp/core/call.hpp"
 
+#if NCCL_CPP_HAS_BFLOAT16
+#include <cuda_bf16.h>
+#endif
+#if NCCL_CPP_HAS_FP8
+#include <cuda_fp8.h>
+#endif
+
 namespace nccl_cpp::detail::host {
 
 /// One step of a reduction, rounded or wrapped to `T` as on the GPU.
@@ -79,9 +86,7 @@ inline std::vector<std::byte> reduce_inputs(const std::vector<const Call*>& call
     case Type::fp8_e4m3: reduce_as<__nv_fp8_e4m3>(calls, result.data()); break;
     case Type::fp8_e5m2: reduce_as<__nv_fp8_e5m2>(calls, result.data()); break;
 #endif
-    default:
-      throw Fault{Fault::Kind::unsupported,
-                  concat("these headers cannot reduce ", calls.front()->element)};
+    default: break;  // Refused when the call was admitted.
   }
   return result;
 }

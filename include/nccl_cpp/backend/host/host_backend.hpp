@@ -35,7 +35,7 @@ namespace host {
 /// The half of the seam that stands in for NCCL.
 class HostBackend : public HostDevices {
  public:
-  Version version() override { return header_version; }
+  HostBackend() : HostDevices(emulated_library()) {}
 
   ncclUniqueId unique_id() override {
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -59,7 +59,7 @@ class HostBackend : public HostDevices {
     std::vector<ncclComm_t> comms;
     int rank = founding.first_rank;
     for (const int device : founding.devices) {
-      const Member member{{rank++, founding.size, device}, founding.timeout, team};
+      const Member member{{rank++, founding.size, device}, founding.options.timeout, team};
       comms.push_back(members_.add(std::make_shared<Member>(member)));
     }
     return comms;
@@ -89,7 +89,6 @@ class HostBackend : public HostDevices {
       members_.remove(comm);
     }
   }
-  bool can_interrupt() override { return true; }
 
   void group_start() override {
     if (process::host_group == nullptr) process::host_group = new OpenGroup();
@@ -106,6 +105,7 @@ class HostBackend : public HostDevices {
   }
 
   void admit(const Call& call) override {
+    library().require_for(call);
     const int device = worker(call.stream, call.device)->device();
     if (device != call.device) {
       throw Fault{Fault::Kind::invalid_argument,
@@ -136,6 +136,16 @@ class HostBackend : public HostDevices {
     std::shared_ptr<Team> team;
   };
   static constexpr std::uint64_t id_magic = 0x74736f486c63636e;  // "ncclHost"
+
+  /// The header's release, except that ranks can always be stopped: a test must not hang.
+  static Library emulated_library() {
+    Library library(header_version, "the Host backend");
+    library.set(Feature::bfloat16, features::bfloat16);
+    library.set(Feature::fp8, features::fp8);
+    library.set(Feature::abort, true);
+    library.set(Feature::interrupt, true);
+    return library;
+  }
 
   std::shared_ptr<Team> team_for(IdContent id, int size) {
     constexpr int most_ranks = 4096;

@@ -23,6 +23,8 @@ namespace host {
 /// The half of the seam that stands in for the CUDA runtime.
 class HostDevices : public Backend {
  public:
+  using Backend::Backend;
+
   int device_count() override { return 4; }
   bool has_device(int /*device*/) override { return true; }
   int current_device() override { return process::host_device; }

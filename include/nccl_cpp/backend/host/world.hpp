@@ -40,7 +40,7 @@ class World {
       ++joined_;
     }
     if (joined_ == seats_.size()) changed_.notify_all();
-    if (!wait(lock, founding.timeout, [&] { return fault_ || joined_ == seats_.size(); })) {
+    if (!wait(lock, founding.options.timeout, [&] { return fault_ || joined_ == seats_.size(); })) {
       const auto absent =
           std::find_if(seats_.begin(), seats_.end(), [](const Seat& seat) { return !seat.taken; });
       fail_locked({Fault::Kind::timeout,

@@ -1,40 +1,39 @@
 #pragma once
 
-#include <algorithm>
+#include "nccl_cpp/core/features.hpp"
+
+#if NCCL_CPP_HAS_GROUPS
+
 #include <cstddef>
-#include <cstring>
-#include <string>
 #include <thread>
 #include <vector>
 
-#include "nccl_cpp/backend/cuda_backend.hpp"
-#include "nccl_cpp/backend/nccl_api.hpp"
+#include "nccl_cpp/backend/nccl_common.hpp"
+#include "nccl_cpp/backend/nccl_config.hpp"
 
 namespace nccl_cpp::detail {
 
-/// The seam over NCCL 2.
-class NcclBackend final : public CudaBackend {
+/// The seam over NCCL 2. Fallbacks go by the loaded library, not by the header.
+class NcclBackend final : public NcclCommon {
  public:
-  explicit NcclBackend(const NcclApi& api) : api_(api) {}
-
-  Version version() override { return api_.version; }
-
-  ncclUniqueId unique_id() override {
-    ncclUniqueId id{};
-    check(api_.get_unique_id(&id), "ncclGetUniqueId");
-    return id;
-  }
+  using NcclCommon::NcclCommon;
 
   std::vector<ncclComm_t> create(const Founding& founding) override {
     std::vector<ncclComm_t> comms(founding.devices.size(), nullptr);
     const ncclUniqueId id = founding.id != nullptr ? *founding.id : unique_id();
+    NcclConfig config = to_config(founding.options);
     const DeviceGuard guard(*this, founding.devices.front());
     try {
       const Progress progress = grouped(*this, [&] {
         for (std::size_t i = 0; i < comms.size(); ++i) {
           select_device(founding.devices[i]);
           const int rank = founding.first_rank + static_cast<int>(i);
-          check(api_.init_rank(&comms[i], founding.size, id, rank), "ncclCommInitRank");
+          if (has_config(founding.options)) {
+            check(api.ncclCommInitRankConfig(&comms[i], founding.size, id, rank, &config),
+                  "ncclCommInitRankConfig");
+          } else {
+            check(api.ncclCommInitRank(&comms[i], founding.size, id, rank), "ncclCommInitRank");
+          }
         }
       });
       for (ncclComm_t comm : comms) {
@@ -45,37 +44,28 @@ class NcclBackend final : public CudaBackend {
     } catch (const Fault&) {
       // Before 2.14 a failed group has already destroyed what it created.
       for (ncclComm_t comm : comms) {
-        if (comm != nullptr && api_.version >= Version{2, 14}) api_.abort(comm);
+        if (comm != nullptr && library().version() >= Version{2, 14}) api.ncclCommAbort(comm);
       }
       throw;
     }
     return comms;
   }
 
-  Membership membership(ncclComm_t comm) override {
-    Membership result;
-    check(api_.user_rank(comm, &result.rank), "ncclCommUserRank");
-    check(api_.count(comm, &result.size), "ncclCommCount");
-    check(api_.device(comm, &result.device), "ncclCommCuDevice");
-    return result;
-  }
-
   Progress poll(ncclComm_t comm) override {
+    if (!library().has(Feature::async_errors)) return Progress::done;
     ncclResult_t state = ncclSuccess;
-    check(api_.get_async_error(comm, &state), "ncclCommGetAsyncError");
+    check(api.ncclCommGetAsyncError(comm, &state), "ncclCommGetAsyncError");
     return check(state, "NCCL's background work");
   }
 
-  void destroy(ncclComm_t comm) override { check(api_.destroy(comm), "ncclCommDestroy"); }
-  void abort(ncclComm_t comm) override { check(api_.abort(comm), "ncclCommAbort"); }
-  bool can_interrupt() override { return api_.version >= Version{2, 22}; }
+  void destroy(ncclComm_t comm) override { check(api.ncclCommDestroy(comm), "ncclCommDestroy"); }
+  void abort(ncclComm_t comm) override { check(api.ncclCommAbort(comm), "ncclCommAbort"); }
 
-  void group_start() override { check(api_.group_start(), "ncclGroupStart"); }
-  Progress group_end() override { return check(api_.group_end(), "ncclGroupEnd"); }
-
-  void admit(const Call& /*call*/) override {}
+  void group_start() override { check(api.ncclGroupStart(), "ncclGroupStart"); }
+  Progress group_end() override { return check(api.ncclGroupEnd(), "ncclGroupEnd"); }
 
   Progress launch(const Call& call) override {
+    admit(call);
     // Releases before 2.20 do not drop an empty collective themselves.
     if (call.count == 0 && call.is_collective()) return Progress::done;
     return uses_current_device(call) ? issue_on_its_device(call.copy()) : issue(call);
@@ -101,41 +91,48 @@ class NcclBackend final : public CudaBackend {
     const auto op = static_cast<ncclRedOp_t>(c.reduction);
     switch (c.operation) {
       case Operation::all_reduce:
-        return check(api_.all_reduce(c.in, c.out, c.count, type, op, c.comm, c.stream),
+        return check(api.ncclAllReduce(c.in, c.out, c.count, type, op, c.comm, c.stream),
                      "ncclAllReduce");
       case Operation::barrier:
-        return check(api_.all_reduce(c.out, c.out, 1, ncclChar, ncclMax, c.comm, c.stream),
+        return check(api.ncclAllReduce(c.out, c.out, 1, ncclChar, ncclMax, c.comm, c.stream),
                      "ncclAllReduce");
       case Operation::reduce:
-        return check(api_.reduce(c.in, c.out, c.count, type, op, c.root, c.comm, c.stream),
+        return check(api.ncclReduce(c.in, c.out, c.count, type, op, c.root, c.comm, c.stream),
                      "ncclReduce");
       case Operation::reduce_scatter:
-        return check(api_.reduce_scatter(c.in, c.out, c.count, type, op, c.comm, c.stream),
+        return check(api.ncclReduceScatter(c.in, c.out, c.count, type, op, c.comm, c.stream),
                      "ncclReduceScatter");
       case Operation::broadcast:
-        return check(api_.broadcast(c.in != nullptr ? c.in : c.out, c.out, c.bytes(), ncclChar,
-                                    c.root, c.comm, c.stream),
+        if (!library().has(Feature::native_broadcast)) return issue_as_bcast(c.copy());
+        return check(api.ncclBroadcast(c.in != nullptr ? c.in : c.out, c.out, c.bytes(), ncclChar,
+                                       c.root, c.comm, c.stream),
                      "ncclBroadcast");
       case Operation::all_gather:
-        return check(api_.all_gather(c.in, c.out, c.bytes(), ncclChar, c.comm, c.stream),
+        return check(api.ncclAllGather(c.in, c.out, c.bytes(), ncclChar, c.comm, c.stream),
                      "ncclAllGather");
       case Operation::gather:
-        if (api_.gather == nullptr) break;
-        return check(api_.gather(c.in, c.out, c.bytes(), ncclChar, c.root, c.comm, c.stream),
+        if (!library().has(Feature::native_gather)) break;
+        return check(api.ncclGather(c.in, c.out, c.bytes(), ncclChar, c.root, c.comm, c.stream),
                      "ncclGather");
       case Operation::scatter:
-        if (api_.scatter == nullptr) break;
-        return check(api_.scatter(c.in, c.out, c.bytes(), ncclChar, c.root, c.comm, c.stream),
+        if (!library().has(Feature::native_gather)) break;
+        return check(api.ncclScatter(c.in, c.out, c.bytes(), ncclChar, c.root, c.comm, c.stream),
                      "ncclScatter");
       case Operation::all_to_all:
-        if (api_.all_to_all == nullptr) break;
-        return check(api_.all_to_all(c.in, c.out, c.bytes(), ncclChar, c.comm, c.stream),
+        if (!library().has(Feature::native_gather)) break;
+        return check(api.ncclAlltoAll(c.in, c.out, c.bytes(), ncclChar, c.comm, c.stream),
                      "ncclAlltoAll");
       case Operation::send: return send(c, 0, c.in_bytes(), c.to);
       case Operation::recv: return recv(c, 0, c.out_bytes(), c.from);
       case Operation::send_recv: break;
     }
     return issue_as_group(c.copy());
+  }
+
+  [[gnu::noinline]] Progress issue_as_bcast(Call c) {
+    const DeviceGuard guard(*this, c.device);
+    copy_at_root(c.in, c.out, c.bytes(), c.stream);
+    return check(api.ncclBcast(c.out, c.bytes(), ncclChar, c.root, c.comm, c.stream), "ncclBcast");
   }
 
   [[gnu::noinline]] Progress issue_as_group(Call call) {
@@ -160,31 +157,14 @@ class NcclBackend final : public CudaBackend {
 
   Progress send(const Call& c, std::size_t offset, std::size_t bytes, int peer) const {
     const char* data = static_cast<const char*>(c.in) + offset;
-    return check(api_.send(data, bytes, ncclChar, peer, c.comm, c.stream), "ncclSend");
+    return check(api.ncclSend(data, bytes, ncclChar, peer, c.comm, c.stream), "ncclSend");
   }
   Progress recv(const Call& c, std::size_t offset, std::size_t bytes, int peer) const {
     char* data = static_cast<char*>(c.out) + offset;
-    return check(api_.recv(data, bytes, ncclChar, peer, c.comm, c.stream), "ncclRecv");
+    return check(api.ncclRecv(data, bytes, ncclChar, peer, c.comm, c.stream), "ncclRecv");
   }
-
-  Progress check(ncclResult_t result, const char* what) const {
-    constexpr int in_progress = 7;  // ncclInProgress, which headers before 2.14 lack.
-    if (result == ncclSuccess) return Progress::done;
-    if (static_cast<int>(result) == in_progress) return Progress::pending;
-    fail(result, what);
-  }
-
-  [[noreturn, gnu::cold, gnu::noinline]] void fail(ncclResult_t result, const char* what) const {
-    std::string text = concat(what, " failed: ", api_.get_error_string(result));
-    // One unlocked buffer of 1024 bytes for the whole process, never cleared: only a hint.
-    const char* last = api_.get_last_error != nullptr ? api_.get_last_error(nullptr) : "";
-    const std::string warning(last, strnlen(last, 1024));
-    if (!warning.empty()) text += concat(" [NCCL's last warning: ", warning, "]");
-    const bool refused = result == ncclInvalidArgument;
-    throw Fault{refused ? Fault::Kind::invalid_argument : Fault::Kind::error, text, result};
-  }
-
-  NcclApi api_;
 };
 
 }  // namespace nccl_cpp::detail
+
+#endif

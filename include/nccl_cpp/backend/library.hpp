@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "nccl_cpp/core/call.hpp"
+#include "nccl_cpp/core/features.hpp"
+
+namespace nccl_cpp::detail {
+
+/// The NCCL behind a backend, and what it can do. That need not be what its header can.
+class Library {
+ public:
+  Library(Version version, std::string path) : version_(version), path_(std::move(path)) {
+    for (unsigned i = 0; i < feature_table.size(); ++i) {
+      set(static_cast<Feature>(i), release_has(version, static_cast<Feature>(i)));
+    }
+  }
+
+  [[nodiscard]] Version version() const noexcept { return version_; }
+  [[nodiscard]] const std::string& path() const noexcept { return path_; }
+
+  [[nodiscard]] bool has(Feature feature) const noexcept { return (features_ & bit(feature)) != 0; }
+
+  void set(Feature feature, bool present) noexcept {
+    features_ = present ? features_ | bit(feature) : features_ & ~bit(feature);
+  }
+
+  /// Withdraws a feature whose functions turn out to be missing.
+  void confirm(Feature feature, bool found) noexcept { set(feature, found && has(feature)); }
+
+  void require(Feature feature) const {
+    if (!has(feature)) refuse(feature);
+  }
+
+  void require_for(const Call& call) const {
+    if (call.operation >= Operation::gather && call.operation != Operation::barrier) {
+      require(Feature::send_recv);
+    }
+    if (call.reduction == ReductionCode::none) return;
+    if (call.reduction == ReductionCode::avg) require(Feature::avg);
+    const Type type = call.element.type;
+    if (type == Type::uint8 || type == Type::uint32) require(Feature::unsigned_types);
+    if (type == Type::bfloat16) require(Feature::bfloat16);
+    if (type == Type::fp8_e4m3 || type == Type::fp8_e5m2) require(Feature::fp8);
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse(Feature feature) const {
+    const bool is_old = !release_has(version_, feature) || !release_has(header_version, feature);
+    throw Fault{
+        Fault::Kind::unsupported,
+        concat("NCCL 2.", info(feature).minor, " is needed for ", info(feature).what, "; ",
+               describe(), is_old ? "" : ", but that part of NCCL was not built or linked in")};
+  }
+
+  /// The major release decides the layout of every call.
+  void check_major() const {
+    if (version_.major == header_version.major) return;
+    throw Fault{Fault::Kind::unsupported, "the major releases differ: " + describe()};
+  }
+
+ private:
+  static constexpr std::uint64_t bit(Feature feature) noexcept {
+    return std::uint64_t{1} << static_cast<unsigned>(feature);
+  }
+
+  static std::string name(Version version) {
+    return version.major == 1 ? "1.x" : to_string(version);
+  }
+
+  [[nodiscard]] std::string describe() const {
+    return concat("the library is ", name(version_), " (", path_, ") and the header was ",
+                  name(header_version));
+  }
+
+  Version version_;
+  std::string path_;
+  std::uint64_t features_ = 0;
+};
+
+}  // namespace nccl_cpp::detail

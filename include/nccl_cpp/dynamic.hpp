@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+
+#include "nccl_cpp.hpp"
+#include "nccl_cpp/backend/loader.hpp"
+
+namespace nccl_cpp {
+
+/// The backend that loads NCCL at run time, on first use: the file that `NCCL_CPP_LIBRARY` names,
+/// or else a copy that the process already has, or else `libnccl.so.2`.
+struct Dynamic {
+  /// Loads NCCL now, from `path` if one is given. Throws with what was tried, or if the process
+  /// already has a different NCCL.
+  static void load(const std::string& path = {}, CallSite site = CallSite::current()) {
+    detail::Context{"Dynamic::load", site}.attempt([&] { detail::process::loader().load(path); });
+  }
+
+  /// Whether `load()` succeeds. That needs no GPU.
+  static bool available() noexcept {
+    bool loaded = false;
+    detail::quietly([&] {
+      load();
+      loaded = true;
+    });
+    return loaded;
+  }
+};
+
+template <>
+struct detail::BackendOf<Dynamic> {
+  static NcclBackend& get() { return process::loader().backend(); }
+};
+
+}  // namespace nccl_cpp
