@@ -3,22 +3,24 @@ project(nccl_cpp VERSION 0.1.0 DESCRIPTION "A header-only C++17 RAII wrapper ove
         LANGUAGES CXX)
 
 option(NCCL_CPP_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(NCCL_CPP_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(NCCL_CPP_BUILD_EXAMPLES "Build the examples and benchmarks" ${NCCL_CPP_BUILD_TESTS})
+option(NCCL_CPP_INSTALL "Install the headers and the package files" ${PROJECT_IS_TOP_LEVEL})
 
-find_package(Threads REQUIRED)
-include(cmake/nccl_cppDependencies.cmake)
+if(NCCL_CPP_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+# The installed package finds NCCL when it is used, so installing needs none.
+if(PROJECT_IS_TOP_LEVEL AND NOT NCCL_CPP_BUILD_TESTS AND NOT NCCL_CPP_BUILD_EXAMPLES)
+  return()
+endif()
 
-add_library(nccl_cpp_host INTERFACE)
-add_library(nccl_cpp::host ALIAS nccl_cpp_host)
-target_compile_features(nccl_cpp_host INTERFACE cxx_std_17)
-target_include_directories(nccl_cpp_host INTERFACE "${PROJECT_SOURCE_DIR}/include")
-target_link_libraries(nccl_cpp_host INTERFACE nccl_cpp::detail_headers Threads::Threads)
-target_link_options(nccl_cpp_host INTERFACE
-  "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<HOST_LINK:LINKER:--dynamic-list=${PROJECT_SOURCE_DIR}/cmake/process_state.list>>")
-
-add_library(nccl_cpp INTERFACE)
-add_library(nccl_cpp::nccl_cpp ALIAS nccl_cpp)
-target_link_libraries(nccl_cpp INTERFACE nccl_cpp_host nccl_cpp::detail_nccl nccl_cpp::detail_cudart)
+if(NOT TARGET nccl_cpp::host)
+  include(cmake/nccl_cppTargets.cmake)
+  _nccl_cpp_define_targets("${PROJECT_SOURCE_DIR}/include")
+  if(_nccl_cpp_error)
+    message(FATAL_ERROR "${_nccl_cpp_error}")
+  endif()
+endif()
 
 if(NCCL_CPP_BUILD_TESTS OR NCCL_CPP_BUILD_EXAMPLES)
   include(cmake/Development.cmake)

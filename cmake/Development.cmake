@@ -20,3 +20,9 @@ if(NCCL_CPP_SANITIZE)
   add_compile_options(-fsanitize=${NCCL_CPP_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${NCCL_CPP_SANITIZE})
 endif()
+
+# Here the library's headers are not system headers: their warnings count.
+set_target_properties(nccl_cpp::host PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "")
+get_filename_component(nccl_include "${_nccl_cpp_nccl_header}" DIRECTORY)
+target_include_directories(nccl_cpp::host INTERFACE "${nccl_include}" "${_nccl_cpp_cuda_include_dir}")
+include_directories("${PROJECT_SOURCE_DIR}/include")

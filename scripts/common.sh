@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 deps=$root/.deps
 build=${NCCL_CPP_BUILD_DIR:-$root/build}
-export PATH="$deps/tools/cmake/data/bin:$PATH"
+export PIP_ROOT_USER_ACTION=ignore PATH="$deps/tools/cmake/data/bin:$PATH"
 
 die() {
   echo "$*" >&2
@@ -15,24 +15,27 @@ die() {
 pip_into() {
   echo "Installing ${*:2} into $1" >&2
   python3 -m pip --version >/dev/null 2>&1 || die "That needs pip: install python3-pip."
-  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-deps --upgrade --target "$@"
+  python3 -m pip install --quiet --no-deps --upgrade --target "$@"
 }
 
-# The CUDA 12 packages, because they run on every driver since 525.
-install_cuda() {
-  pip_into "$deps/cuda-wheels" nvidia-cuda-runtime-cu12==12.9.79 nvidia-cuda-nvcc-cu12==12.9.86 \
-    nvidia-cuda-cccl-cu12==12.9.27
-  mkdir -p "$deps/cuda"
-  cp -rlf "$deps"/cuda-wheels/nvidia/cuda_{runtime/{include,lib},{nvcc,cccl}/include} "$deps/cuda"
+# usage: conda_into FOLDER NAME=VERSION
+conda_into() {
+  [[ -d $deps/rattler ]] || pip_into "$deps/rattler" py-rattler==0.30.0
+  echo "Installing $2 into $1" >&2
+  PYTHONPATH=$deps/rattler python3 "$root/scripts/conda_install.py" "$@"
 }
 
+# usage: cuda_into FOLDER WHEEL...     Merges the wheels into the layout of a toolkit.
+cuda_into() {
+  pip_into "$1/wheels" "${@:2}"
+  cp -rlf "$1"/wheels/nvidia/*/{include,lib} "$1"
+}
+
+# CUDA 12, because it runs on every driver since 525.
+cuda_12=(nvidia-cuda-{runtime-cu12==12.9.79,nvcc-cu12==12.9.86,cccl-cu12==12.9.27})
+install_cuda() { cuda_into "$deps/cuda" "${cuda_12[@]}"; }
 install_nccl() { pip_into "$deps/nccl" nvidia-nccl-cu12==2.32.3; }
-
-install_catch2() {
-  pip_into "$deps/rattler" py-rattler==0.30.0
-  echo "Installing Catch2 into $deps/catch2" >&2
-  PYTHONPATH=$deps/rattler python3 "$root/scripts/conda_install.py" "$deps/catch2" catch2=3.4.0
-}
+install_catch2() { conda_into "$deps/catch2" catch2=3.4.0; }
 
 # usage: configure [CMAKE_ARGUMENT...]
 # Configures $build, installing each dependency that CMake reports missing.
@@ -43,7 +46,7 @@ configure() {
     hash -r
   fi
   local log missing installed=
-  until log=$(CMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH:+$CMAKE_PREFIX_PATH:}$deps/cuda:$deps/nccl/nvidia/nccl:$deps/catch2 \
+  until log=$(CMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH:+$CMAKE_PREFIX_PATH:}$deps/cuda:$deps/nccl:$deps/catch2 \
     cmake -S "$root" -B "$build" "$@" 2>&1); do
     missing=$(sed -nE 's/.*Could not find (CUDA|NCCL|Catch2).*/\L\1/p' <<<"$log")
     [[ -n $missing && $installed != *"$missing"* ]] || die "$log"

@@ -1,0 +1,52 @@
+# Finds the CUDA runtime without nvcc or the CUDA language, both of which FindCUDAToolkit wants.
+# Sets `cuda_prefix`, `cuda_include` and `cuda_library`, or `error`.
+function(_nccl_cpp_find_cuda)
+  set(hint "${CUDAToolkit_ROOT}")
+  if(NOT hint)
+    set(hint "$ENV{CUDAToolkit_ROOT}")
+  endif()
+  if(hint)
+    set(prefixes "${hint}")
+  else()
+    # The toolkit that the project already uses comes first.
+    find_program(_nccl_cpp_nvcc nvcc NO_CACHE)
+    foreach(nvcc IN ITEMS CMAKE_CUDA_COMPILER CUDAToolkit_NVCC_EXECUTABLE _nccl_cpp_nvcc)
+      if(${nvcc})
+        file(REAL_PATH "${${nvcc}}" path)
+        get_filename_component(${nvcc}_prefix "${path}/../.." ABSOLUTE)
+      endif()
+    endforeach()
+    _nccl_cpp_user_prefixes(user)
+    set(prefixes ${CMAKE_CUDA_COMPILER_prefix} ${CUDAToolkit_NVCC_EXECUTABLE_prefix}
+        ${_NCCL_CPP_CUDA_PREFIX} $ENV{CUDA_HOME} $ENV{CUDA_PATH} ${user} ${_nccl_cpp_nvcc_prefix}
+        "${CMAKE_SYSROOT}/usr/local/cuda" "${CMAKE_SYSROOT}/opt/cuda" "${CMAKE_SYSROOT}/usr")
+  endif()
+
+  set(looked "")
+  foreach(prefix IN LISTS prefixes)
+    _nccl_cpp_path(prefix "${prefix}")
+    _nccl_cpp_layout("${prefix}")
+    _nccl_cpp_first(header "${include_folders}" cuda_runtime.h)
+    if(NOT header)
+      continue()
+    endif()
+    _nccl_cpp_first(library "${library_folders}"
+                    "libcudart.so;libcudart.so.13;libcudart.so.12;libcudart.so.11.0")
+    if(library)
+      get_filename_component(folder "${header}" DIRECTORY)
+      set(cuda_prefix "${prefix}" PARENT_SCOPE)
+      set(cuda_include "${folder}" PARENT_SCOPE)
+      set(cuda_library "${library}" PARENT_SCOPE)
+      set(_NCCL_CPP_CUDA_PREFIX "${prefix}" CACHE INTERNAL "The CUDA that was found last")
+      return()
+    endif()
+  endforeach()
+
+  _nccl_cpp_looked_message(where)
+  if(hint)
+    set(error "CUDAToolkit_ROOT=${hint} has no cuda_runtime.h and libcudart.so. ${where}" PARENT_SCOPE)
+  else()
+    set(error "Could not find CUDA (cuda_runtime.h and libcudart.so). ${where}Set CUDAToolkit_ROOT."
+        PARENT_SCOPE)
+  endif()
+endfunction()

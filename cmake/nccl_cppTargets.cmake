@@ -1,0 +1,95 @@
+# Defines the targets, for find_package and add_subdirectory alike. They are imported even in the
+# second case, so that a project can export a library that links them.
+
+cmake_policy(VERSION 3.21)
+include("${CMAKE_CURRENT_LIST_DIR}/nccl_cppSearch.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/nccl_cppFindCuda.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/nccl_cppFindNccl.cmake")
+
+function(_nccl_cpp_import_library target file)
+  if(file MATCHES "\\.a$")
+    add_library(${target} STATIC IMPORTED GLOBAL)
+  else()
+    add_library(${target} SHARED IMPORTED GLOBAL)
+    # CMake gives no run path to a folder that the linker searches anyway, as through LIBRARY_PATH.
+    get_filename_component(folder "${file}" DIRECTORY)
+    if(folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES AND NOT folder MATCHES "^(/usr)?/lib")
+      target_link_options(${target} INTERFACE "$<HOST_LINK:LINKER:-rpath,${folder}>")
+    endif()
+  endif()
+  set_target_properties(${target} PROPERTIES IMPORTED_LOCATION "${file}")
+endfunction()
+
+# A CUDA toolkit can hold another nccl.h, which would win over a system include folder. Headers that
+# forward to the chosen ones, in a folder given with -I, come before both.
+function(_nccl_cpp_pin_header target header)
+  get_filename_component(source "${header}" DIRECTORY)
+  string(MD5 key "${source}")
+  set(folder "${CMAKE_BINARY_DIR}/CMakeFiles/nccl_cpp/${key}")
+  file(GLOB names RELATIVE "${source}" "${source}/nccl*.h")
+  foreach(name IN LISTS names)
+    file(CONFIGURE OUTPUT "${folder}/${name}" @ONLY
+         CONTENT "#pragma GCC system_header\n#include \"@source@/@name@\"\n")
+  endforeach()
+  target_compile_options(${target} INTERFACE "-I${folder}")
+  target_include_directories(${target} INTERFACE "${source}")
+endfunction()
+
+# Sets `_nccl_cpp_error` to the reason if it cannot. `include` is the folder of nccl_cpp.hpp.
+function(_nccl_cpp_define_targets include)
+  foreach(variable IN ITEMS error nccl_target nccl_header nccl_library)
+    set(${variable} "")
+  endforeach()
+  set(need_library ON)
+  if(DEFINED NCCL_CPP_LINK_NCCL)
+    set(need_library "${NCCL_CPP_LINK_NCCL}")
+  endif()
+  _nccl_cpp_find_cuda()
+  if(NOT error)
+    _nccl_cpp_find_nccl("${need_library}")
+  endif()
+  set(_nccl_cpp_error "${error}" PARENT_SCOPE)
+  if(error)
+    return()
+  endif()
+  if(NOT nccl_cpp_FIND_QUIETLY)
+    message(STATUS "nccl_cpp: NCCL is ${nccl_target}${nccl_header} ${nccl_library}")
+  endif()
+
+  add_library(nccl_cpp::host INTERFACE IMPORTED GLOBAL)
+  target_compile_features(nccl_cpp::host INTERFACE cxx_std_17)
+  target_include_directories(nccl_cpp::host INTERFACE "${include}")
+  if(nccl_target)
+    target_include_directories(nccl_cpp::host INTERFACE
+                               "$<TARGET_PROPERTY:${nccl_target},INTERFACE_INCLUDE_DIRECTORIES>")
+  else()
+    _nccl_cpp_pin_header(nccl_cpp::host "${nccl_header}")
+  endif()
+  target_include_directories(nccl_cpp::host INTERFACE "${cuda_include}")
+  target_link_libraries(nccl_cpp::host INTERFACE pthread ${CMAKE_DL_LIBS})
+  set(export "LINKER:--dynamic-list=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/process_state.list")
+  target_link_options(nccl_cpp::host INTERFACE
+                      "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<HOST_LINK:${export}>>")
+
+  _nccl_cpp_import_library(nccl_cpp::detail_cudart "${cuda_library}")
+  add_library(nccl_cpp::dynamic INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(nccl_cpp::dynamic INTERFACE nccl_cpp::host nccl_cpp::detail_cudart)
+
+  if(need_library)
+    if(NOT nccl_target)
+      set(nccl_target nccl_cpp::detail_nccl)
+      _nccl_cpp_import_library(${nccl_target} "${nccl_library}")
+    endif()
+    add_library(nccl_cpp::nccl_cpp INTERFACE IMPORTED GLOBAL)
+    target_link_libraries(nccl_cpp::nccl_cpp INTERFACE ${nccl_target} nccl_cpp::dynamic)
+    get_target_property(type ${nccl_target} TYPE)
+    if(NOT type STREQUAL "SHARED_LIBRARY")
+      # Our references to newer functions are weak, and a weak one pulls nothing out of an archive.
+      target_link_options(nccl_cpp::nccl_cpp INTERFACE "$<HOST_LINK:LINKER:-u,ncclSend,-u,ncclRecv>")
+      target_link_libraries(nccl_cpp::nccl_cpp INTERFACE rt)
+    endif()
+  endif()
+
+  set(_nccl_cpp_nccl_header "${nccl_header}" PARENT_SCOPE)
+  set(_nccl_cpp_cuda_include_dir "${cuda_include}" PARENT_SCOPE)
+endfunction()
