@@ -29,7 +29,8 @@ endforeach()
 
 # The one suite for every backend.
 add_library(suite OBJECT suite/communicator.cpp suite/failure.cpp suite/group.cpp
-            suite/mistakes.cpp suite/operations.cpp suite/owners.cpp suite/sweep.cpp)
+            suite/mistakes.cpp suite/operations.cpp suite/owners.cpp suite/sweep.cpp
+            suite/versions.cpp)
 target_link_libraries(suite PUBLIC test_settings linked_library ${CMAKE_DL_LIBS})
 target_compile_definitions(suite PRIVATE
   NCCL_CPP_TEST_PLUGIN="$<TARGET_FILE:loaded_library>")
@@ -62,3 +63,5 @@ set_property(TEST no_gpu APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=)
 include(nccl/tests.cmake)
 include(compile/tests.cmake)
 include(docs/tests.cmake)
+include(versions/tests.cmake)
+include(install/tests.cmake)

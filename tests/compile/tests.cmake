@@ -1,6 +1,6 @@
 # What must compile and what must not.
 
-set(includes "${NCCL_INCLUDE_DIR}" "${NCCL_CPP_CUDA_INCLUDE}")
+set(includes "${nccl_include}" "${_nccl_cpp_cuda_include_dir}")
 list(REMOVE_ITEM includes /usr/include)  # Naming it would break the standard library's headers.
 list(TRANSFORM includes PREPEND "-isystem;")
 list(PREPEND includes "-I${PROJECT_SOURCE_DIR}/include")

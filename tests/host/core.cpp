@@ -42,7 +42,7 @@ TEST_CASE("a Reduction comes from a tag or from NCCL's code") {
   CHECK(nc::Reduction(ncclProd) == nc::prod);
   CHECK(nc::Reduction(ncclMin) == nc::min);
   CHECK(nc::Reduction(ncclMax) == nc::max);
-  CHECK(std::string(nc::Reduction(nc::avg).name()) == "avg");
+  CHECK(std::string(nc::Reduction(nc::prod).name()) == "prod");
 }
 
 TEST_CASE("a subspan stays inside its view") {

@@ -78,7 +78,9 @@ TEST_CASE("NCCL's own error keeps its code and text") {
     ncclBroadcast(data.data(), data.data(), 1, ncclInt, 5, comms[0].native_handle(), nullptr);
   } catch (const nc::InvalidArgument& error) {
     CHECK(error.nccl_result() == ncclInvalidArgument);
-    CHECK(std::string(error.what()).find("invalid root 5") != std::string::npos);
+    CHECK(std::string(error.what()).find("invalid argument") != std::string::npos);
+    CHECK((std::string(error.what()).find("invalid root 5") != std::string::npos) ==
+          nc::supports(nc::Feature::last_error));
     expect_usable(comms[0], stream);
     return;
   }

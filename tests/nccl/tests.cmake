@@ -1,7 +1,15 @@
 # The suite on real NCCL. Each of these skips where there is no GPU.
 
-add_executable(test_nccl support/use_linked.cpp nccl/raw.cpp)
+add_executable(test_nccl support/use_gpu.cpp nccl/raw.cpp)
 target_link_libraries(test_nccl PRIVATE harness suite nccl_cpp::nccl_cpp)
+target_compile_definitions(test_nccl PRIVATE NCCL_CPP_TEST_BACKEND=Linked)
+target_link_options(test_nccl PRIVATE LINKER:-z,now)
+
+add_executable(test_dynamic support/use_gpu.cpp)
+target_link_libraries(test_dynamic PRIVATE harness suite nccl_cpp::dynamic)
+target_compile_definitions(test_dynamic PRIVATE NCCL_CPP_TEST_BACKEND=Dynamic)
+
+find_program(NCCL_CPP_NVCC nvcc HINTS "${_nccl_cpp_cuda_include_dir}/../bin")
 
 if(NCCL_CPP_NVCC)
   # A command instead of CMake's CUDA language, which needs a complete toolkit.
@@ -17,7 +25,7 @@ if(NCCL_CPP_NVCC)
   set_source_files_properties(nccl/ranges.cu PROPERTIES LANGUAGE CXX)
   target_compile_features(ranges_for_lint PRIVATE cxx_std_20)
   target_compile_definitions(ranges_for_lint PRIVATE THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
-  target_include_directories(ranges_for_lint SYSTEM PRIVATE "${NCCL_CPP_CUDA_INCLUDE}/cccl")
+  target_include_directories(ranges_for_lint SYSTEM PRIVATE "${_nccl_cpp_cuda_include_dir}/cccl")
   target_link_libraries(ranges_for_lint PRIVATE test_settings)
 else()
   add_test(NAME gpu.ranges COMMAND sh -c "echo skipped: no nvcc; exit 77")
@@ -41,3 +49,4 @@ endforeach()
 set(processes "${CMAKE_CURRENT_SOURCE_DIR}/support/processes.sh")
 add_gpu_test(2_processes 2 "${processes}" 2 "$<TARGET_FILE:test_nccl>")
 add_gpu_test(large 2 test_nccl [large])
+add_gpu_test(dynamic 2 "${processes}" 2 "$<TARGET_FILE:test_dynamic>")

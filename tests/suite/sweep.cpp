@@ -193,8 +193,9 @@ void sweep(const Subject& type, const Comm& comm, const Stream& stream) {
        Operation::all_to_all, Operation::send, Operation::send_recv},
       random_bytes(large * ranks * type.size, comm.size()), nc::sum);
   if (type.samples == nullptr) return;
-  for (const nc::Reduction op :
-       std::initializer_list<nc::Reduction>{nc::sum, nc::prod, nc::min, nc::max, nc::avg}) {
+  std::vector<nc::Reduction> reductions{nc::sum, nc::prod, nc::min, nc::max};
+  if (nc::supports<Tested>(nc::Feature::avg)) reductions.push_back(average());
+  for (const nc::Reduction op : reductions) {
     run({Operation::all_reduce, Operation::reduce, Operation::reduce_scatter},
         type.samples(large * ranks, comm.size(), op), op);
   }
@@ -225,6 +226,7 @@ TEST_CASE("every operation on half, float and double", "[sweep]") {
 
 TEST_CASE("every operation on bfloat16", "[sweep]") {
 #if NCCL_CPP_HAS_BFLOAT16
+  if (!nc::supports<Tested>(nc::Feature::bfloat16)) SKIP("this library has no bfloat16");
   sweep({subject<__nv_bfloat16>("bfloat16")});
 #else
   SKIP("these headers have no bfloat16");
@@ -233,7 +235,8 @@ TEST_CASE("every operation on bfloat16", "[sweep]") {
 
 TEST_CASE("every operation on fp8", "[sweep]") {
 #if NCCL_CPP_HAS_FP8
-  if (!reduces_fp8()) SKIP("reducing fp8 needs NCCL 2.24 and sm_90");
+  if (!nc::supports<Tested>(nc::Feature::fp8) || !gpu_reduces_fp8())
+    SKIP("reducing fp8 needs NCCL 2.24 and sm_90");
   sweep({subject<__nv_fp8_e4m3>("fp8_e4m3"), subject<__nv_fp8_e5m2>("fp8_e5m2")});
 #else
   SKIP("these headers have no fp8");

@@ -29,7 +29,7 @@ using Ints = std::vector<int>;
 
 /// Whether the backend under test is real NCCL.
 bool on_gpu();
-bool reduces_fp8();
+bool gpu_reduces_fp8();
 
 bool ranks_are_threads();
 

@@ -17,6 +17,9 @@
 
 using Bytes = std::vector<std::byte>;
 
+/// Spelled so that it compiles with a header that has no ncclAvg.
+inline nc::Reduction average() { return nc::Reduction(static_cast<ncclRedOp_t>(4)); }
+
 struct Samples {
   std::vector<Bytes> inputs;  // For each rank.
   Bytes reduced;
@@ -64,12 +67,12 @@ Samples integer_samples(std::size_t count, int ranks, nc::Reduction op) {
     T total = load<T>(samples.inputs[0].data(), i);
     for (std::size_t rank = 1; rank < samples.inputs.size(); ++rank) {
       const T value = load<T>(samples.inputs[rank].data(), i);
-      if (op == nc::sum || op == nc::avg) __builtin_add_overflow(total, value, &total);
+      if (op == nc::sum || op == average()) __builtin_add_overflow(total, value, &total);
       if (op == nc::prod) __builtin_mul_overflow(total, value, &total);
       if ((op == nc::min && value < total) || (op == nc::max && value > total)) total = value;
     }
     store(samples.reduced, i,
-          op == nc::avg ? static_cast<T>(total / static_cast<T>(ranks)) : total);
+          op == average() ? static_cast<T>(total / static_cast<T>(ranks)) : total);
   }
   return samples;
 }
@@ -94,13 +97,13 @@ Samples floating_samples(std::size_t count, int ranks, nc::Reduction op) {
         total = value;
       } else if (op == nc::prod) {
         total *= value;
-      } else if (op == nc::sum || op == nc::avg) {
+      } else if (op == nc::sum || op == average()) {
         total += value;
       }
     }
-    store(samples.reduced, i, T(static_cast<Wide>(op == nc::avg ? total / ranks : total)));
+    store(samples.reduced, i, T(static_cast<Wide>(op == average() ? total / ranks : total)));
   }
-  if (op == nc::avg && (ranks & (ranks - 1)) != 0) samples.tolerance = 2;
+  if (op == average() && (ranks & (ranks - 1)) != 0) samples.tolerance = 2;
   return samples;
 }
 

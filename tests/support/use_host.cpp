@@ -6,4 +6,4 @@ nc::detail::Backend* tested_backend() { return &nc::detail::BackendOf<nc::Host>:
 
 bool on_gpu() { return false; }
 
-bool reduces_fp8() { return true; }
+bool gpu_reduces_fp8() { return true; }
