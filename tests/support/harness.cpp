@@ -129,6 +129,7 @@ int main(int argc, char** argv) try {
     std::puts("skipped: more thread ranks than GPUs needs NCCL 2.30.3 or later");
     return skipped;
   }
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // So that a hang shows where it is.
   std::printf("%s %s, %d ranks as %s\n", on_gpu() ? "NCCL" : "Host with the header of NCCL",
               to_string(nc::library_version<Tested>()).c_str(), rank_count(),
               process_rank() < 0 ? "threads" : "processes");
