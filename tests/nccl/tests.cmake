@@ -9,7 +9,13 @@ add_executable(test_dynamic support/use_gpu.cpp)
 target_link_libraries(test_dynamic PRIVATE harness suite nccl_cpp::dynamic)
 target_compile_definitions(test_dynamic PRIVATE NCCL_CPP_TEST_BACKEND=Dynamic)
 
-find_program(NCCL_CPP_NVCC nvcc HINTS "${_nccl_cpp_cuda_include_dir}/../bin")
+# The nvcc of the toolkit in use, if it has C++20 and cuda::stream_ref.
+file(STRINGS "${_nccl_cpp_cuda_include_dir}/cuda_runtime_api.h" cuda REGEX "^#define CUDART_VERSION")
+string(REGEX MATCH "[0-9]+" cuda "${cuda}")
+if(cuda GREATER_EQUAL 12040)
+  find_program(NCCL_CPP_NVCC nvcc NO_DEFAULT_PATH PATHS "${_nccl_cpp_cuda_include_dir}/../bin"
+               "${_nccl_cpp_cuda_include_dir}/../../../bin")
+endif()
 
 if(NCCL_CPP_NVCC)
   # A command instead of CMake's CUDA language, which needs a complete toolkit.
@@ -28,7 +34,7 @@ if(NCCL_CPP_NVCC)
   target_include_directories(ranges_for_lint SYSTEM PRIVATE "${_nccl_cpp_cuda_include_dir}/cccl")
   target_link_libraries(ranges_for_lint PRIVATE test_settings)
 else()
-  add_test(NAME gpu.ranges COMMAND sh -c "echo skipped: no nvcc; exit 77")
+  add_test(NAME gpu.ranges COMMAND sh -c "echo skipped: no nvcc 12.4 or later; exit 77")
   set_tests_properties(gpu.ranges PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
