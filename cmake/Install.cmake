@@ -17,7 +17,8 @@ cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY "${CMAKE_I
 configure_file(cmake/nccl_cpp.pc.in nccl_cpp.pc @ONLY)
 
 install(DIRECTORY include/ TYPE INCLUDE)
-install(FILES cmake/nccl_cppFindCuda.cmake cmake/nccl_cppFindNccl.cmake cmake/nccl_cppSearch.cmake
+install(FILES cmake/nccl_cppFindCuda.cmake cmake/nccl_cppFindNccl.cmake cmake/nccl_cppHints.cmake
+              cmake/nccl_cppSearch.cmake
               cmake/nccl_cppTargets.cmake cmake/process_state.list LICENSE
               "${PROJECT_BINARY_DIR}/nccl_cppConfig.cmake"
               "${PROJECT_BINARY_DIR}/nccl_cppConfigVersion.cmake"

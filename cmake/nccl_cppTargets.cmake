@@ -58,6 +58,9 @@ function(_nccl_cpp_define_targets include)
 
   add_library(nccl_cpp::host INTERFACE IMPORTED GLOBAL)
   target_compile_features(nccl_cpp::host INTERFACE cxx_std_17)
+  if(CMAKE_CUDA_COMPILER_LOADED)
+    target_compile_features(nccl_cpp::host INTERFACE cuda_std_17)
+  endif()
   target_include_directories(nccl_cpp::host INTERFACE "${include}")
   if(nccl_target)
     target_include_directories(nccl_cpp::host INTERFACE

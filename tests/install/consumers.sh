@@ -25,7 +25,7 @@ succeeds configure -DFROM=subdirectory -DSOURCE="$source_folder" -DAFTER='find_p
 set_target_properties(NCCL::nccl PROPERTIES IMPORTED_LOCATION $nccl/lib/libnccl.so.2
                       INTERFACE_INCLUDE_DIRECTORIES $nccl/include)
 set(NCCL_LIBRARIES NCCL::nccl)"
-has "NCCL is NCCL::nccl"
+has "NCCL is $nccl/include/nccl.h"
 build_and_run
 has "header 2.22.3, library 2.22.3"
 [[ ! -e build/nccl_cpp/tests && ! -e build/nccl_cpp/examples ]] || fail "the user got our programs"

@@ -46,8 +46,6 @@ done
 NCCL_LIB_DIR=$s/conda/lib finds "$s/tarball" -DNCCL_ROOT="$s/tarball"
 finds "$s/tarball" "-DNCCL_LIBRARIES=dl;$s/tarball/lib/libnccl.so;rt"
 NCCL_ROOT=$' '$s$'/tarball/\r\n' finds "$s/tarball"
-succeeds cmake build # A rerun from another shell keeps the hint.
-has "NCCL is $s/tarball"
 # shellcheck disable=SC2088 # The tilde is for CMake to expand.
 HOME=$s NCCL_ROOT='~/tarball' finds "$s/tarball"
 
@@ -55,6 +53,27 @@ finds "$s/both" -DNCCL_ROOT="$s/both" -DUSE_STATIC_NCCL=OFF
 has lib64/libnccl.so
 USE_STATIC_NCCL=' yes' finds "$s/both" -DNCCL_ROOT="$s/both"
 has lib64/libnccl_static.a
+
+# Beside other finders: PyTorch's adds the toolkit to NCCL_ROOT and leaves lists.
+finds "$s/tarball" -DNCCL_ROOT="$s/nowhere;$s/tarball;$s/toolkit"
+finds "$s/conda" -DNCCL_ROOT="$s/toolkit" -DNCCL_LIBRARIES="$s/conda/lib/libnccl.so"
+has "but NCCL_ROOT leads to another NCCL"
+finds "$s/conda" -DNCCL_INCLUDE_DIRS="$s/nowhere;$s/conda/include"
+imported() { echo "add_library(NCCL::nccl $1 IMPORTED)
+set_property(TARGET NCCL::nccl PROPERTY $2 $3)" >"$s/parent.cmake"; }
+before="-DBEFORE=include($s/parent.cmake)"
+imported INTERFACE INTERFACE_LINK_LIBRARIES "$s/tarball/lib/libnccl.so"
+finds "$s/tarball" "$before"
+imported STATIC IMPORTED_LOCATION "$s/both/lib64/libnccl_static.a"
+finds "$s/both" "$before" -DUSE_STATIC_NCCL=ON -DNCCL_LIBRARIES="NCCL::nccl;dl"
+NCCL_HOME=$s/conda finds "$s/conda" "$before"
+has "but NCCL::nccl leads to another NCCL"
+
+# A rerun keeps the hints that worked, and no other.
+NCCL_ROOT=$s/tarball finds "$s/tarball" -DBEFORE=
+NCCL_ROOT=$s/nowhere fails cmake build
+USE_STATIC_NCCL=0 succeeds cmake build
+has "NCCL is $s/tarball"
 
 # A hint that leads nowhere is an error, although the toolkit has an NCCL.
 for name in ROOT ROOT_DIR HOME INCLUDE_DIR LIB_DIR LIBRARY LIBRARIES; do

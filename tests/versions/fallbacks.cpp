@@ -22,9 +22,7 @@ ncclResult_t note(const std::string& text) {
   return ncclSuccess;
 }
 
-/// What rank 1 of 2 calls for `operation` on 3 bytes a rank, from offset 0 to offset 32.
-std::string issued(int code, nc::detail::Operation operation, int root,
-                   nc::detail::ReductionCode reduction = nc::detail::ReductionCode::none) {
+nc::detail::NcclApi fake_library(int code) {
   release_code = code;
   nc::detail::NcclApi api;
   api.ncclGetVersion = [](int* out) { return *out = release_code, ncclSuccess; };
@@ -41,6 +39,12 @@ std::string issued(int code, nc::detail::Operation operation, int root,
   api.ncclAlltoAll = [](auto...) { return note("native"); };
   api.ncclAllReduce = [](auto...) { return note("all_reduce"); };
 
+  return api;
+}
+
+/// What rank 1 of 2 calls for `operation` on 3 bytes a rank, from offset 0 to offset 32.
+std::string issued(int code, nc::detail::Operation operation, int root,
+                   nc::detail::ReductionCode reduction = nc::detail::ReductionCode::none) {
   nc::detail::Call call{{"test", {}, 1, 2}, operation, reduction};
   call.element = {nc::detail::Type::int8, 1};
   call.in = memory.data();
@@ -49,7 +53,7 @@ std::string issued(int code, nc::detail::Operation operation, int root,
   call.root = root;
   calls.clear();
   try {
-    nc::detail::NcclBackend(api).launch(call);
+    nc::detail::NcclBackend(fake_library(code)).launch(call);
   } catch (const nc::detail::Fault& fault) {
     return fault.text.substr(0, fault.text.find(" ("));
   }
@@ -73,4 +77,42 @@ TEST_CASE("the loaded release decides what is native, built or refused") {
   CHECK(issued(20909, Operation::all_reduce, -1, nc::detail::ReductionCode::avg) ==
         "NCCL 2.10 is needed for avg; the library is 2.9.9");
   CHECK(issued(30000, Operation::gather, 0) == "the major releases differ: the library is 3.0.0");
+}
+
+namespace {
+struct Old {};
+}  // namespace
+
+template <>
+struct nc::detail::BackendOf<Old> {
+  static Backend& get() {
+    static NcclBackend backend = [] {
+      NcclApi api = fake_library(2708);
+      api.ncclCommUserRank =
+          api.ncclCommCuDevice = [](auto, int* out) { return *out = 0, ncclSuccess; };
+      api.ncclCommCount = [](auto, int* out) { return *out = 3, ncclSuccess; };
+      return NcclBackend(api);
+    }();
+    return backend;
+  }
+};
+
+TEST_CASE("transfers that NCCL 2.7 would lose are refused") {
+  const auto comm = nc::Communicator<Old>::borrow(reinterpret_cast<ncclComm_t>(&memory[7]));
+  const auto stream = reinterpret_cast<cudaStream_t>(memory.data());
+  const nc::Span data(memory.data(), 3);
+  const auto refused = [](const auto& action) {
+    expect_throws<nc::Unsupported>({"NCCL 2.8 is needed"}, action);
+  };
+  nc::Group<Old> group;
+  nc::send(comm, data, 1, stream);
+  nc::recv(comm, nc::Span<char>(), 1, stream);
+  nc::send(comm, data, 2, stream);
+  refused([&] { nc::send(comm, data, 1, stream); });
+  refused([&] { nc::scatter(comm, data, 1, stream); });
+  refused([&] { nc::gather(comm, data, 0, stream); });
+  refused([&] { nc::gather(comm, data, 2, stream); });
+  calls.clear();
+  group.end();
+  CHECK(calls == "start;send 3 at 0 to 1;recv 0 at 7 from 1;send 3 at 0 to 2;end;end;");
 }

@@ -46,6 +46,16 @@ class Library {
     if (type == Type::fp8_e4m3 || type == Type::fp8_e5m2) require(Feature::fp8);
   }
 
+  /// NCCL 2.7 keeps one send and one receive for each peer, and silently drops an earlier one.
+  void require_for_group(const Call& earlier, const Call& later) const {
+    for (int peer = 0; earlier.comm == later.comm && peer < later.context.size; ++peer) {
+      if ((earlier.sends_to(peer) && later.sends_to(peer)) ||
+          (earlier.receives_from(peer) && later.receives_from(peer))) {
+        require(Feature::repeated_transfers);
+      }
+    }
+  }
+
   [[noreturn, gnu::cold, gnu::noinline]] void refuse(Feature feature) const {
     const bool is_old = !release_has(version_, feature) || !release_has(header_version, feature);
     throw Fault{

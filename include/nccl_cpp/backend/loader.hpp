@@ -71,11 +71,14 @@ class Loader {
     return function != nullptr && dladdr(function, &file) != 0 ? file.dli_fname : "";
   }
 
-  /// By its usual name, which finds a private copy too, or else as part of any global library.
+  /// By its usual name, which finds a private copy too, or else as part of a global library
+  /// or of the program.
   static Handle already_loaded() {
     if (Handle named = open(soname(), RTLD_NOLOAD)) return named;
     const std::string file = file_of(RTLD_DEFAULT);
-    return file.empty() ? nullptr : open(file, RTLD_NOLOAD);
+    if (file.empty()) return nullptr;
+    Handle library = open(file, RTLD_NOLOAD);
+    return library ? std::move(library) : Handle(dlopen(nullptr, RTLD_NOW));
   }
 
   void load_anew(const std::string& wanted, const std::string& origin) {

@@ -161,6 +161,9 @@ class NcclBackend final : public NcclCommon {
   }
   Progress recv(const Call& c, std::size_t offset, std::size_t bytes, int peer) const {
     char* data = static_cast<char*>(c.out) + offset;
+    // NCCL 2.7 takes a receive into null, even an empty one, for a send. Any other address will do.
+    if (data == nullptr && !library().has(Feature::repeated_transfers))
+      data = reinterpret_cast<char*>(c.comm);
     return check(api.ncclRecv(data, bytes, ncclChar, peer, c.comm, c.stream), "ncclRecv");
   }
 };

@@ -73,7 +73,12 @@ inline void check_self_transfers(const Queue& queue) {
 [[gnu::noinline]] inline void hold_back(Queue& queue, const RankPtr& rank, Call call,
                                         StreamState stream) {
   call.comm = rank->live_handle(call.context);
-  call.context.attempt([&] { rank->backend.admit(call); });
+  call.context.attempt([&] {
+    rank->backend.admit(call);
+    const Library& library = rank->backend.library();
+    if (library.has(Feature::repeated_transfers)) return;
+    for (const QueuedCall& earlier : queue.calls) library.require_for_group(earlier.call, call);
+  });
   queue.add(rank, call, stream);
 }
 

@@ -80,9 +80,23 @@ struct Call {
   }
 
   [[nodiscard]] bool is_collective() const noexcept { return operation < Operation::send; }
+  /// Whether NCCL carries it out with a send to `peer`, or a receive from it.
+  [[nodiscard]] bool sends_to(int peer) const noexcept {
+    return peer == to || has_transfer(peer, Operation::gather, Operation::scatter);
+  }
+  [[nodiscard]] bool receives_from(int peer) const noexcept {
+    return peer == from || has_transfer(peer, Operation::scatter, Operation::gather);
+  }
   [[nodiscard]] std::size_t bytes() const noexcept { return count * element.size; }
   [[nodiscard]] std::size_t in_bytes() const noexcept { return in_count * element.size; }
   [[nodiscard]] std::size_t out_bytes() const noexcept { return out_count * element.size; }
+
+ private:
+  [[nodiscard]] bool has_transfer(int peer, Operation with_root, Operation at_root) const noexcept {
+    return count != 0 &&
+           (operation == Operation::all_to_all || (operation == with_root && peer == root) ||
+            (operation == at_root && context.rank == root));
+  }
 };
 
 /// For example "reduce of 1024 x float, sum, root 0 (train.cpp:88)".

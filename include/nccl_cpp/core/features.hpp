@@ -43,6 +43,11 @@
 #else
 #define NCCL_CPP_HAS_SEND_RECV 0
 #endif
+#if NCCL_CPP_DETAIL_SINCE(8)
+#define NCCL_CPP_HAS_REPEATED_TRANSFERS 1
+#else
+#define NCCL_CPP_HAS_REPEATED_TRANSFERS 0
+#endif
 #if NCCL_CPP_DETAIL_SINCE(10)
 #define NCCL_CPP_HAS_AVG 1
 #else
@@ -116,6 +121,7 @@ inline constexpr bool native_broadcast = NCCL_CPP_HAS_NATIVE_BROADCAST != 0;
 inline constexpr bool abort = NCCL_CPP_HAS_ABORT != 0;
 inline constexpr bool async_errors = NCCL_CPP_HAS_ASYNC_ERRORS != 0;
 inline constexpr bool send_recv = NCCL_CPP_HAS_SEND_RECV != 0;
+inline constexpr bool repeated_transfers = NCCL_CPP_HAS_REPEATED_TRANSFERS != 0;
 inline constexpr bool avg = NCCL_CPP_HAS_AVG != 0;
 inline constexpr bool bfloat16 = NCCL_CPP_HAS_BFLOAT16 != 0;
 inline constexpr bool last_error = NCCL_CPP_HAS_LAST_ERROR != 0;
@@ -137,6 +143,7 @@ enum class Feature : std::uint8_t {
   abort,
   async_errors,
   send_recv,
+  repeated_transfers,
   avg,
   bfloat16,
   last_error,
@@ -157,13 +164,14 @@ struct FeatureInfo {
   const char* what;
 };
 
-inline constexpr std::array<FeatureInfo, 17> feature_table{{
+inline constexpr std::array<FeatureInfo, 18> feature_table{{
     {0, "groups"},
     {0, "reducing uint8 and uint32"},
     {2, "two-buffer broadcast"},
     {4, "abort"},
     {4, "asynchronous errors"},
     {7, "send, recv, send_recv, gather, scatter and all_to_all"},
+    {8, "several transfers to or from one peer in one group"},
     {10, "avg"},
     {10, "reducing bfloat16"},
     {13, "NCCL's last warning"},

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus < 201703L
+#error "nccl_cpp needs C++17: compile with -std=c++17, under nvcc too"
+#endif
+
 #include <string>
 
 namespace nccl_cpp {
