@@ -1,5 +1,4 @@
-// Runs with the GPUs hidden, and so on any machine. Its other file makes it a program of two
-// translation units that include every header.
+// Runs with the GPUs hidden, and so on any machine.
 
 #include <nccl_cpp/host.hpp>
 

@@ -45,14 +45,17 @@ TEST_CASE("our calls and groups work inside a raw group") {
   on_ranks([](Comm& comm, Stream& stream) {
     const int previous = (comm.rank() + comm.size() - 1) % comm.size();
     auto data = buffer_of({comm.rank(), -1, 1, 1}, comm, stream);
-    expect_usable(comm, stream);  // NCCL 2.22 hangs if one group opens both kinds of connection.
+
     expect(ncclGroupStart() == ncclSuccess);
     nc::send(comm, data.subspan(0, 1), (comm.rank() + 1) % comm.size(), stream);
-    nc::all_reduce(comm, data.subspan(2, 1), nc::sum, stream);
     {
       const Group group;
       nc::recv(comm, data.subspan(1, 1), previous, stream);
     }
+    expect(ncclGroupEnd() == ncclSuccess);
+
+    expect(ncclGroupStart() == ncclSuccess);
+    nc::all_reduce(comm, data.subspan(2, 1), nc::sum, stream);
     raw_sum(comm, data.data() + 3, stream);
     expect(ncclGroupEnd() == ncclSuccess);
     expect(data.to_vector(stream) == Ints{comm.rank(), previous, comm.size(), comm.size()});

@@ -120,15 +120,46 @@ TEST_CASE("groups end innermost first, on their own thread") {
 
 TEST_CASE("buffers and streams may die before the launch") {
   on_ranks([](Comm& comm, Stream& stream) {
-    auto out = buffer_of({0, 0}, comm, stream);
+    auto out = buffer_of({0}, comm, stream);
     {
       const Group group;
-      nc::all_reduce(comm, buffer_of({comm.rank() + 1}, comm, stream), out.subspan(0, 1), nc::sum,
-                     Stream(comm));
-      // The streams of one rank in a group wait for each other.
-      nc::all_reduce(comm, buffer_of({1}, comm, stream), out.subspan(1, 1), nc::sum, stream);
+      nc::all_reduce(comm, buffer_of({comm.rank() + 1}, comm, stream), out, nc::sum, Stream(comm));
     }
-    expect(out.to_vector(stream) == Ints{triangle(comm.size()), comm.size()});
+    nc::barrier(comm, stream);  // A communicator's launches run in order, whatever their streams.
+    expect(out.to_vector(stream) == Ints{triangle(comm.size())});
+  });
+}
+
+TEST_CASE("a rank's streams in one group wait for each other, where NCCL allows several") {
+  on_ranks([](Comm& comm, Stream& stream) {
+    const Stream other(comm);
+    auto data = buffer_of({1, 2}, comm, stream);
+    const auto on_both = [&] {
+      const Group group;
+      nc::all_reduce(comm, data.subspan(0, 1), nc::sum, other);
+      nc::all_reduce(comm, data.subspan(1, 1), nc::sum, stream);
+    };
+    if (!nc::supports<Tested>(nc::Feature::group_streams)) {
+      return expect_throws<nc::Unsupported>({"NCCL 2.13"}, on_both);
+    }
+    on_both();
+    expect(data.to_vector(stream) == Ints{comm.size(), 2 * comm.size()});
+  });
+}
+
+TEST_CASE("one group holds a collective and a transfer", "[mixed]") {
+  const nc::Version version = nc::library_version<Tested>();
+  if (on_gpu() && version.minor == 22) SKIP("NCCL 2.22 itself hangs on this");
+  on_ranks([](Comm& comm, Stream& stream) {
+    const int previous = (comm.rank() + comm.size() - 1) % comm.size();
+    auto data = buffer_of({comm.rank(), -1, 1}, comm, stream);
+    {
+      const Group group;
+      nc::send_recv(comm, data.subspan(0, 1), (comm.rank() + 1) % comm.size(), data.subspan(1, 1),
+                    previous, stream);
+      nc::all_reduce(comm, data.subspan(2, 1), nc::sum, stream);
+    }
+    expect(data.to_vector(stream) == Ints{comm.rank(), previous, comm.size()});
   });
 }
 

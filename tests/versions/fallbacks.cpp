@@ -97,7 +97,7 @@ struct nc::detail::BackendOf<Old> {
   }
 };
 
-TEST_CASE("transfers that NCCL 2.7 would lose are refused") {
+TEST_CASE("a group that NCCL 2.7 would get wrong is refused") {
   const auto comm = nc::Communicator<Old>::borrow(reinterpret_cast<ncclComm_t>(&memory[7]));
   const auto stream = reinterpret_cast<cudaStream_t>(memory.data());
   const nc::Span data(memory.data(), 3);
@@ -112,6 +112,8 @@ TEST_CASE("transfers that NCCL 2.7 would lose are refused") {
   refused([&] { nc::scatter(comm, data, 1, stream); });
   refused([&] { nc::gather(comm, data, 0, stream); });
   refused([&] { nc::gather(comm, data, 2, stream); });
+  expect_throws<nc::Unsupported>({"NCCL 2.13"},
+                                 [&] { nc::all_reduce(comm, data, nc::sum, cudaStreamPerThread); });
   calls.clear();
   group.end();
   CHECK(calls == "start;send 3 at 0 to 1;recv 0 at 7 from 1;send 3 at 0 to 2;end;end;");

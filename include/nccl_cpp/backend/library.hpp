@@ -46,9 +46,17 @@ class Library {
     if (type == Type::fp8_e4m3 || type == Type::fp8_e5m2) require(Feature::fp8);
   }
 
-  /// NCCL 2.7 keeps one send and one receive for each peer, and silently drops an earlier one.
+  /// Whether some calls cannot share a group, so that `require_for_group` must see each pair.
+  [[nodiscard]] bool limits_groups() const noexcept {
+    return has(Feature::groups) && !has(Feature::group_streams);
+  }
+
   void require_for_group(const Call& earlier, const Call& later) const {
-    for (int peer = 0; earlier.comm == later.comm && peer < later.context.size; ++peer) {
+    if (earlier.comm != later.comm) return;
+    if (earlier.stream != later.stream) require(Feature::group_streams);
+    if (has(Feature::repeated_transfers)) return;
+    // NCCL 2.7 keeps one send and one receive for each peer, and silently drops an earlier one.
+    for (int peer = 0; peer < later.context.size; ++peer) {
       if ((earlier.sends_to(peer) && later.sends_to(peer)) ||
           (earlier.receives_from(peer) && later.receives_from(peer))) {
         require(Feature::repeated_transfers);

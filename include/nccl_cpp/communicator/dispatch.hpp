@@ -76,7 +76,7 @@ inline void check_self_transfers(const Queue& queue) {
   call.context.attempt([&] {
     rank->backend.admit(call);
     const Library& library = rank->backend.library();
-    if (library.has(Feature::repeated_transfers)) return;
+    if (!library.limits_groups()) return;
     for (const QueuedCall& earlier : queue.calls) library.require_for_group(earlier.call, call);
   });
   queue.add(rank, call, stream);

@@ -63,6 +63,11 @@
 #else
 #define NCCL_CPP_HAS_LAST_ERROR 0
 #endif
+#if NCCL_CPP_DETAIL_SINCE(13)
+#define NCCL_CPP_HAS_GROUP_STREAMS 1
+#else
+#define NCCL_CPP_HAS_GROUP_STREAMS 0
+#endif
 #if NCCL_CPP_DETAIL_SINCE(14)
 #define NCCL_CPP_HAS_NON_BLOCKING 1
 #else
@@ -125,6 +130,7 @@ inline constexpr bool repeated_transfers = NCCL_CPP_HAS_REPEATED_TRANSFERS != 0;
 inline constexpr bool avg = NCCL_CPP_HAS_AVG != 0;
 inline constexpr bool bfloat16 = NCCL_CPP_HAS_BFLOAT16 != 0;
 inline constexpr bool last_error = NCCL_CPP_HAS_LAST_ERROR != 0;
+inline constexpr bool group_streams = NCCL_CPP_HAS_GROUP_STREAMS != 0;
 inline constexpr bool non_blocking = NCCL_CPP_HAS_NON_BLOCKING != 0;
 inline constexpr bool kernel_options = NCCL_CPP_HAS_KERNEL_OPTIONS != 0;
 inline constexpr bool net_name = NCCL_CPP_HAS_NET_NAME != 0;
@@ -147,6 +153,7 @@ enum class Feature : std::uint8_t {
   avg,
   bfloat16,
   last_error,
+  group_streams,
   non_blocking,
   kernel_options,
   net_name,
@@ -164,7 +171,7 @@ struct FeatureInfo {
   const char* what;
 };
 
-inline constexpr std::array<FeatureInfo, 18> feature_table{{
+inline constexpr std::array<FeatureInfo, 19> feature_table{{
     {0, "groups"},
     {0, "reducing uint8 and uint32"},
     {2, "two-buffer broadcast"},
@@ -175,6 +182,7 @@ inline constexpr std::array<FeatureInfo, 18> feature_table{{
     {10, "avg"},
     {10, "reducing bfloat16"},
     {13, "NCCL's last warning"},
+    {13, "several streams for one communicator in one group"},
     {14, "non-blocking communicators"},
     {17, "the options min_ctas, max_ctas and cga_cluster_size"},
     {17, "the option net_name"},
