@@ -1,4 +1,4 @@
-foreach(example all_reduce one_thread thread_per_gpu)
+foreach(example all_reduce elastic one_thread thread_per_gpu)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE nccl_cpp::nccl_cpp)
 endforeach()

@@ -62,14 +62,18 @@ inline int count_gpus() {
   return WIFEXITED(status) ? WEXITSTATUS(status) : 0;
 }
 
-/// Calls `function(comm)` in a process for each rank. Each poses as a host of its own, which makes
-/// any NCCL 2 let them share a GPU.
+/// Any NCCL 2 lets processes share a GPU if each poses as a host of its own.
+inline void pose_as_host(int rank) {
+  setenv("NCCL_HOSTID", ("host" + std::to_string(rank)).c_str(), 1);
+}
+
+/// Calls `function(comm)` in a process for each rank.
 template <class Function>
 void run_processes(int ranks, int gpus, const Function& function) {
   std::array<int, 2> ids{};
   if (pipe(ids.data()) != 0) throw std::runtime_error("cannot make a pipe");
   const auto run_rank = [&](int rank) {
-    setenv("NCCL_HOSTID", ("host" + std::to_string(rank)).c_str(), 1);
+    pose_as_host(rank);
     auto id = rank == 0 ? nccl_cpp::UniqueId::create() : nccl_cpp::UniqueId();
     for (int other = 1; rank == 0 && other < ranks; ++other) {
       if (write(ids[1], &id, sizeof id) != sizeof id) return 1;

@@ -28,9 +28,9 @@ foreach(library linked_library loaded_library)
 endforeach()
 
 # The one suite for every backend.
-add_library(suite OBJECT suite/communicator.cpp suite/failure.cpp suite/group.cpp
-            suite/mistakes.cpp suite/operations.cpp suite/owners.cpp suite/sweep.cpp
-            suite/versions.cpp)
+add_library(suite OBJECT suite/communicator.cpp suite/deadlines.cpp suite/failure.cpp
+            suite/group.cpp suite/mistakes.cpp suite/offspring.cpp suite/operations.cpp
+            suite/owners.cpp suite/sweep.cpp suite/versions.cpp)
 target_link_libraries(suite PUBLIC test_settings linked_library ${CMAKE_DL_LIBS})
 target_compile_definitions(suite PRIVATE
   NCCL_CPP_TEST_PLUGIN="$<TARGET_FILE:loaded_library>")
@@ -42,14 +42,18 @@ function(add_program_test name ranks label)
     ENVIRONMENT "NCCL_CPP_TEST_RANKS=${ranks};ASAN_OPTIONS=allocator_may_return_null=1;TSAN_OPTIONS=allocator_may_return_null=1")
 endfunction()
 
-add_executable(test_host host/core.cpp host/host.cpp host/release.cpp)
+add_executable(test_host host/core.cpp host/faults.cpp host/host.cpp host/release.cpp
+               launch/rendezvous.cpp launch/variables.cpp)
 target_link_libraries(test_host PRIVATE harness use_host suite)
 foreach(ranks 2 3 8)
   add_program_test(host.${ranks}_ranks ${ranks} host test_host)
 endforeach()
+add_program_test(host.fault_sweep 2 host test_host [sweep])
 if(NCCL_CPP_SANITIZE)
   return()
 endif()
+
+add_program_test(host.1024_ranks 2 host test_host [many])
 
 add_executable(test_allocations host/allocations.cpp)
 target_link_libraries(test_allocations PRIVATE harness use_host)
@@ -61,6 +65,7 @@ add_program_test(no_gpu 2 host test_no_gpu)
 set_property(TEST no_gpu APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=)
 
 include(nccl/tests.cmake)
+include(launch/tests.cmake)
 include(compile/tests.cmake)
 include(docs/tests.cmake)
 include(versions/tests.cmake)

@@ -14,4 +14,15 @@ struct detail::BackendOf<Host> {
   static host::HostBackend& get() { return process::host_backend(); }
 };
 
+/// Makes the rank's `nth_call`, counting operations on `comm` from 1 and from now, go wrong.
+inline void inject_fault(const Communicator<Host>& comm, HostFault fault, long long nth_call = 1,
+                         CallSite site = CallSite::current()) {
+  detail::Rank& rank = detail::require(detail::Access::state(comm), "inject_fault", site);
+  const detail::Context context = rank.context("inject_fault", site);
+  if (nth_call < 1) context.refuse("calls count from 1, not from ", nth_call);
+  const std::lock_guard<detail::Gate> inside(rank.gate);
+  detail::process::host_backend().inject(rank.live_handle(context), fault,
+                                         static_cast<std::uint64_t>(nth_call));
+}
+
 }  // namespace nccl_cpp

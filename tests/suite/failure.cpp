@@ -11,23 +11,6 @@ struct Mine : std::runtime_error {
   Mine() : std::runtime_error("mine") {}
 };
 
-/// Rank 0 has launched an all-reduce that no other rank will join.
-struct Stuck : AllRanks {
-  Stuck() : AllRanks({std::chrono::seconds(1)}) {
-    sum_data();  // NCCL connects in the first call, which would block.
-    nc::wait(comms, streams);
-    std::thread([&] { nc::all_reduce(comms[0], data[0], nc::sum, streams[0]); }).join();
-  }
-};
-
-bool becomes_idle(const Stream& stream) {
-  for (int i = 0; i < 1000; ++i) {
-    if (tested_backend()->stream_is_idle(stream.native_handle())) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  return false;
-}
-
 }  // namespace
 
 TEST_CASE("a wait that times out names the call, frees the stream and stays failed") {

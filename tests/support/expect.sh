@@ -19,13 +19,15 @@ fail() {
 succeeds() { output=$("$@" 2>&1) || fail "line ${BASH_LINENO[0]}: failed: $*"; }
 fails() { if output=$("$@" 2>&1); then fail "line ${BASH_LINENO[0]}: did not fail: $*"; fi; }
 
+skip() {
+  echo "skipped: $1"
+  exit 77
+}
+
 # usage: needs PATH...     Skips the test if any is missing.
 needs() {
   local path
   for path in "$@"; do
-    if [[ ! -e $path ]]; then
-      echo "skipped: no $path; scripts/install_releases puts it there"
-      exit 77
-    fi
+    [[ -e $path ]] || skip "no $path; scripts/install_releases puts it there"
   done
 }

@@ -1,11 +1,13 @@
 #include "support/harness.hpp"
 
+#include <atomic>
 #include <catch2/catch_session.hpp>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <future>
 #include <numeric>
 #include <stdexcept>
 #include <thread>
@@ -51,6 +53,14 @@ int rank_count() { return setting("NCCL_CPP_TEST_RANKS", 2); }
 
 nc::Options patient() { return {std::chrono::seconds(60)}; }
 
+void meet_threads() {
+  if (process_rank() >= 0) return;
+  static std::atomic<int> arrivals{0};
+  const int wanted = (arrivals++ / rank_count() + 1) * rank_count();
+  expect(nc::detail::Deadline(patient().timeout).poll([&] { return arrivals >= wanted; }),
+         "a rank did not come");
+}
+
 Ints local_devices() {
   if (process_rank() >= 0) SKIP("needs all ranks in one process");
   Ints devices(static_cast<std::size_t>(rank_count()));
@@ -69,10 +79,24 @@ void on_ranks(const std::function<void(Comm&, Stream&)>& body) {
     REQUIRE_NOTHROW(nc::run_ranks<Tested>(rank_count(), run, patient()));
     return;
   }
-  tested_backend()->select_device(device_of(process_rank()));
-  Comm comm(shared_id(), process_rank(), rank_count(), device_of(process_rank()), patient());
-  REQUIRE_NOTHROW(run(comm));
-  REQUIRE_NOTHROW(comm.close());
+  on_bare_ranks([&](Comm& comm, Stream& /*unused*/) { run(comm); });
+}
+
+void on_bare_ranks(const std::function<void(Comm&, Stream&)>& body) {
+  const nc::UniqueId id = process_rank() < 0 ? nc::UniqueId::create<Tested>() : shared_id();
+  std::vector<std::future<void>> ranks;
+  for (int rank = 0; rank < rank_count(); ++rank) {
+    if (process_rank() >= 0 && rank != process_rank()) continue;
+    ranks.push_back(
+        std::async(process_rank() < 0 ? std::launch::async : std::launch::deferred, [&, rank] {
+          tested_backend()->select_device(device_of(rank));
+          Comm comm(id, rank, rank_count(), device_of(rank), patient());
+          Stream stream(comm);
+          body(comm, stream);
+          comm.close();
+        }));
+  }
+  for (auto& rank : ranks) REQUIRE_NOTHROW(rank.get());
 }
 
 AllRanks::AllRanks(const nc::Options& options)
@@ -107,6 +131,21 @@ Ints AllRanks::untouched() const {
 Ints AllRanks::summed() const {
   Ints result(comms.size(), triangle(rank_count()));
   return result;
+}
+
+Stuck::Stuck(const nc::Options& options, On on) : AllRanks(options) {
+  sum_data();  // NCCL connects in the first call, which would block.
+  nc::wait(comms, streams);
+  for (Comm& comm : comms) comm.set_timeout(std::chrono::seconds(1));
+  const nc::StreamRef stream =
+      on == On::raw_stream ? nc::StreamRef(streams[0].native_handle()) : streams[0];
+  std::thread([&] { nc::all_reduce(comms[0], data[0], nc::sum, stream); }).join();
+}
+
+bool becomes_idle(const Stream& stream) {
+  return nc::detail::Deadline(std::chrono::seconds(10)).poll([&] {
+    return tested_backend()->stream_is_idle(stream.native_handle());
+  });
 }
 
 void expect(bool condition, const std::string& what, nc::CallSite site) {

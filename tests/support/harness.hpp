@@ -42,6 +42,13 @@ nc::Options patient();
 /// Runs `body` on every rank: on threads or, under processes.sh, as this process's one rank.
 void on_ranks(const std::function<void(Comm&, Stream&)>& body);
 
+/// The same with ranks that each join by a bare id, and with no barrier at the end.
+void on_bare_ranks(const std::function<void(Comm&, Stream&)>& body);
+
+/// Waits, without the GPU, for the other ranks if they are threads. NCCL cannot make or free a
+/// communicator while a kernel on the same GPU waits for the thread that does so.
+void meet_threads();
+
 /// A device for each rank, for a test whose ranks must share a process. Skips it if they cannot.
 Ints local_devices();
 
@@ -65,6 +72,14 @@ struct AllRanks {
   std::vector<Stream> streams;
   std::vector<Buffer<int>> data;  // One element: rank + 1.
 };
+
+/// Rank 0 has launched an all-reduce that no other rank will join. Every rank's timeout is 1 s.
+struct Stuck : AllRanks {
+  enum class On { our_stream, raw_stream };
+  explicit Stuck(const nc::Options& options = patient(), On on = On::our_stream);
+};
+
+bool becomes_idle(const Stream& stream);
 
 /// 1 + 2 + ... + n.
 constexpr int triangle(int n) { return n * (n + 1) / 2; }

@@ -1,19 +1,20 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "nccl_cpp/backend/library.hpp"
 #include "nccl_cpp/core/call.hpp"
+#include "nccl_cpp/core/deadline.hpp"
+#include "nccl_cpp/core/maybe_id.hpp"
 #include "nccl_cpp/core/options.hpp"
 #include "nccl_cpp/core/shared.hpp"
 
 namespace nccl_cpp::detail {
-
-using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
 
 /// Whether a communicator is still working in the background, as a non-blocking one does.
 enum class Progress : bool { done, pending };
@@ -26,11 +27,35 @@ struct Membership {
 
 /// Consecutive ranks of one communicator, to be created by one thread.
 struct Founding {
-  const ncclUniqueId* id;  // Null if these are all of the ranks.
+  MaybeId id;  // Empty if these are all of the ranks.
   int first_rank;
   int size;
-  const std::vector<int>& devices;
-  const Options& options;
+  std::vector<int> devices;
+  Options options;
+  bool joins_growth = false;  // The id is that of a communicator that grows.
+};
+
+/// One rank's part in making a communicator from another.
+struct Derivation {
+  enum class Kind : std::uint8_t { split, shrink, grow };
+
+  Kind kind;
+  Options options;
+  int color = 0;  // To split; negative for no child.
+  int key = 0;
+  std::vector<int> excluded{};  // To shrink.
+  int size = 0;                 // To grow.
+  MaybeId id{};                 // To grow, on the rank that made it.
+};
+
+/// Where new handles go. NCCL keeps their addresses, and may write them late.
+struct Birth {
+  std::vector<ncclComm_t> handles;
+  /// Hands the handles over, as early as they can be aborted. It is called at most once; from then
+  /// on they are the caller's, even if the backend throws.
+  std::function<void()> publish;
+  /// Waits for a non-blocking communicator, or throws.
+  std::function<void(ncclComm_t)> settle;
 };
 
 /// The seam: only an implementation of this calls NCCL or CUDA. Every function may throw `Fault`.
@@ -49,6 +74,10 @@ class Backend {
   virtual bool has_device(int device) = 0;
   virtual int current_device() = 0;
   virtual void select_device(int device) = 0;
+  /// Selects a device on a thread of the library's, whose calls must disturb no graph capture.
+  virtual void serve(int device) { select_device(device); }
+  /// Blocks until all work on the current device is done.
+  virtual void await_device() = 0;
 
   virtual void* allocate(std::size_t bytes) = 0;
   /// Safe under running work, but may block until the device is idle.
@@ -58,6 +87,7 @@ class Backend {
 
   virtual cudaStream_t create_stream(int priority, unsigned flags) = 0;
   virtual void destroy_stream(cudaStream_t stream) = 0;
+  virtual bool is_capturing(cudaStream_t /*stream*/) noexcept { return false; }
   /// Answers at once and disturbs nothing, so any thread may ask.
   virtual bool stream_is_idle(cudaStream_t stream) noexcept = 0;
   /// One step of a wait that has lasted `waited` so far: gives up after a few milliseconds.
@@ -72,7 +102,9 @@ class Backend {
   virtual Seconds time_between(cudaEvent_t start, cudaEvent_t end) = 0;
 
   virtual ncclUniqueId unique_id() = 0;
-  virtual std::vector<ncclComm_t> create(const Founding& founding) = 0;
+  virtual ncclUniqueId growth_id(ncclComm_t comm) = 0;
+  virtual void create(const Founding& founding, Birth& birth) = 0;
+  virtual void derive(ncclComm_t parent, const Derivation& derivation, Birth& birth) = 0;
   virtual Membership membership(ncclComm_t comm) = 0;
   /// Throws the communicator's asynchronous error.
   virtual Progress poll(ncclComm_t comm) = 0;
@@ -80,6 +112,8 @@ class Backend {
   /// With `Feature::interrupt`, inside a group it stops the communicator at once and frees it only
   /// at the group's end, which makes it safe while another thread is inside a call.
   virtual void abort(ncclComm_t comm) = 0;
+  /// As `abort`, but the handle is left, to be shrunk or aborted.
+  virtual void revoke(ncclComm_t comm) = 0;
 
   virtual void group_start() = 0;
   virtual Progress group_end() = 0;
@@ -124,6 +158,11 @@ inline void check_device(Backend& backend, int device, const Context& context) {
       context.refuse("there is no device ", device, ": this process sees ", backend.device_count());
     }
   });
+}
+
+/// The device for a machine's `local_rank`th rank. Where it sees too few, ranks take them in turn.
+inline int device_for(Backend& backend, int local_rank) {
+  return backend.has_device(local_rank) ? local_rank : local_rank % backend.device_count();
 }
 
 /// Runs `action` inside a group of the backend, which is ended even if `action` throws.

@@ -2,10 +2,8 @@
 
 #include <cuda_runtime.h>
 
-#include <algorithm>
 #include <chrono>
 #include <cstddef>
-#include <thread>
 
 #include "nccl_cpp/backend/backend.hpp"
 
@@ -29,6 +27,15 @@ class CudaBackend : public Backend {
   }
   void select_device(int device) override { check(cudaSetDevice(device), "cudaSetDevice"); }
 
+  void serve(int device) override {
+    select_device(device);
+#if CUDART_VERSION >= 10010
+    auto mode = cudaStreamCaptureModeRelaxed;
+    check(cudaThreadExchangeStreamCaptureMode(&mode), "cudaThreadExchangeStreamCaptureMode");
+#endif
+  }
+  void await_device() override { check(cudaDeviceSynchronize(), "cudaDeviceSynchronize"); }
+
   void* allocate(std::size_t bytes) override {
     void* memory = nullptr;
     check(cudaMalloc(&memory, bytes), "cudaMalloc of ", bytes, " bytes");
@@ -48,14 +55,16 @@ class CudaBackend : public Backend {
   void destroy_stream(cudaStream_t stream) override {
     check(cudaStreamDestroy(stream), "cudaStreamDestroy");
   }
-  bool stream_is_idle(cudaStream_t stream) noexcept override {
 #if CUDART_VERSION >= 10000
-    // Querying a stream that is being captured would invalidate the capture.
+  bool is_capturing(cudaStream_t stream) noexcept override {
     auto capture = cudaStreamCaptureStatusNone;
     cudaStreamIsCapturing(stream, &capture);
-    if (capture != cudaStreamCaptureStatusNone) return false;
+    return capture != cudaStreamCaptureStatusNone;
+  }
 #endif
-    return cudaStreamQuery(stream) != cudaErrorNotReady;
+  bool stream_is_idle(cudaStream_t stream) noexcept override {
+    // Querying a stream that is being captured would invalidate the capture.
+    return !is_capturing(stream) && cudaStreamQuery(stream) != cudaErrorNotReady;
   }
   bool await_stream(cudaStream_t stream, Seconds waited) override {
     return await(waited, [&] { return is_ready(cudaStreamQuery(stream), "cudaStreamQuery"); });
@@ -113,11 +122,11 @@ class CudaBackend : public Backend {
     return true;
   }
 
-  /// Spins while a sleep would show in the caller's timing, then sleeps for 1% of the wait.
+  /// Spins while a sleep would show in the caller's timing.
   template <class Ready>
   static bool await(Seconds waited, const Ready& ready) {
     if (waited > std::chrono::milliseconds(10)) {
-      std::this_thread::sleep_for(std::min<Seconds>(waited / 100, std::chrono::milliseconds(1)));
+      back_off(waited);
       return ready();
     }
     const auto end = Clock::now() + std::chrono::milliseconds(1);

@@ -34,6 +34,11 @@ class Library {
     if (!has(feature)) refuse(feature);
   }
 
+  /// For what also needs the header's types.
+  void require_with_header(Feature feature) const {
+    if (!has(feature) || !release_has(header_version, feature)) refuse(feature);
+  }
+
   void require_for(const Call& call) const {
     if (call.operation >= Operation::gather && call.operation != Operation::barrier) {
       require(Feature::send_recv);
@@ -65,11 +70,12 @@ class Library {
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void refuse(Feature feature) const {
+    const int patch = info(feature).patch;
     const bool is_old = !release_has(version_, feature) || !release_has(header_version, feature);
-    throw Fault{
-        Fault::Kind::unsupported,
-        concat("NCCL 2.", info(feature).minor, " is needed for ", info(feature).what, "; ",
-               describe(), is_old ? "" : ", but that part of NCCL was not built or linked in")};
+    throw Fault{Fault::Kind::unsupported,
+                concat("NCCL 2.", info(feature).minor, patch != 0 ? concat(".", patch) : "",
+                       " is needed for ", info(feature).what, "; ", describe(),
+                       is_old ? "" : ", but that part of NCCL was not built or linked in")};
   }
 
   /// The major release decides the layout of every call.

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -29,8 +28,7 @@ class Loader {
     std::string origin;
     if (wanted.empty()) {
       if (backend_ != nullptr) return;
-      const char* variable = std::getenv("NCCL_CPP_LIBRARY");
-      wanted = trimmed(variable != nullptr ? variable : "");
+      wanted = variable("NCCL_CPP_LIBRARY");
       origin = " from NCCL_CPP_LIBRARY";
     }
     Handle found = handle_ ? nullptr : already_loaded();
@@ -52,13 +50,6 @@ class Loader {
   using Handle = std::unique_ptr<void, Close>;
 
   static std::string soname() { return concat("libnccl.so.", header_version.major); }
-
-  static std::string trimmed(const std::string& text) {
-    const char* blank = " \t\r\n";
-    const std::size_t first = text.find_first_not_of(blank);
-    if (first == std::string::npos) return {};
-    return text.substr(first, text.find_last_not_of(blank) + 1 - first);
-  }
 
   static Handle open(const std::string& file, int flags = 0) {
     return Handle(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | flags));

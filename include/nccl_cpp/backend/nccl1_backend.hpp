@@ -21,13 +21,12 @@ class NcclBackend final : public NcclCommon {
   using NcclCommon::NcclCommon;
 
   /// After a failure the handles may point to freed memory, so they are dropped.
-  std::vector<ncclComm_t> create(const Founding& founding) override {
+  void create(const Founding& founding, Birth& birth) override {
     const std::vector<int>& devices = founding.devices;
-    std::vector<ncclComm_t> comms(devices.size(), nullptr);
-    const DeviceGuard guard(*this);
-    if (founding.id == nullptr) {
+    std::vector<ncclComm_t>& comms = birth.handles;
+    if (!founding.id) {
       check(api.ncclCommInitAll(comms.data(), founding.size, devices.data()), "ncclCommInitAll");
-      return comms;
+      return birth.publish();
     }
     // ncclCommInitRank spins until all ranks are in it.
     std::vector<std::optional<Fault>> faults(devices.size());
@@ -49,8 +48,14 @@ class NcclBackend final : public NcclCommon {
     for (const std::optional<Fault>& fault : faults) {
       if (fault) throw Fault(*fault);
     }
-    return comms;
+    birth.publish();
   }
+
+  ncclUniqueId growth_id(ncclComm_t /*comm*/) override { library().refuse(Feature::grow); }
+  void derive(ncclComm_t /*parent*/, const Derivation& /*derivation*/, Birth& /*birth*/) override {
+    library().refuse(Feature::split);
+  }
+  void revoke(ncclComm_t /*comm*/) override { library().refuse(Feature::revoke); }
 
   Progress poll(ncclComm_t /*comm*/) override { return Progress::done; }
   void destroy(ncclComm_t comm) override { api.ncclCommDestroy(comm); }

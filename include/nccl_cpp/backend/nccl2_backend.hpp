@@ -5,61 +5,15 @@
 #if NCCL_CPP_HAS_GROUPS
 
 #include <cstddef>
-#include <thread>
-#include <vector>
 
-#include "nccl_cpp/backend/nccl_common.hpp"
-#include "nccl_cpp/backend/nccl_config.hpp"
+#include "nccl_cpp/backend/nccl2_lifecycle.hpp"
 
 namespace nccl_cpp::detail {
 
 /// The seam over NCCL 2. Fallbacks go by the loaded library, not by the header.
-class NcclBackend final : public NcclCommon {
+class NcclBackend final : public NcclLifecycle {
  public:
-  using NcclCommon::NcclCommon;
-
-  std::vector<ncclComm_t> create(const Founding& founding) override {
-    std::vector<ncclComm_t> comms(founding.devices.size(), nullptr);
-    const ncclUniqueId id = founding.id != nullptr ? *founding.id : unique_id();
-    NcclConfig config = to_config(founding.options);
-    const DeviceGuard guard(*this, founding.devices.front());
-    try {
-      const Progress progress = grouped(*this, [&] {
-        for (std::size_t i = 0; i < comms.size(); ++i) {
-          select_device(founding.devices[i]);
-          const int rank = founding.first_rank + static_cast<int>(i);
-          if (has_config(founding.options)) {
-            check(api.ncclCommInitRankConfig(&comms[i], founding.size, id, rank, &config),
-                  "ncclCommInitRankConfig");
-          } else {
-            check(api.ncclCommInitRank(&comms[i], founding.size, id, rank), "ncclCommInitRank");
-          }
-        }
-      });
-      for (ncclComm_t comm : comms) {
-        while (progress == Progress::pending && poll(comm) == Progress::pending) {
-          std::this_thread::yield();
-        }
-      }
-    } catch (const Fault&) {
-      // Before 2.14 a failed group has already destroyed what it created.
-      for (ncclComm_t comm : comms) {
-        if (comm != nullptr && library().version() >= Version{2, 14}) api.ncclCommAbort(comm);
-      }
-      throw;
-    }
-    return comms;
-  }
-
-  Progress poll(ncclComm_t comm) override {
-    if (!library().has(Feature::async_errors)) return Progress::done;
-    ncclResult_t state = ncclSuccess;
-    check(api.ncclCommGetAsyncError(comm, &state), "ncclCommGetAsyncError");
-    return check(state, "NCCL's background work");
-  }
-
-  void destroy(ncclComm_t comm) override { check(api.ncclCommDestroy(comm), "ncclCommDestroy"); }
-  void abort(ncclComm_t comm) override { check(api.ncclCommAbort(comm), "ncclCommAbort"); }
+  using NcclLifecycle::NcclLifecycle;
 
   void group_start() override { check(api.ncclGroupStart(), "ncclGroupStart"); }
   Progress group_end() override { return check(api.ncclGroupEnd(), "ncclGroupEnd"); }

@@ -36,6 +36,11 @@
   X(ncclCommInitRankConfig, ncclResult_t, ncclComm_t*, int, ncclUniqueId, int, ::nccl_cpp::detail::NcclConfig*) \
   X(ncclCommGetAsyncError, ncclResult_t, ncclComm_t, ncclResult_t*) \
   X(ncclCommAbort, ncclResult_t, ncclComm_t) \
+  X(ncclCommRevoke, ncclResult_t, ncclComm_t, int) \
+  X(ncclCommSplit, ncclResult_t, ncclComm_t, int, int, ncclComm_t*, ::nccl_cpp::detail::NcclConfig*) \
+  X(ncclCommShrink, ncclResult_t, ncclComm_t, int*, int, ncclComm_t*, ::nccl_cpp::detail::NcclConfig*, int) \
+  X(ncclCommGetUniqueId, ncclResult_t, ncclComm_t, ncclUniqueId*) \
+  X(ncclCommGrow, ncclResult_t, ncclComm_t, int, const ncclUniqueId*, int, ncclComm_t*, ::nccl_cpp::detail::NcclConfig*) \
   X(ncclBroadcast, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
   X(ncclGather, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
   X(ncclScatter, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
@@ -84,6 +89,10 @@ struct NcclApi {
     library.check_major();
 #if NCCL_CPP_HAS_GROUPS
     library.confirm(Feature::abort, ncclCommAbort != nullptr);
+    library.confirm(Feature::revoke, ncclCommRevoke != nullptr);
+    library.confirm(Feature::split, ncclCommSplit != nullptr);
+    library.confirm(Feature::shrink, ncclCommShrink != nullptr);
+    library.confirm(Feature::grow, ncclCommGrow != nullptr && ncclCommGetUniqueId != nullptr);
     library.confirm(Feature::async_errors, ncclCommGetAsyncError != nullptr);
     library.confirm(Feature::last_error, ncclGetLastError != nullptr);
     library.confirm(Feature::native_broadcast, ncclBroadcast != nullptr);

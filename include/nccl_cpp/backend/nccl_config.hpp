@@ -21,15 +21,17 @@ inline const char* keep_name(const std::string& name) {
 
 /// Options that the header lacks have been refused by now.
 inline NcclConfig to_config([[maybe_unused]] const Options& options) {
-#if NCCL_CPP_HAS_KERNEL_OPTIONS
+#if NCCL_CPP_HAS_NON_BLOCKING
   NcclConfig config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 1;
+  config.blocking = static_cast<int>(options.blocking.value_or(true));
+#else
+  NcclConfig config{};
+#endif
+#if NCCL_CPP_HAS_KERNEL_OPTIONS
   config.minCTAs = options.min_ctas.value_or(config.minCTAs);
   config.maxCTAs = options.max_ctas.value_or(config.maxCTAs);
   config.cgaClusterSize = options.cga_cluster_size.value_or(config.cgaClusterSize);
   if (!options.net_name.empty()) config.netName = options.net_name.c_str();
-#else
-  NcclConfig config{};
 #endif
 #if NCCL_CPP_HAS_TRAFFIC_CLASS
   config.trafficClass = options.traffic_class.value_or(config.trafficClass);

@@ -7,17 +7,23 @@
 #include <vector>
 
 #include "nccl_cpp/backend/linked.hpp"
-#include "nccl_cpp/communicator/lifetime.hpp"
+#include "nccl_cpp/communicator/offspring.hpp"
 #include "nccl_cpp/communicator/unique_id.hpp"
 #include "nccl_cpp/core/access.hpp"
 
 namespace nccl_cpp {
+
+template <class B>
+class Communicator;
+
 namespace detail {
 
 inline Rank& require(const RankPtr& rank, const char* name, CallSite site) {
   if (rank == nullptr) {
     Context{name, site}.refuse("the communicator is empty, moved-from or closed");
   }
+  if (rank->is_inherited())
+    Context{name, site}.refuse("the communicator belongs to the process that forked this one");
   return *rank;
 }
 
@@ -32,6 +38,16 @@ inline void add_to_wait(Wait& wait, const RankPtr& rank, const StreamState& stre
 
 }  // namespace detail
 
+/// The color of a rank that takes part in a split but gets no communicator.
+inline constexpr int no_color = -1;
+
+/// What `reform` returns.
+template <class B>
+struct Reformed {
+  Communicator<B> comm;
+  std::vector<int> lost;  ///< The ranks of the old communicator that are not in it, ascending.
+};
+
 /// One rank of an NCCL communicator. One thread at a time uses it; `abort` may come from any.
 template <class B = Linked>
 class Communicator {
@@ -45,7 +61,7 @@ class Communicator {
   Communicator(const UniqueId& id, int rank, int size, int device, const Options& options = {},
                CallSite site = CallSite::current())
       : Communicator(
-            std::move(join("Communicator", &id, rank, size, {device}, options, site).front())) {}
+            std::move(found("Communicator", &id, rank, size, {device}, options, site).front())) {}
 
   /// One rank on each visible device, in device order.
   static std::vector<Communicator> all_devices(const Options& options = {},
@@ -54,7 +70,7 @@ class Communicator {
         [] { return detail::BackendOf<B>::get().device_count(); });
     std::vector<int> devices(static_cast<std::size_t>(count));
     for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = static_cast<int>(i);
-    return join("all_devices", nullptr, 0, count, devices, options, site);
+    return found("all_devices", nullptr, 0, count, devices, options, site);
   }
 
   /// Rank `i` on `devices[i]`.
@@ -62,7 +78,7 @@ class Communicator {
                                                const Options& options = {},
                                                CallSite site = CallSite::current()) {
     const auto size = static_cast<int>(devices.size());
-    return join("for_devices", nullptr, 0, size, devices, options, site);
+    return found("for_devices", nullptr, 0, size, devices, options, site);
   }
 
   /// Rank `first_rank + i` of `size` on `devices[i]`: several GPUs in each of several processes.
@@ -70,7 +86,14 @@ class Communicator {
                                                const std::vector<int>& devices,
                                                const Options& options = {},
                                                CallSite site = CallSite::current()) {
-    return join("for_devices", &id, first_rank, size, devices, options, site);
+    return found("for_devices", &id, first_rank, size, devices, options, site);
+  }
+
+  /// Joins, as a new `rank`, a communicator whose ranks call `grow(size)`.
+  static Communicator join(const UniqueId& growth_id, int rank, int size, int device,
+                           const Options& options = {}, CallSite site = CallSite::current()) {
+    static_assert(detail::if_used<features::grow, B>, "nccl_cpp: join needs NCCL 2.29");
+    return std::move(found("join", &growth_id, rank, size, {device}, options, site, true).front());
   }
 
   /// Takes ownership of `handle`, unless this throws.
@@ -102,7 +125,9 @@ class Communicator {
   }
 
   /// False if empty, moved-from, closed or failed.
-  explicit operator bool() const noexcept { return state_ && !state_->fate->failed(); }
+  explicit operator bool() const noexcept {
+    return state_ && !state_->fate->failed() && !state_->is_inherited();
+  }
 
   [[nodiscard]] int rank(CallSite site = CallSite::current()) const {
     return detail::require(state_, "rank", site).rank;
@@ -114,42 +139,99 @@ class Communicator {
     return detail::require(state_, "device", site).device;
   }
 
+  [[nodiscard]] std::chrono::duration<double> timeout(CallSite site = CallSite::current()) const {
+    return detail::require(state_, "timeout", site).timeout;
+  }
+  /// Replaces `Options::timeout` on this rank: for example with a short one after a slow start.
+  void set_timeout(std::chrono::duration<double> timeout, CallSite site = CallSite::current()) {
+    detail::check_timeout(timeout, checked("set_timeout", site));
+    state_->timeout = timeout;
+  }
+
   /// For raw NCCL calls. The handle dies when the communicator is closed or fails.
   [[nodiscard]] ncclComm_t native_handle(CallSite site = CallSite::current()) const {
-    detail::Rank& self = detail::require(state_, "native_handle", site);
-    return self.live_handle(self.context("native_handle", site));
+    const detail::Context context = checked("native_handle", site);
+    return state_->live_handle(context);
   }
 
   /// Waits for all work on `stream`. If this or any other communicator with work there fails or
   /// outlasts its timeout, it is aborted and the cause is thrown.
   void wait(detail::StreamOn<B> stream, CallSite site = CallSite::current()) const {
-    detail::Wait waiting(detail::require(state_, "wait", site).context("wait", site));
+    detail::Wait waiting(checked("wait", site));
     detail::add_to_wait(waiting, state_, stream, site);
     waiting.run();
   }
 
-  /// Waits for each `Stream` that this rank has work on, then releases the communicator. It is left
+  /// Waits for this rank's work, then releases the communicator. It is left
   /// empty even if that work fails, which throws. Closing an empty one does nothing.
   void close(CallSite site = CallSite::current()) {
+    if (state_ && state_->is_inherited()) state_.reset();
     if (!state_) return;
-    const detail::Context context = state_->context("close", site);
+    const detail::Context context = checked("close", site);
     detail::refuse_inside_group(context);
     detail::close_rank(std::exchange(state_, nullptr), context);
   }
 
-  /// Stops this rank's work. From then on every use throws, here and on the ranks that were
-  /// created by the same call. Aborting an empty communicator does nothing.
+  /// Stops this rank's work. From then on every use throws, here and on the ranks that were started
+  /// with it. Aborting an empty communicator does nothing.
   void abort(CallSite site = CallSite::current()) const {
-    if (state_) detail::abort_rank(state_, "the communicator was aborted", site);
+    if (state_ && !state_->is_inherited())
+      detail::abort_rank(state_, "the communicator was aborted", site);
+  }
+
+  /// As `abort`, but keeps the handle so that NCCL can shrink it.
+  void revoke(CallSite site = CallSite::current()) const {
+    static_assert(detail::if_used<features::revoke, B>, "nccl_cpp: revoke needs NCCL 2.28.7");
+    detail::revoke(state_, checked("revoke", site));
+  }
+
+  // Each of these makes a new communicator with this one's options, and waits for the other ranks.
+
+  /// The ranks that give the same `color`, ordered by `key` and then by rank. Empty for `no_color`.
+  [[nodiscard]] Communicator split(int color, int key = 0,
+                                   CallSite site = CallSite::current()) const {
+    return split(color, key, detail::inherited_options(detail::require(state_, "split", site)),
+                 site);
+  }
+  [[nodiscard]] Communicator split(int color, int key, const Options& options,
+                                   CallSite site = CallSite::current()) const {
+    static_assert(detail::if_used<features::split, B>, "nccl_cpp: split needs NCCL 2.18");
+    return Communicator(detail::split(state_, color, key, options, checked("split", site)));
+  }
+
+  /// All ranks but `excluded`, which must not call this. It also works after a failure, though on a
+  /// communicator from a bare id or a handle only after `revoke`.
+  [[nodiscard]] Communicator shrink(const std::vector<int>& excluded,
+                                    CallSite site = CallSite::current()) const {
+    static_assert(detail::if_used<features::shrink, B>, "nccl_cpp: shrink needs NCCL 2.27");
+    return Communicator(detail::shrink(state_, excluded, checked("shrink", site)));
+  }
+
+  /// Aborts this communicator, and goes on with the ranks that call this within the timeout.
+  [[nodiscard]] Reformed<B> reform(CallSite site = CallSite::current()) const {
+    auto [rank, lost] = detail::reform(state_, {}, checked("reform", site));
+    return {Communicator(std::move(rank)), std::move(lost)};
+  }
+
+  /// Called on one rank before `grow`, which hands the id to the new ranks for their `join`.
+  [[nodiscard]] UniqueId growth_id(CallSite site = CallSite::current()) const {
+    static_assert(detail::if_used<features::grow, B>, "nccl_cpp: growth_id needs NCCL 2.29");
+    return detail::make_growth_id(state_, checked("growth_id", site));
+  }
+  /// These ranks, and new ones up to `size`.
+  [[nodiscard]] Communicator grow(int size, CallSite site = CallSite::current()) const {
+    static_assert(detail::if_used<features::grow, B>, "nccl_cpp: grow needs NCCL 2.29");
+    return Communicator(detail::grow(state_, size, checked("grow", site)));
   }
 
   /// Gives up the handle without waiting or destroying it, and leaves this object empty.
   [[nodiscard]] ncclComm_t release(CallSite site = CallSite::current()) {
-    const detail::Context context =
-        detail::require(state_, "release", site).context("release", site);
+    const detail::Context context = checked("release", site);
     detail::refuse_inside_group(context);
-    static_cast<void>(state_->live_handle(context));
-    return detail::detach(*std::exchange(state_, nullptr));
+    ncclComm_t handle = state_->live_handle(context);
+    state_->borrowed = true;
+    detail::detach(*std::exchange(state_, nullptr));
+    return handle;
   }
 
  private:
@@ -157,25 +239,28 @@ class Communicator {
 
   explicit Communicator(detail::RankPtr state) noexcept : state_(std::move(state)) {}
 
-  static detail::Backend& backend(const detail::Context& context) {
-    return context.attempt([]() -> detail::Backend& { return detail::BackendOf<B>::get(); });
+  detail::Context checked(const char* name, CallSite site) const {
+    return detail::require(state_, name, site).context(name, site);
   }
 
   static Communicator wrap(const detail::Context& context, ncclComm_t handle, bool borrowed,
                            const Options& options) {
-    return Communicator(detail::wrap_handle(backend(context), handle, borrowed, options, context));
+    return Communicator(
+        detail::wrap_handle(detail::backend_for<B>(context), handle, borrowed, options, context));
   }
 
-  static std::vector<Communicator> join(const char* name, const UniqueId* id, int first_rank,
-                                        int size, const std::vector<int>& devices,
-                                        const Options& options, CallSite site) {
+  static std::vector<Communicator> found(const char* name, const UniqueId* id, int first_rank,
+                                         int size, const std::vector<int>& devices,
+                                         const Options& options, CallSite site,
+                                         bool joins_growth = false) {
     const detail::Context context{name, site, id != nullptr ? first_rank : -1, size};
     if (id != nullptr && !*id) context.refuse("the id is empty; get one from UniqueId::create");
 
-    const detail::Founding founding{id != nullptr ? &id->native_handle() : nullptr, first_rank,
-                                    size, devices, options};
+    detail::Founding founding{std::nullopt, first_rank, size, devices, options, joins_growth};
+    if (id != nullptr) founding.id = id->native_handle();
     std::vector<Communicator> comms;
-    for (detail::RankPtr& rank : detail::create_ranks(backend(context), founding, context)) {
+    for (detail::RankPtr& rank :
+         detail::create_ranks(detail::backend_for<B>(context), founding, context)) {
       comms.push_back(Communicator(std::move(rank)));
     }
     return comms;

@@ -3,26 +3,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <mutex>
-#include <thread>
 #include <vector>
 
-#include "nccl_cpp/gpu/abort.hpp"
 #include "nccl_cpp/gpu/queue.hpp"
 #include "nccl_cpp/gpu/registry.hpp"
+#include "nccl_cpp/gpu/stop.hpp"
 
 namespace nccl_cpp::detail {
-
-/// Returns once a non-blocking communicator has put its work on the stream. Needs the gate.
-[[gnu::noinline]] inline void settle(Rank& rank, ncclComm_t comm) {
-  const auto start = Clock::now();
-  while (rank.backend.poll(comm) == Progress::pending) {
-    if (rank.fate->failed()) throw Fault(rank.fate->cause());
-    if (Clock::now() - start > rank.timeout) {
-      throw Fault{Fault::Kind::timeout, "timed out while NCCL was starting the operation"};
-    }
-    std::this_thread::yield();
-  }
-}
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void raise_launch_fault(Rank& rank,
                                                                       const Fault& fault,
@@ -82,6 +69,12 @@ inline void check_self_transfers(const Queue& queue) {
   queue.add(rank, call, stream);
 }
 
+/// Follows a launch. Needs the gate.
+inline void record(Rank& rank, const StreamState& stream, const Context& context) {
+  note_launch(rank, stream, context);
+  if (rank.watchdog) rank.watchdog->follow(stream.handle, context.copy());
+}
+
 /// The one path of every operation: into the open group, or else straight to the backend.
 ///
 /// Each public operation is flattened, with all of this inlined into it. What leaves the fast path
@@ -98,33 +91,36 @@ void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) try {
   Rank& rank = *owner;
   const std::lock_guard<Gate> inside(rank.gate);
   call.comm = rank.live_handle(call.context);
+  rank.gate.begin_visit(call.context);
   try {
     auto& backend = static_cast<Implementation&>(rank.backend);
-    if (backend.launch(call) == Progress::pending) settle(rank, call.comm);
+    if (backend.launch(call) == Progress::pending) rank.settle(call.comm);
+    record(rank, stream, call.context);
   } catch (const Fault& fault) {
     raise_launch_fault(rank, fault, call.context.copy());
   }
-  note_launch(rank, stream, call.context);
-} catch (const Error&) {
-  abort_if_failed({owner});
+} catch (...) {
+  stop_failed({owner});
   throw;
 }
 
-/// Holds the gates of all ranks in a queue.
-class Gates {
- public:
-  explicit Gates(const std::vector<RankPtr>& ranks) noexcept : ranks_(ranks) {
-    for (const RankPtr& rank : ranks_) rank->gate.lock();
+/// NCCL drops a whole group that fails, so all of its ranks fail.
+[[noreturn]] inline void raise_group_fault(const Queue& queue, const Fault& fault,
+                                           const Context& context) {
+  const auto failed = [](const RankPtr& rank) { return rank->fate->failed(); };
+  const auto found = std::find_if(queue.ranks.begin(), queue.ranks.end(), failed);
+  if (found == queue.ranks.end() && fault.is_refusal()) context.raise(fault);
+  // After an interruption, NCCL's error is only its echo.
+  const Fault cause = found != queue.ranks.end() ? (*found)->failure() : fault;
+  const auto at_fault = [&](const QueuedCall& queued) { return &queued.call.context == &context; };
+  const auto call = std::find_if(queue.calls.begin(), queue.calls.end(), at_fault);
+  if (call != queue.calls.end()) call->rank->fail(cause);
+  for (const RankPtr& rank : queue.ranks) {
+    rank->fail(cause);
+    rank->given_up = true;
   }
-  Gates(const Gates&) = delete;
-  Gates& operator=(const Gates&) = delete;
-  ~Gates() {
-    for (const RankPtr& rank : ranks_) rank->gate.unlock();
-  }
-
- private:
-  const std::vector<RankPtr>& ranks_;
-};
+  context.raise(cause);
+}
 
 /// Launches a queue's calls and ends the group that is open on `outer`, whether or not it throws.
 inline void launch_queue(const Queue& queue, Backend& outer, Context context) {
@@ -133,6 +129,7 @@ inline void launch_queue(const Queue& queue, Backend& outer, Context context) {
     check_self_transfers(queue);
     for (const QueuedCall& queued : queue.calls) {
       static_cast<void>(queued.rank->live_handle(queued.call.context));
+      queued.rank->gate.begin_visit(queued.call.context);
     }
   } catch (...) {
     quietly([&] { outer.group_end(); });
@@ -160,21 +157,15 @@ inline void launch_queue(const Queue& queue, Backend& outer, Context context) {
     }
     outer_is_open = false;
     pending |= outer.group_end() == Progress::pending;
-    if (pending) {
-      for (const QueuedCall& queued : queue.calls) settle(*queued.rank, queued.call.comm);
+    for (const QueuedCall& queued : queue.calls) {
+      if (pending) queued.rank->settle(queued.call.comm);
     }
+    for (const QueuedCall& queued : queue.calls)
+      record(*queued.rank, queued.stream, queued.call.context);
   } catch (const Fault& fault) {
     if (outer_is_open) quietly([&] { outer.group_end(); });
     if (queue.ranks.empty()) context.raise(fault);
-    for (const RankPtr& rank : queue.ranks) {
-      if (fault.is_refusal()) break;
-      rank->fail(fault);
-      rank->given_up = true;
-    }
-    raise_launch_fault(*queue.ranks.front(), fault, *at_fault);
-  }
-  for (const QueuedCall& queued : queue.calls) {
-    note_launch(*queued.rank, queued.stream, queued.call.context);
+    raise_group_fault(queue, fault, *at_fault);
   }
 }
 

@@ -55,7 +55,7 @@ class GroupLevel {
       launch_queue(queue, backend_, context);
       wait_for_barriers(queue);
     } catch (...) {
-      abort_if_failed(queue.ranks);
+      stop_failed(queue.ranks);
       clear(queue);
       throw;
     }

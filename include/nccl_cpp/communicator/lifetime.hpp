@@ -1,147 +1,132 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdio>
 #include <exception>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <utility>
-#include <vector>
 
-#include "nccl_cpp/core/options.hpp"
+#include "nccl_cpp/core/errand.hpp"
+#include "nccl_cpp/gpu/monitor.hpp"
 #include "nccl_cpp/gpu/wait.hpp"
 
 namespace nccl_cpp::detail {
 
-inline void check_timeout(const Options& options, const Context& context) {
-  if (options.timeout.count() > 0) return;
-  context.refuse("the timeout must be positive, not ", std::to_string(options.timeout.count()),
-                 " s");
-}
-
-/// NCCL ignores, without a word, the fields of a config that is newer than itself.
-inline void check_config(const Library& library, const Options& options, const Context& context) {
-  context.attempt([&] {
-    for_each_need(options, [&](Feature feature) {
-      if (!library.has(feature) || !release_has(header_version, feature)) library.refuse(feature);
-    });
-  });
-  if (options.min_ctas && !options.max_ctas) context.refuse("min_ctas needs max_ctas too");
-}
+inline constexpr const char* slow_release =
+    "NCCL has not released the communicator, which is leaked until it does. It waits for every "
+    "CUDA graph that captured it to be destroyed, and may wait for other ranks or other work on "
+    "the GPU";
 
 inline void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
-  rank->fail({Fault::Kind::error, concat(reason, " (", site, ")")});
   rank->given_up = true;
-  abort_ranks({rank}, [] {});
+  rank->fail({Fault::Kind::error, concat(reason, " (", site, ")")});
+  stop_failed({rank});
 }
 
-/// Takes the rank out of the library's care and returns its handle, if it still has one.
-inline ncclComm_t detach(Rank& rank) noexcept {
-  ncclComm_t comm = nullptr;
-  {
+/// Aborts a failed rank, even a revoked one. False if NCCL takes longer than `deadline` to free it.
+/// A free that has to wait for the caller's next steps is left to happen after them.
+inline bool dispose(const RankPtr& rank, const Deadline& deadline) {
+  if (!rank->let_go) stop_failed({rank});
+  const unsigned deferrals = rank->deferrals;
+  return deadline.poll([&] {
+    Stage stage = Stage::revoked;
+    if (rank->stage.compare_exchange_strong(stage, Stage::live) || stage == Stage::live)
+      stop_failed({rank});
+    stage = rank->stage;
+    if (stage == Stage::freed || stage == Stage::abandoned || process::registry().is_exiting)
+      return true;
+    // The first deferral may have been decided before the owner let go.
+    return stage == Stage::flagged && rank->handle == nullptr &&
+           (rank->deferrals - deferrals > 1 || Stop::is_held_up(*rank, false));
+  });
+}
+
+/// Takes the rank out of the library's care. A handle that it still has lives on.
+inline void detach(Rank& rank) noexcept {
+  rank.let_go = true;
+  quietly([&] { rank.circle->drop(*rank.fate, rank.rank); });
+  bool lives_on = rank.stage == Stage::ordered || rank.stage == Stage::abandoned || rank.leaked;
+  if (rank.borrowed) {
     const std::lock_guard<Gate> inside(rank.gate);
-    comm = rank.handle.exchange(nullptr);
+    lives_on = rank.handle.exchange(nullptr) != nullptr;
   }
-  process::registry().remove(rank, comm != nullptr);
+  process::registry().remove(rank, lives_on);
+  if (rank.watchdog) quietly([&] { rank.watchdog->release(); });
   if (void* byte = std::exchange(rank.barrier_byte, nullptr)) {
     retire({&rank.backend, rank.device, byte, nullptr});
   }
   sweep();
-  return comm;
 }
 
-inline void destroy_handle(Rank& rank, const Context& context) {
-  if (rank.borrowed || rank.handle == nullptr || rank.fate->failed()) return;
-  try {
-    const DeviceGuard guard(rank.backend, rank.device);
-    const std::lock_guard<Gate> inside(rank.gate);
-    // NCCL refuses to destroy a communicator that has an error, and frees nothing.
-    if (ncclComm_t comm = rank.handle) rank.backend.poll(comm);
-    if (ncclComm_t comm = rank.handle.exchange(nullptr)) rank.backend.destroy(comm);
-  } catch (const Fault& fault) {
-    rank.fail(fault);
-    // A static object that outlives CUDA leaks its handle.
-    if (fault.cuda != cudaErrorCudartUnloading) context.raise(fault);
+/// Destroys the handle of a rank whose work is done, unless it has failed.
+inline void destroy_handle(const RankPtr& rank, const Context& context, const Deadline& deadline) {
+  if (rank->fate->failed()) return;
+  // NCCL refuses to destroy a communicator that has an error, and frees nothing.
+  if (!process::registry().is_exiting) rank->poll();
+  if (rank->fate->failed()) rank->raise_failure(context);
+  Stage live = Stage::live;
+  if (!rank->stage.compare_exchange_strong(live, Stage::freed)) return;
+  rank->circle->drop(*rank->fate, rank->rank);
+  const Errand destroy([self = rank->shared_from_this()] {
+    ncclComm_t comm = (std::lock_guard<Gate>(self->gate), self->handle.exchange(nullptr));
+    process::registry().unless_exiting([&] {
+      self->backend.serve(self->device);
+      self->backend.destroy(comm);
+    });
+  });
+  if (!context.attempt([&] { return destroy.await(deadline); })) {
+    context.raise(deadline.fault(": ", slow_release));
   }
 }
 
-/// Flushes and releases. The rank is released even if this throws.
-inline void close_rank(const RankPtr& rank, const Context& context) {
+/// Flushes and releases. The rank is released, or leaked, even if this throws. Once its work is
+/// over, NCCL gets at most `patience` of what is left of the deadline.
+inline void close_rank(const RankPtr& rank, const Context& context,
+                       Seconds patience = Seconds(std::numeric_limits<double>::infinity())) {
+  const Deadline whole(rank->timeout);
+  const auto rest = [&] { return Deadline(std::clamp(whole.left(), Seconds(0.2), patience)); };
   std::exception_ptr error;
   try {
-    if (!rank->given_up) flush(rank, context);
-    destroy_handle(*rank, context);
+    if (!rank->given_up)
+      flush(rank, context, rank->borrowed ? Reach::our_streams : Reach::all_streams);
+    if (!rank->borrowed) destroy_handle(rank, context, rest());
   } catch (const Error&) {
     error = std::current_exception();
   }
-  if (rank->fate->failed()) abort_ranks({rank}, [] {});
+  const char* leak = nullptr;
+  if (!rank->borrowed && rank->fate->failed() && rank->stage != Stage::freed) {
+    if (!dispose(rank, rest())) leak = slow_release;
+    if (rank->stage == Stage::abandoned)
+      leak = "it has failed and cannot be aborted, so it is leaked";
+  }
   detach(*rank);
   if (error) std::rethrow_exception(error);
+  if (leak != nullptr) std::fprintf(stderr, "nccl_cpp: %s\n", context.describe(leak).c_str());
 }
 
 /// Registers a rank and returns the pointer through which it is owned. The `Communicator` and any
 /// open group that holds its calls share that pointer; the last of them closes the rank.
 inline RankPtr own(const RankPtr& rank, CallSite created) {
-  process::registry().add(rank);
+  Monitor::enlist(rank);
   const int exceptions = std::uncaught_exceptions();
   const auto close = [rank, created, exceptions](Rank* /*same*/) noexcept {
     try {
-      if (rank->borrowed) {
-        detach(*rank);
-        return;
-      }
+      if (rank->is_inherited()) return process::registry().bury(rank);
+      if (rank->departed) return;
+      if (rank->borrowed) return detach(*rank);
       // Its peers may never make the calls that its work is waiting for.
-      if (std::uncaught_exceptions() > exceptions && rank->handle != nullptr) {
+      if (std::uncaught_exceptions() > exceptions) {
         abort_rank(rank, "an exception destroyed the communicator", created);
       }
-      close_rank(rank, rank->context("~Communicator", created));
+      // What NCCL waits for by then, such as a graph, may well be next in line for destruction.
+      close_rank(rank, rank->context("~Communicator", created), Seconds(5));
     } catch (const std::exception& error) {
       std::fprintf(stderr, "nccl_cpp: %s\n", error.what());
     }
   };
   return {rank.get(), close};
-}
-
-inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
-                                         const Context& context) {
-  const std::vector<int>& devices = founding.devices;
-  refuse_inside_group(context);
-  check_timeout(founding.options, context);
-  check_config(backend.library(), founding.options, context);
-  if (devices.empty()) context.refuse("the list of devices is empty");
-  const long long last = founding.first_rank + static_cast<long long>(devices.size()) - 1;
-  if (founding.size < 1) context.refuse("the size must be positive, not ", founding.size);
-  if (founding.first_rank < 0 || last >= founding.size) {
-    context.refuse("rank ", founding.first_rank < 0 ? founding.first_rank : last, " is not in 0..",
-                   founding.size - 1);
-  }
-  for (const int device : devices) check_device(backend, device, context);
-
-  const std::vector<ncclComm_t> comms = context.attempt([&] { return backend.create(founding); });
-  const auto fate = std::make_shared<Fate>();
-  std::vector<RankPtr> ranks;
-  for (std::size_t i = 0; i < comms.size(); ++i) {
-    const Membership membership{founding.first_rank + static_cast<int>(i), founding.size,
-                                devices[i]};
-    const auto rank =
-        std::make_shared<Rank>(backend, comms[i], membership, founding.options.timeout, fate);
-    rank->shares_device = std::count(devices.begin(), devices.end(), devices[i]) > 1;
-    ranks.push_back(own(rank, context.site));
-  }
-  return ranks;
-}
-
-inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, bool borrowed, const Options& options,
-                           const Context& context) {
-  if (comm == nullptr) context.refuse("the handle is null");
-  check_timeout(options, context);
-  if (has_config(options)) context.refuse("an existing communicator takes no option but timeout");
-  const Membership membership = context.attempt([&] { return backend.membership(comm); });
-  const auto rank =
-      std::make_shared<Rank>(backend, comm, membership, options.timeout, std::make_shared<Fate>());
-  rank->borrowed = borrowed;
-  return own(rank, context.site);
 }
 
 }  // namespace nccl_cpp::detail

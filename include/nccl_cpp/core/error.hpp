@@ -22,7 +22,7 @@ struct CallSite {
   }
 };
 
-/// The base of everything that the library throws.
+/// The base of the library's errors.
 class __attribute__((visibility("default"))) Error : public std::runtime_error {
  public:
   explicit Error(const std::string& message, ncclResult_t nccl = ncclSuccess,
@@ -63,6 +63,13 @@ class __attribute__((visibility("default"))) Mismatch : public Error {
   using Error::Error;
 };
 
+/// Ends the rank of a `Host` test that `inject_fault` has killed. It is no `Error`, so that the
+/// rank's recovery code does not run, and `run_ranks` does not rethrow it.
+class __attribute__((visibility("default"))) RankDied : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 namespace detail {
 
 inline void append(std::string& text, const char* part) { text += part; }
@@ -85,7 +92,7 @@ std::string concat(const Parts&... parts) {
 
 /// What went wrong, without who asked. Backends throw it; a `Context` makes it a public error.
 struct __attribute__((visibility("default"))) Fault {
-  enum class Kind : std::uint8_t { error, invalid_argument, unsupported, timeout, mismatch };
+  enum class Kind : std::uint8_t { error, invalid_argument, unsupported, timeout, mismatch, death };
 
   Kind kind = Kind::error;
   std::string text;
@@ -109,14 +116,19 @@ struct Context {
   /// any struct that is copied whole.
   [[nodiscard]] Context copy() const noexcept { return {name, {site.file, site.line}, rank, size}; }
 
-  [[noreturn, gnu::cold, gnu::noinline]] void raise(const Fault& fault) const {
+  [[nodiscard]] std::string describe(const std::string& what) const {
     const std::string who = rank < 0 ? "" : concat(" on rank ", rank, " of ", size);
-    const std::string message = concat(name, who, " (", site, "): ", fault.text);
+    return concat(name, who, " (", site, "): ", what);
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void raise(const Fault& fault) const {
+    const std::string message = describe(fault.text);
     switch (fault.kind) {
       case Fault::Kind::invalid_argument: throw InvalidArgument(message, fault.nccl, fault.cuda);
       case Fault::Kind::unsupported: throw Unsupported(message, fault.nccl, fault.cuda);
       case Fault::Kind::timeout: throw Timeout(message, fault.nccl, fault.cuda);
       case Fault::Kind::mismatch: throw Mismatch(message, fault.nccl, fault.cuda);
+      case Fault::Kind::death: throw RankDied(message);
       case Fault::Kind::error: break;
     }
     throw Error(message, fault.nccl, fault.cuda);

@@ -108,6 +108,26 @@
 #else
 #define NCCL_CPP_HAS_NATIVE_GATHER 0
 #endif
+#if NCCL_CPP_DETAIL_SINCE(18)
+#define NCCL_CPP_HAS_SPLIT 1
+#else
+#define NCCL_CPP_HAS_SPLIT 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(27)
+#define NCCL_CPP_HAS_SHRINK 1
+#else
+#define NCCL_CPP_HAS_SHRINK 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(28) && NCCL_VERSION_CODE >= 22807
+#define NCCL_CPP_HAS_REVOKE 1
+#else
+#define NCCL_CPP_HAS_REVOKE 0
+#endif
+#if NCCL_CPP_DETAIL_SINCE(29)
+#define NCCL_CPP_HAS_GROW 1
+#else
+#define NCCL_CPP_HAS_GROW 0
+#endif
 
 namespace nccl_cpp {
 
@@ -139,6 +159,10 @@ inline constexpr bool fp8 = NCCL_CPP_HAS_FP8 != 0;
 inline constexpr bool traffic_class = NCCL_CPP_HAS_TRAFFIC_CLASS != 0;
 inline constexpr bool comm_name = NCCL_CPP_HAS_COMM_NAME != 0;
 inline constexpr bool native_gather = NCCL_CPP_HAS_NATIVE_GATHER != 0;
+inline constexpr bool split = NCCL_CPP_HAS_SPLIT != 0;
+inline constexpr bool shrink = NCCL_CPP_HAS_SHRINK != 0;
+inline constexpr bool revoke = NCCL_CPP_HAS_REVOKE != 0;
+inline constexpr bool grow = NCCL_CPP_HAS_GROW != 0;
 }  // namespace features
 
 /// The same names, for asking the loaded library through `supports`.
@@ -162,6 +186,10 @@ enum class Feature : std::uint8_t {
   traffic_class,
   comm_name,
   native_gather,
+  split,
+  shrink,
+  revoke,
+  grow,
 };
 
 namespace detail {
@@ -169,9 +197,10 @@ namespace detail {
 struct FeatureInfo {
   int minor;  // Of the first NCCL 2 release that has it.
   const char* what;
+  int patch = 0;
 };
 
-inline constexpr std::array<FeatureInfo, 19> feature_table{{
+inline constexpr std::array<FeatureInfo, 23> feature_table{{
     {0, "groups"},
     {0, "reducing uint8 and uint32"},
     {2, "two-buffer broadcast"},
@@ -191,6 +220,10 @@ inline constexpr std::array<FeatureInfo, 19> feature_table{{
     {26, "the option traffic_class"},
     {27, "the option comm_name"},
     {28, "native gather, scatter and all_to_all"},
+    {18, "split"},
+    {27, "shrink"},
+    {28, "revoke", 7},
+    {29, "grow"},
 }};
 
 constexpr FeatureInfo info(Feature feature) noexcept {
@@ -198,7 +231,7 @@ constexpr FeatureInfo info(Feature feature) noexcept {
 }
 
 constexpr bool release_has(Version release, Feature feature) noexcept {
-  return release >= Version{2, info(feature).minor};
+  return release >= Version{2, info(feature).minor, info(feature).patch};
 }
 
 /// Delays a `static_assert` on a feature until the template that needs it is used.

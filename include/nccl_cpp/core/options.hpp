@@ -1,18 +1,34 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 
+#include "nccl_cpp/core/environment.hpp"
+#include "nccl_cpp/core/error.hpp"
 #include "nccl_cpp/core/features.hpp"
 
 namespace nccl_cpp {
+namespace detail {
+
+/// Not a number if the variable is malformed, which the call that uses it then reports.
+inline std::chrono::duration<double> default_timeout() {
+  const std::string text = variable("NCCL_CPP_TIMEOUT");
+  if (text.empty()) return std::chrono::minutes(10);
+  const double seconds = to_decimal(text).value_or(0);
+  return std::chrono::duration<double>(seconds > 0 ? seconds
+                                                   : std::numeric_limits<double>::quiet_NaN());
+}
+
+}  // namespace detail
 
 /// Settings of a communicator.
 struct Options {
-  /// How long a wait may last before the communicator is aborted and `Timeout` is thrown. Any
-  /// chrono duration converts to it; it must be positive.
-  std::chrono::duration<double> timeout = std::chrono::minutes(10);
+  /// How long a call may block before the communicator is aborted and `Timeout` is thrown. Any
+  /// positive chrono duration; by default `NCCL_CPP_TIMEOUT` seconds, or else 10 minutes.
+  std::chrono::duration<double> timeout = detail::default_timeout();
 
   // Fields of `ncclConfig_t`, unset if empty. One that the header or library lacks is
   // `Unsupported`.
@@ -23,9 +39,26 @@ struct Options {
   std::string net_name{};
   std::optional<int> traffic_class{};
   std::string comm_name{};
+  std::optional<bool> blocking{};  ///< Our calls behave the same either way, but false is slower.
+
+  /// Enforces the timeout on operations that nothing of ours waits for, at an event for each call.
+  bool watchdog = false;
+  /// Runs on another thread before the watchdog aborts; the results of the operation are lost.
+  /// Without one, the error is printed and the process ends with status 1.
+  std::function<void(const Error&)> watchdog_handler{};
 };
 
 namespace detail {
+
+inline void check_timeout(std::chrono::duration<double> timeout, const Context& context) {
+  if (timeout.count() > 0) return;
+  if (!(timeout.count() <= 0) && !(default_timeout().count() > 0)) {
+    context.refuse(
+        "NCCL_CPP_TIMEOUT must be a positive number of seconds, such as 30 or 0.5, not '",
+        variable("NCCL_CPP_TIMEOUT"), "'");
+  }
+  context.refuse("the timeout must be positive, not ", std::to_string(timeout.count()), " s");
+}
 
 /// Calls `visit(feature)` for each feature that the options need.
 template <class Visit>
@@ -36,6 +69,7 @@ void for_each_need(const Options& options, const Visit& visit) {
   if (!options.net_name.empty()) visit(Feature::net_name);
   if (options.traffic_class) visit(Feature::traffic_class);
   if (!options.comm_name.empty()) visit(Feature::comm_name);
+  if (options.blocking) visit(Feature::non_blocking);
 }
 
 inline bool has_config(const Options& options) {

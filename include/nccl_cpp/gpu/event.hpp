@@ -76,17 +76,24 @@ class Event {
   /// Whether the stream has passed the mark. Throws if an operation before the mark has failed.
   [[nodiscard]] bool ready(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Event::ready", site);
-    const bool passed =
-        context.attempt([&] { return state_.backend->event_has_passed(state_.handle); });
-    wait(context, passed);
-    return passed;
+    const bool passed = context.attempt([&] {
+      // Once it has passed, this wait ends at once, and rethrows what a Host function threw.
+      return state_.backend->event_has_passed(state_.handle) &&
+             state_.backend->await_event(state_.handle, {});
+    });
+    detail::Wait waiting(context);
+    watch(waiting);
+    return waiting.look(passed);
   }
 
   /// Waits for the mark, under the timeout of the communicators that have work before it.
   void synchronize(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Event::synchronize", site);
     detail::refuse_inside_group(context);
-    wait(context, true);
+    detail::Wait waiting(context);
+    watch(waiting);
+    waiting.until(
+        [&](detail::Seconds waited) { return state_.backend->await_event(state_.handle, waited); });
   }
 
   /// The time from `start` to this event. Both must have passed.
@@ -107,12 +114,8 @@ class Event {
     return context;
   }
 
-  void wait(const detail::Context& context, bool to_the_end) const {
-    detail::Wait waiting(context);
-    for (const detail::Watch& watch : state_.unreported_work()) waiting.watch(watch);
-    if (!to_the_end) return waiting.look();
-    waiting.until(
-        [&](detail::Seconds waited) { return state_.backend->await_event(state_.handle, waited); });
+  void watch(detail::Wait& waiting) const {
+    for (const detail::Watch& work : state_.unreported_work()) waiting.watch(work);
   }
 
   detail::EventState state_;

@@ -3,60 +3,25 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "nccl_cpp/backend/backend.hpp"
+#include "nccl_cpp/gpu/gate.hpp"
 #include "nccl_cpp/gpu/stream_ref.hpp"
+#include "nccl_cpp/gpu/watchdog.hpp"
+#include "nccl_cpp/team/circle.hpp"
 
 namespace nccl_cpp::detail {
 
-/// The first cause of failure, shared by the ranks that were created together. An aborted kernel
-/// lets its neighbours finish with wrong data, so they must learn of the abort before it happens.
-class Fate {
- public:
-  [[nodiscard]] bool failed() const noexcept { return failed_.load(std::memory_order_acquire); }
-
-  void fail(const Fault& cause, int rank) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    if (failed()) return;
-    cause_ = cause;
-    origin_ = rank;
-    failed_.store(true, std::memory_order_release);
-  }
-
-  /// These two are valid once `failed()`.
-  [[nodiscard]] const Fault& cause() const noexcept { return cause_; }
-  [[nodiscard]] int origin() const noexcept { return origin_; }
-
- private:
-  std::atomic<bool> failed_{false};
-  std::mutex mutex_;
-  Fault cause_;
-  int origin_ = -1;
-};
-
-/// Taken by whoever is inside the backend with a communicator. It is contended only by an abort
-/// or a free, and costs a call one atomic exchange.
-class Gate {
- public:
-  bool try_lock() noexcept { return !taken_.exchange(true, std::memory_order_acquire); }
-  void lock() noexcept {
-    if (!try_lock()) wait();
-  }
-  void unlock() noexcept { taken_.store(false, std::memory_order_release); }
-
- private:
-  [[gnu::cold, gnu::noinline]] void wait() noexcept {
-    while (!try_lock()) std::this_thread::sleep_for(std::chrono::microseconds(20));
-  }
-
-  std::atomic<bool> taken_{false};
-};
+namespace process {
+/// How many forks lie between the first process and this one.
+NCCL_CPP_DETAIL_SHARED inline unsigned forks = 0;
+}  // namespace process
 
 /// The work of one rank on one stream. Launches are numbered per rank, from 1.
 struct Lane {
@@ -65,9 +30,7 @@ struct Lane {
   StreamState stream;
   // Written under the gate.
   std::atomic<std::uint64_t> launched{0};
-  std::atomic<const char*> name{""};
-  std::atomic<const char*> file{""};
-  std::atomic<int> line{0};
+  CallLabel last_call;
   // Under the registry's mutex.
   std::uint64_t finished = 0;  // The stream has passed this launch, well or badly.
   std::uint64_t reported = 0;  // It went well, or the user has been told that it did not.
@@ -77,36 +40,61 @@ struct Lane {
   [[nodiscard]] bool unreported() const noexcept { return reported < launched; }
   /// The user may have destroyed any other stream since, so it cannot be asked.
   [[nodiscard]] bool can_query() const noexcept { return stream.backend != nullptr; }
-  [[nodiscard]] std::string last_call() const {
-    return concat(name.load(), " (", CallSite{file, line}, ")");
-  }
+};
+
+/// Whom a rank tells of its failure.
+struct Team {
+  std::shared_ptr<Circle> circle;
+  std::shared_ptr<Fate> fate;
+  bool is_whole;  // The circle has every rank of the communicator.
+};
+
+/// What has become of a rank's handle. It only moves forward, but from `revoked` back to `live`.
+enum class Stage : std::uint8_t {
+  live,
+  ordered,    // A `Stop` has taken it on.
+  flagged,    // NCCL has told its kernels and blocked calls to end.
+  revoked,    // They have, and the handle is left.
+  freed,      // By an abort.
+  abandoned,  // It failed and cannot be aborted.
 };
 
 /// One rank of a communicator, as everything below `Communicator` sees it.
-struct Rank : Membership {
-  Rank(Backend& its_backend, ncclComm_t comm, Membership membership, Seconds its_timeout,
-       std::shared_ptr<Fate> its_fate)
+struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
+  Rank(Backend& its_backend, Membership membership, Team team, const Options& its_options)
       : Membership(membership),
+        Team(std::move(team)),
         backend(its_backend),
-        timeout(its_timeout),
-        fate(std::move(its_fate)),
-        handle(comm) {}
+        options(its_options),
+        timeout(its_options.timeout),
+        watchdog(options.watchdog ? std::make_unique<Watchdog>(backend, device) : nullptr) {}
 
   Backend& backend;
-  const Seconds timeout;
-  const std::shared_ptr<Fate> fate;
-  bool borrowed = false;
-  bool departed = false;  // Its handle lives on outside the library. Under the registry's mutex.
-  bool shares_device = false;  // With another rank of the same communicator.
+  const Options options;
+  const unsigned forks = process::forks;
+  std::atomic<Seconds> timeout;
+  const std::unique_ptr<Watchdog> watchdog;
+  std::atomic<bool> borrowed{false};  // The handle is for someone else to end.
+  bool shares_device = false;         // With another rank of the same communicator.
+  std::atomic<bool> departed{false};  // Its owner is done with it.
 
-  std::atomic<ncclComm_t> handle;     // Null once closed or aborted.
-  std::atomic<int> queued{0};         // Open groups that hold calls of this rank.
-  std::atomic<bool> given_up{false};  // Its owner knows that it failed, so closing is silent.
+  std::atomic<ncclComm_t> handle{nullptr};  // Null until made, and once closed or aborted.
+  std::atomic<Stage> stage{Stage::live};
+  std::atomic<unsigned> deferrals{0};  // How often its `Stop` has put off the free.
+  std::atomic<int> queued{0};          // Open groups that hold calls of this rank.
+  std::atomic<bool> given_up{false};   // Its owner knows that it failed, so closing is silent.
+  std::atomic<bool> let_go{false};     // Its owner makes no more raw calls, so it can be freed.
+  std::atomic<bool> leaked{false};     // Its work went on after it failed.
   Gate gate;
   std::vector<std::unique_ptr<Lane>> lanes;  // Guarded as `Lane::key` is; never shrinks.
   Lane* recent_lane = nullptr;               // Under the gate.
   std::uint64_t launches = 0;                // Under the gate.
   void* barrier_byte = nullptr;              // Allocated by the first barrier.
+
+  // For making communicators from this one.
+  std::map<std::uint64_t, std::uint64_t> children;  // How many there are of each kind.
+  MaybeId growth_id;
+  std::shared_ptr<Birth> birth;  // NCCL may write there until this rank is aborted.
 
   [[nodiscard]] Context context(const char* name, CallSite site) const noexcept {
     return {name, site, rank, size};
@@ -114,10 +102,16 @@ struct Rank : Membership {
   [[nodiscard]] bool is_on(const Backend& other, int on_device) const noexcept {
     return &backend == &other && device == on_device;
   }
+  [[nodiscard]] bool is_inherited() const noexcept { return forks != process::forks; }
 
   /// If not, a failure leaves its kernels running and its handle alive.
   [[nodiscard]] bool can_abort() const noexcept {
     return !borrowed && backend.library().has(Feature::abort);
+  }
+
+  [[nodiscard]] bool is_stopped() const noexcept {
+    const Stage now = stage;
+    return now == Stage::flagged || now == Stage::revoked || now == Stage::freed;
   }
 
   /// Needs the registry's mutex.
@@ -126,15 +120,48 @@ struct Rank : Membership {
                        [](const auto& lane) { return lane->running(); });
   }
 
-  void fail(const Fault& cause) const { fate->fail(cause, rank); }
+  /// Fails the communicator, and tells the other ranks.
+  void fail(const Fault& cause) const {
+    circle->fail(*fate, cause, rank);
+    if (cause.kind == Fault::Kind::death) circle->drop(*fate, rank);
+  }
+
+  /// Turns NCCL's asynchronous error into a failure. False if it could not be asked just now.
+  bool poll() {
+    const std::unique_lock<Gate> inside(gate, std::try_to_lock);
+    if (!inside) return false;
+    ncclComm_t comm = handle;
+    try {
+      return comm == nullptr || fate->failed() || backend.poll(comm) == Progress::done;
+    } catch (const Fault& fault) {
+      fail(fault);
+      return true;
+    }
+  }
+
+  /// Returns once a non-blocking communicator is ready, or throws its failure. Needs the gate.
+  [[gnu::noinline]] void settle(ncclComm_t comm) const {
+    const auto start = Clock::now();
+    while (!fate->failed()) {
+      if (backend.poll(comm) == Progress::done) return;
+      const Seconds waited = Clock::now() - start;
+      waited < std::chrono::milliseconds(10) ? std::this_thread::yield() : back_off(waited);
+    }
+    throw fate->as_seen_by(rank);
+  }
+
+  [[nodiscard]] Fault failure(const std::string& pending = {}) const {
+    Fault fault = fate->as_seen_by(rank);
+    if (!pending.empty() && fault.text.find(pending) == std::string::npos) {
+      fault.text += "; this rank's last call was " + pending;
+    }
+    if (leaked) fault.text += "; it cannot be aborted from here and keeps running, so it is leaked";
+    return fault;
+  }
 
   [[noreturn, gnu::cold, gnu::noinline]] void raise_failure(Context context) {
     given_up = true;
-    Fault fault = fate->cause();
-    if (fate->origin() != rank && fault.kind != Fault::Kind::mismatch) {
-      fault.text = concat("rank ", fate->origin(), " failed: ", fault.text);
-    }
-    context.raise(fault);
+    context.raise(failure());
   }
 
   /// The handle of a communicator that is neither failed nor closed.
@@ -147,5 +174,21 @@ struct Rank : Membership {
 };
 
 using RankPtr = std::shared_ptr<Rank>;
+
+/// Holds the gates of several ranks.
+class Gates {
+ public:
+  explicit Gates(const std::vector<RankPtr>& ranks) noexcept : ranks_(ranks) {
+    for (const RankPtr& rank : ranks_) rank->gate.lock();
+  }
+  Gates(const Gates&) = delete;
+  Gates& operator=(const Gates&) = delete;
+  ~Gates() {
+    for (const RankPtr& rank : ranks_) rank->gate.unlock();
+  }
+
+ private:
+  const std::vector<RankPtr>& ranks_;
+};
 
 }  // namespace nccl_cpp::detail

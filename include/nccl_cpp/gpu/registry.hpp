@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/core/per_process.hpp"
 #include "nccl_cpp/gpu/rank.hpp"
 
 namespace nccl_cpp::detail {
@@ -45,19 +46,43 @@ struct Retired {
 struct Registry {
   std::mutex mutex;
   std::vector<RankPtr> ranks;
+  std::vector<RankPtr> inherited;
   std::vector<Retired> retired;
   std::atomic<bool> has_retired{false};  // Lets a sweep skip the mutex.
 
-  void add(const RankPtr& rank) {
+  bool is_monitored = false;
+  bool awaits_exit = false;
+  std::atomic<bool> is_exiting{false};
+  std::atomic<int> frees{0};  // Threads inside NCCL's teardown.
+
+  /// NCCL's teardown calls CUDA, and so must not start or go on while the process exits.
+  /// Runs `free` and returns true unless it does.
+  template <class Free>
+  bool unless_exiting(const Free& free) {
+    ++frees;
+    const std::unique_ptr<std::atomic<int>, void (*)(std::atomic<int>*)> until_done(
+        &frees, [](std::atomic<int>* count) { --*count; });
+    if (is_exiting) return false;
+    free();
+    return true;
+  }
+
+  /// Keeps, for good, a rank that came through a fork: its threads and its GPU are the parent's.
+  void bury(const RankPtr& rank) {
     const std::lock_guard<std::mutex> lock(mutex);
-    ranks.push_back(rank);
+    inherited.push_back(rank);
+  }
+
+  void prepare_exit() {
+    is_exiting = true;
+    Deadline(Seconds(1)).poll([&] { return frees == 0; });
   }
 
   /// Forgets a rank once its work is done. If the handle lives on, so may that work, and with it
   /// the deadline and the protection of memory.
   void remove(Rank& rank, bool work_goes_on) {
     const std::lock_guard<std::mutex> lock(mutex);
-    if (std::exchange(rank.departed, true)) return;
+    if (rank.departed.exchange(true)) return;
     const bool may_be_stuck = std::uncaught_exceptions() > 0 || rank.fate->failed();
     for (const auto& lane : rank.lanes) {
       if (work_goes_on && (lane->can_query() || may_be_stuck)) continue;
@@ -83,7 +108,7 @@ struct Registry {
       if (stream.is_default() && !rank->is_on(backend, device)) continue;
       for (const auto& lane : rank->lanes) {
         if (lane->key != key || lane->orphaned >= lane->launched) continue;
-        if (lane->unreported() || (lane->running() && !rank->can_abort())) {
+        if (lane->unreported() || (lane->running() && (!rank->is_stopped() || rank->leaked))) {
           found.push_back({rank, lane.get(), lane->launched, !lane->unreported()});
         }
       }
@@ -143,8 +168,11 @@ struct Registry {
 
 namespace process {
 NCCL_CPP_DETAIL_SHARED inline Registry& registry() {
-  static auto* const instance = new Registry();
-  return *instance;
+  static PerProcess<Registry> instance([] {
+    ++forks;
+    instance.renew();
+  });
+  return instance.get();
 }
 }  // namespace process
 
@@ -159,9 +187,7 @@ inline void note_launch(Rank& rank, const StreamState& stream, const Context& co
       lane->stream.backend != stream.backend) {
     lane = switch_lane(rank, stream.copy());
   }
-  lane->name.store(context.name, std::memory_order_relaxed);
-  lane->file.store(context.site.file, std::memory_order_relaxed);
-  lane->line.store(context.site.line, std::memory_order_relaxed);
+  lane->last_call.set(context);
   lane->launched.store(++rank.launches, std::memory_order_release);
 }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "nccl_cpp/core/spare.hpp"
 #include "nccl_cpp/gpu/queue.hpp"
 #include "nccl_cpp/gpu/registry.hpp"
 
@@ -82,11 +83,13 @@ class Sweep {
       if (!rank->gate.try_lock()) return false;
       closed_.push_back(rank);
       if (Registry::is_seen_running(*rank)) return false;
-      const bool aborted = rank->handle == nullptr && !rank->departed;
-      if (aborted || !rank->may_be_running()) continue;
+      if (rank->is_stopped() || !rank->may_be_running()) continue;
       if (patience_ == Patience::never_block || rank->shares_device) return false;
       if (rank->fate->failed() && !rank->departed) return false;
       // The free waits for this work, which is the last that can be learnt of a departed rank.
+      for (const auto& lane : rank->lanes) {
+        if (lane->running()) rank->gate.begin_visit(lane->last_call.get());
+      }
       if (!rank->departed) continue;
       for (const auto& lane : rank->lanes) lane->finished = lane->launched;
     }
@@ -112,7 +115,8 @@ class Sweep {
 
   Registry& registry_ = process::registry();
   Patience patience_;
-  std::vector<RankPtr> closed_;
+  Spare<std::vector<RankPtr>> spare_;
+  std::vector<RankPtr>& closed_ = *spare_;
 };
 
 /// Releases whatever has been retired and is no longer under queued or running work.

@@ -84,8 +84,7 @@ class Stream {
     context.attempt([&] { state_.backend->order_after(state_.handle, mark.handle); });
     for (const detail::Watch& watch : mark.unreported_work()) {
       const std::lock_guard<detail::Gate> inside(watch.rank->gate);
-      const detail::Lane& lane = *watch.lane;
-      detail::note_launch(*watch.rank, state_, {lane.name, {lane.file, lane.line}});
+      detail::note_launch(*watch.rank, state_, watch.lane->last_call.get());
     }
   }
 

@@ -4,15 +4,16 @@
 #include <chrono>
 #include <cstddef>
 #include <mutex>
+#include <optional>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/core/errand.hpp"
 #include "nccl_cpp/core/spare.hpp"
-#include "nccl_cpp/gpu/abort.hpp"
 #include "nccl_cpp/gpu/registry.hpp"
 #include "nccl_cpp/gpu/release.hpp"
+#include "nccl_cpp/gpu/stop.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -24,6 +25,9 @@ class Wait {
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;
   ~Wait() {
+    for (std::size_t i = 0; i < attended_; ++i) {
+      if (const auto& watchdog = lists_->watches[i].rank->watchdog) --watchdog->waiters;
+    }
     lists_->watches.clear();
     lists_->streams.clear();
   }
@@ -36,10 +40,12 @@ class Wait {
     process::registry().find_work(backend, device, stream, lists_->watches);
   }
 
-  /// Throws what a wait would throw at once, without waiting.
-  void look() {
-    poll_ranks();
+  /// Throws what a wait would throw at once. Returns whether one would end, if the work `is_done`.
+  bool look(bool is_done) {
+    const bool sound = poll_ranks() && is_done;
     raise_any_failure();
+    if (sound) finish(true);
+    return sound;
   }
 
   /// Waits for the streams that were added.
@@ -56,6 +62,7 @@ class Wait {
   /// the work on streams that cannot be asked is still taken to be running afterwards.
   template <class Step>
   void until(const Step& step, bool proves_finished = true) {
+    attend();
     const auto start = Clock::now();
     for (Seconds waited{0};; waited = Clock::now() - start) {
       bool done = false;
@@ -63,7 +70,7 @@ class Wait {
         done = step(waited);
       } catch (const Fault& fault) {
         if (!fault.is_refusal()) fail_all(fault);
-        abort_failed();
+        stop_failed_ranks();
         context_.raise(fault);
       }
       // Errors are read after the streams, because a failed operation drains its stream too.
@@ -71,12 +78,9 @@ class Wait {
       if (!(done && polled)) check_deadline(Clock::now() - start);
       raise_any_failure();
       if (done && polled) break;
-      if (done) std::this_thread::sleep_for(std::chrono::microseconds(20));
+      if (done) back_off(waited);
     }
-    if (proves_finished) {
-      for (const Watch& watch : lists_->watches) process::registry().mark_reported(watch, true);
-    }
-    sweep();
+    finish(proves_finished);
   }
 
  private:
@@ -96,39 +100,43 @@ class Wait {
     std::vector<Target> streams;
   };
 
-  /// Collects asynchronous errors. False if a rank could not be asked just now.
+  /// Tells the watchdogs of the ranks watched since the last call.
+  void attend() {
+    for (; attended_ < lists_->watches.size(); ++attended_) {
+      if (const auto& watchdog = lists_->watches[attended_].rank->watchdog) ++watchdog->waiters;
+    }
+  }
+
+  /// Collects asynchronous errors. False if a rank could not be asked, or may have missed news.
   bool poll_ranks() {
     bool all = true;
     const Rank* previous = nullptr;
     for (const Watch& watch : lists_->watches) {
       Rank& rank = *watch.rank;
       if (std::exchange(previous, &rank) == &rank) continue;
-      const std::unique_lock<Gate> inside(rank.gate, std::try_to_lock);
-      ncclComm_t comm = rank.handle;
-      try {
-        if (!inside || (comm != nullptr && rank.backend.poll(comm) == Progress::pending)) {
-          all = false;
-        }
-      } catch (const Fault& fault) {
-        rank.fail(fault);
-      }
+      if (!rank.poll() || !(watch.known || rank.circle->is_current())) all = false;
     }
     return all;
+  }
+
+  /// Empty if the wait covers no call of `rank`.
+  [[nodiscard]] std::string last_call(const RankPtr& rank) const {
+    for (const Watch& watch : lists_->watches) {
+      if (watch.rank == rank && watch.lane != nullptr) return watch.lane->last_call.text();
+    }
+    return {};
   }
 
   void check_deadline(Seconds waited) {
     const std::vector<Watch>& watches = lists_->watches;
     const auto late = std::find_if(watches.begin(), watches.end(), [&](const Watch& watch) {
-      return waited > watch.rank->timeout;
+      return waited > watch.rank->timeout.load();
     });
     if (late == watches.end()) return;
-    const auto limit = std::chrono::round<std::chrono::milliseconds>(late->rank->timeout);
-    std::string text = concat("timed out after ", limit.count(), " ms");
-    const auto work = std::find_if(watches.begin(), watches.end(), [&](const Watch& watch) {
-      return watch.rank == late->rank && watch.lane != nullptr;
-    });
-    if (work != watches.end()) text += concat("; the last call was ", work->lane->last_call());
-    if (!late->rank->can_abort()) text += "; it cannot be aborted from here and keeps running";
+    std::string text = timed_out(late->rank->timeout);
+    const std::string call = last_call(late->rank);
+    if (!call.empty()) text += "; the last call was " + call;
+    if (!late->rank->circle->is_current()) text += "; the rendezvous does not answer";
     fail_all({Fault::Kind::timeout, text});
     for (Watch& watch : lists_->watches) watch.known = false;
   }
@@ -138,7 +146,7 @@ class Wait {
   }
 
   /// Returns the first failed rank, if there is one.
-  RankPtr abort_failed() {
+  RankPtr stop_failed_ranks() {
     std::vector<RankPtr> failed;
     for (const Watch& watch : lists_->watches) {
       if (watch.known || !watch.rank->fate->failed()) continue;
@@ -146,16 +154,25 @@ class Wait {
       process::registry().mark_reported(watch, false);
     }
     if (failed.empty()) return nullptr;
-    abort_ranks(failed, [] {});
+    stop_failed(failed);
     return failed.front();
   }
 
   void raise_any_failure() {
-    if (const RankPtr rank = abort_failed()) {
-      rank->raise_failure(rank->context(context_.name, context_.site));
+    if (const RankPtr rank = stop_failed_ranks()) {
+      rank->given_up = true;
+      rank->context(context_.name, context_.site).raise(rank->failure(last_call(rank)));
     }
   }
 
+  void finish(bool proves_finished) {
+    if (proves_finished) {
+      for (const Watch& watch : lists_->watches) process::registry().mark_reported(watch, true);
+    }
+    sweep();
+  }
+
+  std::size_t attended_ = 0;
   Context context_;
   Spare<Lists> lists_;
 };
@@ -168,9 +185,13 @@ inline void wait_for_stream(Backend& backend, int device, const StreamState& str
   wait.run();
 }
 
+/// Which work a flush waits for. That on the user's own streams cannot be asked about, so it takes
+/// a wait for the whole device.
+enum class Reach : bool { our_streams, all_streams };
+
 /// Waits for the work of `rank` on every `Stream`, living or retired, and reports a failure of
 /// any of its work that the user has not heard of.
-inline void flush(const RankPtr& rank, const Context& context) {
+inline void flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our_streams) {
   Registry& registry = process::registry();
   Wait wait(context);
   {
@@ -179,12 +200,24 @@ inline void flush(const RankPtr& rank, const Context& context) {
       if (lane->unreported()) wait.watch({rank, lane.get(), lane->launched});
     }
   }
+  std::optional<Errand> device;
   const auto step = [&](Seconds waited) {
-    if (waited.count() > 0) std::this_thread::sleep_for(std::chrono::microseconds(200));
+    if (device) return device->await();
+    if (waited.count() > 0) back_off(waited);
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    return rank->fate->failed() || !Registry::is_seen_running(*rank);
+    if (rank->fate->failed()) return true;
+    if (Registry::is_seen_running(*rank)) return false;
+    if (reach == Reach::our_streams || !rank->may_be_running()) return true;
+    device.emplace([rank] {
+      // A sticky CUDA error is for the destroy to report, and CUDA's shutdown for nobody.
+      quietly([&] {
+        rank->backend.serve(rank->device);
+        rank->backend.await_device();
+      });
+    });
+    return false;
   };
-  wait.until(step, false);
+  wait.until(step, reach == Reach::all_streams);
 }
 
 }  // namespace nccl_cpp::detail

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <condition_variable>
 #include <cstddef>
 #include <exception>
 #include <mutex>
@@ -13,63 +11,59 @@
 namespace nccl_cpp {
 namespace detail {
 
-/// Runs `body(i)` on a thread for each of `ranks`, and stops the others if one throws.
-template <class Body>
-void run_threads(const std::vector<RankPtr>& ranks, const Body& body, CallSite site) {
+/// Runs `function(comm)` on a thread for each of `comms`, and stops the others if one throws.
+template <class B, class Function>
+void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSite site) {
+  std::vector<RankPtr> ranks;  // The function may close or replace its communicator.
+  for (const Communicator<B>& comm : comms)
+    ranks.push_back(Access::state(comm)->shared_from_this());
   std::mutex mutex;
-  std::condition_variable changed;
   std::vector<std::exception_ptr> errors(ranks.size());
   std::exception_ptr first;
-  std::size_t finished = 0;
 
-  const auto finish = [&](std::size_t i, const std::exception_ptr& error) {
-    const std::lock_guard<std::mutex> lock(mutex);
-    if (error) ranks[i]->fail({Fault::Kind::error, "its function threw an exception"});
-    errors[i] = error;
-    if (!first) first = error;
-    ++finished;
-    changed.notify_one();
+  const auto give_up = [&](std::size_t i, const std::exception_ptr& error) {
+    {
+      const std::lock_guard<std::mutex> lock(mutex);
+      errors[i] = error;
+      if (!first) first = error;
+    }
+    for (const RankPtr& rank : {Access::state(comms[i]), ranks[i]}) {
+      if (!rank) continue;
+      rank->given_up = true;
+      rank->fail({Fault::Kind::error, "its function threw an exception"});
+      stop_failed({rank});
+    }
   };
   const auto run = [&](std::size_t i) {
-    std::exception_ptr error;
+    const RankPtr& latest = Access::state(comms[i]);
     try {
-      Rank& rank = *ranks[i];
-      const Context context = rank.context("run_ranks", site);
-      context.attempt([&] { rank.backend.select_device(rank.device); });
-      body(i);
-      if (!rank.given_up) flush(ranks[i], context);
+      const Context context = ranks[i]->context("run_ranks", site);
+      context.attempt([&] { ranks[i]->backend.select_device(ranks[i]->device); });
+      function(comms[i]);
+      if (latest && !latest->given_up) flush(latest, context);
+    } catch (const RankDied&) {
+      give_up(i, nullptr);
     } catch (...) {
-      error = std::current_exception();
+      give_up(i, std::current_exception());
     }
-    finish(i, error);
+    // Nobody need wait for this thread, in a roll call or to free a failed communicator.
+    for (const RankPtr& rank : {latest, ranks[i]}) {
+      if (!rank) continue;
+      rank->let_go = true;
+      rank->circle->drop(*rank->fate, rank->rank);
+    }
   };
 
   std::vector<std::thread> threads;
   try {
     for (std::size_t i = 0; i < ranks.size(); ++i) threads.emplace_back(run, i);
   } catch (...) {
-    finish(threads.size(), std::current_exception());
+    give_up(threads.size(), std::current_exception());
   }
-  const auto join = [&] {
-    for (std::thread& thread : threads) thread.join();
-  };
-
-  std::unique_lock<std::mutex> lock(mutex);
-  const Fate& fate = *ranks.front()->fate;
-  // A failure that a rank catches is not announced here, but its peers must be released too.
-  while (finished < ranks.size() && !fate.failed()) {
-    changed.wait_for(lock, std::chrono::milliseconds(50));
-  }
-  lock.unlock();
-  if (fate.failed()) {
-    // The handles are freed only after the join, since a thread may be inside a raw NCCL call.
-    abort_ranks(ranks, join);
-  } else {
-    join();
-  }
+  for (std::thread& thread : threads) thread.join();
   if (!first) return;
-  for (const RankPtr& rank : ranks) rank->given_up = true;
-  // The errors of the other ranks only repeat that one's.
+  // The errors of the other ranks only repeat that of the one that failed first.
+  const Fate& fate = *ranks.front()->fate;
   const std::exception_ptr& cause = errors[static_cast<std::size_t>(fate.origin())];
   std::rethrow_exception(cause ? cause : first);
 }
@@ -83,11 +77,7 @@ template <class B = Linked, class Function>
 void run_ranks(const std::vector<int>& devices, Function&& function, const Options& options = {},
                CallSite site = CallSite::current()) {
   std::vector<Communicator<B>> comms = Communicator<B>::for_devices(devices, options, site);
-  std::vector<detail::RankPtr> ranks;
-  ranks.reserve(comms.size());
-  for (const Communicator<B>& comm : comms) ranks.push_back(detail::Access::state(comm));
-  detail::run_threads(
-      ranks, [&](std::size_t i) { function(comms[i]); }, site);
+  detail::run_threads(comms, function, site);
   for (Communicator<B>& comm : comms) comm.close(site);
 }
 
@@ -106,7 +96,7 @@ void run_ranks(Count count, Function&& function, const Options& options = {},
   context.attempt([&] {
     detail::Backend& backend = detail::BackendOf<B>::get();
     for (int rank = 0; rank < static_cast<int>(count); ++rank) {
-      devices.push_back(backend.has_device(rank) ? rank : rank % backend.device_count());
+      devices.push_back(detail::device_for(backend, rank));
     }
   });
   run_ranks<B>(devices, function, options, site);

@@ -3,16 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/backend/host/host_devices.hpp"
-#include "nccl_cpp/backend/host/strictness.hpp"
-#include "nccl_cpp/backend/host/world.hpp"
+#include "nccl_cpp/backend/host/host_lifecycle.hpp"
 
 namespace nccl_cpp::detail {
 namespace host {
@@ -20,6 +16,7 @@ namespace host {
 /// A thread's open group, as NCCL keeps one.
 struct OpenGroup {
   int depth = 0;
+  bool has_failed = false;          // Then nothing of it is launched.
   std::vector<ncclComm_t> aborted;  // Freed when the group ends.
   std::vector<Call> calls;
 };
@@ -32,61 +29,37 @@ NCCL_CPP_DETAIL_SHARED inline thread_local host::OpenGroup* host_group = nullptr
 
 namespace host {
 
-/// The half of the seam that stands in for NCCL.
-class HostBackend : public HostDevices {
+/// The part of the seam that stands in for NCCL's groups, launches and teardown.
+class HostBackend : public HostLifecycle {
  public:
-  HostBackend() : HostDevices(emulated_library()) {}
-
-  ncclUniqueId unique_id() override {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    const IdContent content{id_magic, ++last_id_};
-    unfinished_[content.number] = nullptr;
-    ncclUniqueId id{};
-    std::memcpy(&id, &content, sizeof content);
-    return id;
-  }
-
-  std::vector<ncclComm_t> create(const Founding& founding) override {
-    const ncclUniqueId id = founding.id != nullptr ? *founding.id : unique_id();
-    IdContent content{};
-    std::memcpy(&content, &id, sizeof content);
-    const std::shared_ptr<Team> team = team_for(content, founding.size);
-    team->world.join(founding);
-    {
-      const std::lock_guard<std::mutex> lock(mutex_);
-      unfinished_.erase(content.number);
-    }
-    std::vector<ncclComm_t> comms;
-    int rank = founding.first_rank;
-    for (const int device : founding.devices) {
-      const Member member{{rank++, founding.size, device}, founding.options.timeout, team};
-      comms.push_back(members_.add(std::make_shared<Member>(member)));
-    }
-    return comms;
-  }
-
-  Membership membership(ncclComm_t comm) override { return members_.find(comm)->membership; }
+  HostBackend() : HostLifecycle(emulated_library()) {}
 
   Progress poll(ncclComm_t comm) override {
-    members_.find(comm)->team->world.throw_fault();
+    members.find(comm)->crew->world.throw_fault();
     return Progress::done;
   }
 
   void destroy(ncclComm_t comm) override {
-    const std::shared_ptr<Member> member = members_.remove(comm);
-    World& world = member->team->world;
-    if (world.drain(member->membership.rank, member->timeout)) return world.throw_fault();
-    world.abort(member->membership.rank);
-    throw Fault{Fault::Kind::timeout, "timed out with an operation still waiting for its peers"};
+    const std::shared_ptr<Member> member = members.remove(comm);
+    member->crew->world.drain(member->place.rank);
+  }
+
+  void revoke(ncclComm_t comm) override {
+    const std::shared_ptr<Member> member = members.find(comm);
+    member->crew->world.abort(member->place.rank);
+  }
+
+  void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) {
+    members.find(comm)->sabotage.arm(fault, nth_call);
   }
 
   void abort(ncclComm_t comm) override {
-    const std::shared_ptr<Member> member = members_.find(comm);
-    member->team->world.abort(member->membership.rank);
+    members.find(comm)->aborted = true;
+    HostBackend::revoke(comm);
     if (process::host_group != nullptr) {
       process::host_group->aborted.push_back(comm);
     } else {
-      members_.remove(comm);
+      members.remove(comm);
     }
   }
 
@@ -98,7 +71,8 @@ class HostBackend : public HostDevices {
   Progress group_end() override {
     if (--process::host_group->depth > 0) return Progress::done;
     const std::unique_ptr<OpenGroup> group(std::exchange(process::host_group, nullptr));
-    for (ncclComm_t comm : group->aborted) members_.remove(comm);
+    for (ncclComm_t comm : group->aborted) members.remove(comm);
+    if (group->has_failed) return Progress::done;
     check_independent(group->calls);
     start(group->calls);
     return Progress::done;
@@ -115,28 +89,15 @@ class HostBackend : public HostDevices {
 
   Progress launch(const Call& call) override {
     return grouped(*this, [&] {
+      const bool had_failed = std::exchange(process::host_group->has_failed, true);
       admit(call);
+      members.find(call.comm)->sabotage.strike();
+      process::host_group->has_failed = had_failed;
       process::host_group->calls.push_back(call);
     });
   }
 
  private:
-  struct IdContent {
-    std::uint64_t magic;
-    std::uint64_t number;
-  };
-  struct Team {
-    explicit Team(int size) : world(size), drivers(size) {}
-    World world;
-    Drivers drivers;
-  };
-  struct Member {
-    Membership membership;
-    Seconds timeout;
-    std::shared_ptr<Team> team;
-  };
-  static constexpr std::uint64_t id_magic = 0x74736f486c63636e;  // "ncclHost"
-
   /// The header's release, except that ranks can always be stopped: a test must not hang.
   static Library emulated_library() {
     Library library(header_version, "the Host backend");
@@ -147,38 +108,22 @@ class HostBackend : public HostDevices {
     return library;
   }
 
-  std::shared_ptr<Team> team_for(IdContent id, int size) {
-    constexpr int most_ranks = 4096;
-    if (size > most_ranks) {
-      throw Fault{Fault::Kind::invalid_argument,
-                  concat("Host holds at most ", most_ranks, " ranks, not ", size)};
-    }
-    const std::lock_guard<std::mutex> lock(mutex_);
-    const auto found = unfinished_.find(id.number);
-    if (id.magic != id_magic || found == unfinished_.end()) {
-      throw Fault{Fault::Kind::invalid_argument,
-                  "the id has been used before, or is not from this process's Host backend"};
-    }
-    if (!found->second) found->second = std::make_shared<Team>(size);
-    return found->second;
-  }
-
   /// Starts the calls of one group: for each rank, in order of appearance, one task on a stream.
   void start(const std::vector<Call>& calls) {
     std::vector<std::shared_ptr<Member>> order;
     std::map<const Member*, std::vector<Call>> by_member;
-    std::map<Team*, std::vector<const Call*>> by_team;
+    std::map<Crew*, std::vector<const Call*>> by_crew;
     for (const Call& call : calls) {
-      const std::shared_ptr<Member> member = members_.find(call.comm);
+      const std::shared_ptr<Member> member = members.find(call.comm);
       if (by_member.count(member.get()) == 0) order.push_back(member);
       by_member[member.get()].push_back(call);
-      by_team[member->team.get()].push_back(&call);
+      by_crew[member->crew.get()].push_back(&call);
     }
-    for (const auto& [team, its_calls] : by_team) {
+    for (const auto& [crew, its_calls] : by_crew) {
       try {
-        team->drivers.launch(its_calls);
+        crew->drivers.launch(its_calls);
       } catch (const Fault& fault) {
-        team->world.fail(fault);
+        crew->world.fail(fault);
         throw;
       }
     }
@@ -197,16 +142,13 @@ class HostBackend : public HostDevices {
       others.push_back(stream);
       lead->order_after(stream->mark());
     }
-    const int rank = member.membership.rank;
-    lead->push([team = member.team, rank, ticket = member.team->world.take_ticket(rank),
-                calls = std::move(calls)] { team->world.run(rank, ticket, calls); });
+    const int rank = member.place.rank;
+    lead->push([crew = member.crew, rank, ticket = member.crew->world.take_ticket(rank),
+                is_stalled = member.sabotage.is_stalled(), calls = std::move(calls)] {
+      crew->world.run(rank, is_stalled ? World::never : ticket, calls);
+    });
     for (const auto& stream : others) stream->order_after(lead->mark());
   }
-
-  Handles<ncclComm_t, Member> members_{"communicator"};
-  std::mutex mutex_;
-  std::uint64_t last_id_ = 0;
-  std::map<std::uint64_t, std::shared_ptr<Team>> unfinished_;  // Ids that ranks can still join.
 };
 
 }  // namespace host

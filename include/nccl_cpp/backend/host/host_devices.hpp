@@ -8,6 +8,7 @@
 #include <mutex>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "nccl_cpp/backend/host/handles.hpp"
 #include "nccl_cpp/backend/host/worker.hpp"
@@ -29,6 +30,14 @@ class HostDevices : public Backend {
   bool has_device(int /*device*/) override { return true; }
   int current_device() override { return process::host_device; }
   void select_device(int device) override { process::host_device = device; }
+
+  void await_device() override {
+    std::vector<std::shared_ptr<Mark>> marks;
+    streams_.for_each([&](Worker& stream) {
+      if (stream.device() == current_device() && !stream.is_idle()) marks.push_back(stream.mark());
+    });
+    for (const auto& mark : marks) mark->await();
+  }
 
   void* allocate(std::size_t bytes) override {
     constexpr std::size_t alignment = 256;  // That of cudaMalloc.

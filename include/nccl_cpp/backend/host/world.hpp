@@ -22,9 +22,11 @@ class World {
  public:
   explicit World(int size) : seats_(static_cast<std::size_t>(size)) {}
 
-  /// Seats the ranks of `founding` and waits for the others.
-  void join(const Founding& founding) {
-    std::unique_lock<std::mutex> lock(mutex_);
+  /// The ticket of a launch that does not start.
+  static constexpr std::uint64_t never = UINT64_MAX;
+
+  void sit(const Founding& founding) {
+    const std::lock_guard<std::mutex> lock(mutex_);
     const auto first = static_cast<std::size_t>(founding.first_rank);
     if (static_cast<std::size_t>(founding.size) != seats_.size()) {
       fail_locked(
@@ -40,7 +42,15 @@ class World {
       ++joined_;
     }
     if (joined_ == seats_.size()) changed_.notify_all();
-    if (!wait(lock, founding.options.timeout, [&] { return fault_ || joined_ == seats_.size(); })) {
+    if (fault_) throw Fault(*fault_);
+  }
+
+  /// Waits for all seats to be taken.
+  void await_all(int rank, Seconds timeout) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    const auto over = [&] { return fault_ || joined_ == seats_.size() || seat_of(rank).aborted; };
+    // A longer wait would overflow the clock.
+    if (!changed_.wait_for(lock, std::min(timeout, Seconds(1e9)), over)) {
       const auto absent =
           std::find_if(seats_.begin(), seats_.end(), [](const Seat& seat) { return !seat.taken; });
       fail_locked({Fault::Kind::timeout,
@@ -95,15 +105,16 @@ class World {
     seat.collectives.clear();
     seat.sends.clear();
     seat.recvs.clear();
+    changed_.notify_all();
     seat.changed.notify_all();
   }
 
-  /// Whether all launches of the rank end within `timeout`.
-  bool drain(int rank, Seconds timeout) {
+  /// Waits for all launches of the rank to end.
+  void drain(int rank) {
     std::unique_lock<std::mutex> lock(mutex_);
     Seat& seat = seat_of(rank);
-    return seat.changed.wait_for(lock, bounded(timeout),
-                                 [&] { return fault_ || seat.served == seat.tickets; });
+    seat.changed.wait(lock, [&] { return fault_ || seat.served == seat.tickets; });
+    if (fault_) throw Fault(*fault_);
   }
 
  private:
@@ -120,14 +131,6 @@ class World {
     std::map<int, Calls> recvs;
     std::condition_variable changed;
   };
-
-  /// A longer wait would overflow the clock.
-  static Seconds bounded(Seconds timeout) { return std::min(timeout, Seconds(1e9)); }
-
-  template <class Predicate>
-  bool wait(std::unique_lock<std::mutex>& lock, Seconds timeout, const Predicate& predicate) {
-    return changed_.wait_for(lock, bounded(timeout), predicate);
-  }
 
   Seat& seat_of(int rank) { return seats_[static_cast<std::size_t>(rank)]; }
 

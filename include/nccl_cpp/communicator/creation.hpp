@@ -1,0 +1,155 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/communicator/lifetime.hpp"
+#include "nccl_cpp/core/options.hpp"
+
+namespace nccl_cpp::detail {
+
+template <class B>
+Backend& backend_for(const Context& context) {
+  return context.attempt([]() -> Backend& { return BackendOf<B>::get(); });
+}
+
+/// Refuses to make a communicator here and now, or with these options.
+inline void check_creation(const Library& library, const Options& options, const Context& context) {
+  refuse_inside_group(context);
+  check_timeout(options.timeout, context);
+  if (options.watchdog_handler && !options.watchdog)
+    context.refuse("watchdog_handler needs watchdog too");
+  // NCCL ignores, without a word, the fields of a config that is newer than itself.
+  context.attempt([&] {
+    for_each_need(options, [&](Feature feature) { library.require_with_header(feature); });
+  });
+  if (options.min_ctas && !options.max_ctas) context.refuse("min_ctas needs max_ctas too");
+}
+
+inline void check_ranks(int first_rank, std::size_t count, int size, const Context& context) {
+  const long long last = first_rank + static_cast<long long>(count) - 1;
+  if (size < 1) context.refuse("the size must be positive, not ", size);
+  if (first_rank < 0 || last >= size) {
+    context.refuse("rank ", first_rank < 0 ? first_rank : last, " is not in 0..", size - 1);
+  }
+}
+
+/// A team of the ranks that one call makes in this process.
+inline Team local_team(bool is_whole) {
+  const auto circle = std::make_shared<LocalCircle>();
+  return {circle, circle->fate_of(0), is_whole};
+}
+
+/// Makes a call in which NCCL waits for other ranks, on a thread that holds the gates of `inside`.
+/// Throws its fault, the failure of one of `watched`, or a timeout; the caller must then stop
+/// `inside`, which is what ends the call.
+inline void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
+                      const Deadline& deadline, std::function<void()> call) {
+  for (RankPtr& rank : inside) rank = rank->shared_from_this();
+  for (RankPtr& rank : watched) rank = rank->shared_from_this();
+  const auto throw_any_failure = [watched] {
+    for (const RankPtr& rank : watched) {
+      if (rank->fate->failed()) throw rank->fate->as_seen_by(rank->rank);
+    }
+  };
+  const Errand errand([inside = std::move(inside), throw_any_failure, call = std::move(call)] {
+    inside.front()->backend.serve(inside.front()->device);
+    const Gates gates(inside);
+    throw_any_failure();
+    call();
+  });
+  while (!errand.await()) {
+    throw_any_failure();
+    // A backend with a deadline of its own can say more, so it gets to go first.
+    if (deadline.left() < Seconds(-0.1))
+      throw deadline.fault(" while NCCL waited for the other ranks");
+  }
+}
+
+/// A place for the handles of `ranks`, which all keep it alive.
+inline std::shared_ptr<Birth> prepare_birth(const std::vector<RankPtr>& ranks) {
+  const auto birth = std::make_shared<Birth>();
+  std::vector<Rank*> born;
+  for (const RankPtr& rank : ranks) {
+    born.push_back(rank.get());
+    rank->birth = birth;
+  }
+  birth->handles.resize(ranks.size());
+  birth->publish = [born, &handles = birth->handles] {
+    for (std::size_t i = 0; i < born.size(); ++i) born[i]->handle = handles[i];
+  };
+  birth->settle = [first = born.front()](ncclComm_t comm) { first->settle(comm); };
+  return birth;
+}
+
+/// Gives up ranks that were being made, and throws why.
+[[noreturn]] inline void miscarry(const std::vector<RankPtr>& ranks, const Fault& fault,
+                                  const Context& context) {
+  ranks.front()->fail(fault);
+  stop_failed(ranks);
+  for (const RankPtr& rank : ranks) rank->circle->drop(*rank->fate, rank->rank);
+  context.raise(ranks.front()->failure());
+}
+
+/// Makes the ranks of `founding`, whose arguments have been checked, and returns their owners.
+inline std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding,
+                                        const Team& team, const Context& context,
+                                        const Deadline& deadline) {
+  const std::vector<int>& devices = founding.devices;
+  std::vector<RankPtr> ranks;
+  for (const int device : devices) {
+    const Membership membership{founding.first_rank + static_cast<int>(ranks.size()), founding.size,
+                                device};
+    ranks.push_back(std::make_shared<Rank>(backend, membership, team, founding.options));
+    ranks.back()->shares_device = std::count(devices.begin(), devices.end(), device) > 1;
+    team.circle->hold(*team.fate, membership.rank);
+  }
+  try {
+    supervise(ranks, {ranks.front()}, deadline, [&backend, founding, birth = prepare_birth(ranks)] {
+      backend.create(founding, *birth);
+    });
+  } catch (const Fault& fault) {
+    miscarry(ranks, fault, context);
+  }
+  for (RankPtr& rank : ranks) rank = own(rank, context.site);
+  return ranks;
+}
+
+inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
+                                         const Context& context) {
+  const std::vector<int>& devices = founding.devices;
+  const Deadline deadline(founding.options.timeout);
+  check_creation(backend.library(), founding.options, context);
+  if (founding.joins_growth)
+    context.attempt([&] { backend.library().require_with_header(Feature::grow); });
+  if (devices.empty()) context.refuse("the list of devices is empty");
+  check_ranks(founding.first_rank, devices.size(), founding.size, context);
+  for (const int device : devices) check_device(backend, device, context);
+  const bool is_whole = devices.size() == static_cast<std::size_t>(founding.size);
+  return found_ranks(backend, founding, local_team(is_whole), context, deadline);
+}
+
+inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, bool borrowed, const Options& options,
+                           const Context& context) {
+  if (comm == nullptr) context.refuse("the handle is null");
+  check_timeout(options.timeout, context);
+  if (has_config(options))
+    context.refuse("an existing communicator takes no option but timeout and watchdog");
+  const Membership membership = context.attempt([&] {
+    // A non-blocking one refuses all else while it is at work.
+    const Deadline deadline(options.timeout);
+    if (deadline.poll([&] { return backend.poll(comm) == Progress::done; }))
+      return backend.membership(comm);
+    throw deadline.fault(" while NCCL was still at work on the handle");
+  });
+  const auto rank = std::make_shared<Rank>(backend, membership, local_team(false), options);
+  rank->handle = comm;
+  rank->borrowed = borrowed;
+  return own(rank, context.site);
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,170 @@
+// One process of a job, on NCCL or on `Solo`. Its arguments pick the scene that it plays.
+
+#include <sys/wait.h>
+
+#include <csignal>
+#include <map>
+
+#include "launch/solo.hpp"
+#include "support/usage.hpp"
+
+namespace {
+
+using Arguments = std::vector<std::string>;
+using nc::detail::Deadline;
+using nc::detail::Seconds;
+
+/// Outlives main, and so is destroyed after CUDA may have shut down.
+struct {
+  Comm comm;
+  Stream stream;
+  Buffer<int> data;
+} statics;
+
+int own_rank() { return std::stoi(nc::detail::variable("RANK")); }
+
+void rest(double seconds) { std::this_thread::sleep_for(Seconds(seconds)); }
+
+/// trial VICTIM FATE STAGE [recover]: one rank is killed, stopped, stalls or leaves at some stage.
+/// The lowest other rank has a timeout of 1 s after the start, and the rest have 10 s.
+void trial(const Arguments& arguments) {
+  const int victim = std::stoi(arguments.at(0));
+  const std::string& fate = arguments.at(1);
+  const auto stage = [&](const char* name) {
+    if (arguments.at(2) != name) return;
+    Solo::get().hangs = true;
+    if (own_rank() != victim) return;
+    rest(0.3);  // Lets the others finish the stage before.
+    if (fate == "stalled") pause();
+    if (fate == "leaves") std::exit(0);
+    raise(fate == "killed" ? SIGKILL : SIGSTOP);
+  };
+  nc::device_count<Tested>();
+  Deadline since(nc::Options().timeout);
+  Comm comm;
+  try {
+    stage("before_init");
+    comm = nc::from_launcher<Tested>();
+    comm.set_timeout(Seconds(10));
+    const Stream stream(comm);
+    const auto next = [&](const char* name) {
+      if (arguments.at(2) == name && own_rank() == (victim == 0 ? 1 : 0))
+        comm.set_timeout(Seconds(1));
+      since = Deadline(comm.timeout());
+      stage(name);
+    };
+    next("before_first_call");
+    for (int i = 0; i < 3; ++i) check_sum(comm, stream);
+    next("mid_run");
+    check_sum(comm, stream);
+    next("at_teardown");
+    rest(0.5);
+    since = Deadline(comm.timeout());
+    comm.close();
+    std::printf("closed after %.2f s\n", since.waited().count());
+  } catch (const nc::Error& error) {
+    std::printf("failed after %.2f s: %s\n", since.waited().count(), error.what());
+    if (arguments.size() < 4) return;
+    Solo::get().hangs = false;
+    comm.set_timeout(Seconds(fate == "stopped" ? 4 : 20));
+    const auto [survivors, lost] = comm.reform();
+    std::printf("lost %s\n", nc::detail::name_ranks(lost).c_str());
+    report(survivors);
+  }
+}
+
+/// Rank 0 ends in good order, and the others go on: first in health, then with a failure.
+void outlive_root(const Arguments& /*none*/) {
+  Comm comm = nc::from_launcher<Tested>();
+  const Stream stream(comm);
+  check_sum(comm, stream);
+  if (comm.rank() == 0) return;
+  rest(2);
+  comm.wait(stream);
+  rest(1);
+  if (comm.rank() == 1) return comm.abort();
+  Deadline(Seconds(20)).poll([&] { return !comm; });
+  comm.wait(stream);
+}
+
+/// Rank 1 stalls while rank 0 blocks outside the library: in its own synchronise, or in a free.
+void block_outside(const Arguments& arguments) {
+  nc::Options options;
+  options.watchdog = arguments.at(0) == "watchdog";
+  Comm comm = nc::from_launcher<Tested>(options);
+  const Stream stream(comm);
+  Buffer<int> data(1, comm);
+  check_sum(comm, stream);
+  if (comm.rank() == 1) return rest(3);
+  Solo::get().hangs = true;
+  comm.set_timeout(Seconds(1));
+  nc::all_reduce(comm, data, nc::max, stream.native_handle());
+  if (options.watchdog) {
+    tested_backend()->await_device();
+    std::puts("the synchronise looked successful");
+  }
+  data = {};
+  std::printf("freed, and the communicator has %sfailed\n", comm ? "not " : "");
+  comm.abort();
+}
+
+void keep_static(const Arguments& arguments) {
+  statics.comm = nc::from_launcher<Tested>();
+  statics.stream = Stream(statics.comm);
+  statics.data = Buffer<int>(1, statics.comm);
+  report(statics.comm);
+  Solo::get().hangs = !arguments.empty();
+  if (!arguments.empty() && statics.comm.rank() == 1) return rest(3);
+  if (!arguments.empty()) statics.comm.set_timeout(Seconds(1));
+  nc::all_reduce(statics.comm, statics.data, nc::max, statics.stream);
+}
+
+/// Forks a child that tries the communicator and returns through its destructors.
+void fork_child(const Arguments& /*none*/) {
+  const Comm comm = nc::from_launcher<Tested>();
+  const Stream stream(comm);
+  Buffer<int> data(1, comm);
+  check_sum(comm, stream);
+  const pid_t child = fork();
+  if (child == 0) return nc::all_reduce(comm, data, nc::max, stream);
+  int status = 0;
+  waitpid(child, &status, 0);
+  std::printf("the child %s\n", WIFEXITED(status) ? "exited" : "crashed");
+  report(comm);
+}
+
+/// Makes and destroys 200 communicators, and says what that added once the first 20 had warmed up.
+void cycles(const Arguments& /*none*/) {
+  Usage before{};
+  for (int i = 0; i < 220; ++i) {
+    if (i == 20) before = Usage::settled();
+    const Comm comm = nc::from_launcher<Tested>();
+    check_sum(comm, Stream(comm));
+  }
+  const Usage after = Usage::settled();
+  std::printf("added: %ld threads, %ld descriptors, %ld KiB\n", after.threads - before.threads,
+              after.descriptors - before.descriptors, after.heap_kib - before.heap_kib);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  const std::map<std::string, void (*)(const Arguments&)> scenes{
+      {"report", [](const Arguments& /*none*/) { report(nc::from_launcher<Tested>()); }},
+      {"has_gpu",
+       [](const Arguments& /*none*/) {
+         std::printf("%d %s\n", nc::device_count<Tested>(),
+                     to_string(nc::library_version<Tested>()).c_str());
+       }},
+      {"trial", trial},
+      {"outlive_root", outlive_root},
+      {"block_outside", block_outside},
+      {"static", keep_static},
+      {"fork", fork_child},
+      {"cycles", cycles}};
+  scenes.at(argc > 1 ? argv[1] : "")({argv + std::min(argc, 2), argv + argc});
+} catch (const std::exception& error) {
+  std::puts(error.what());
+  return 1;
+}

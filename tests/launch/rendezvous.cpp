@@ -1,0 +1,298 @@
+// The rendezvous over real sockets on loopback, with a thread for each process.
+
+#include <chrono>
+#include <cstdlib>
+#include <future>
+#include <nccl_cpp/host.hpp>
+#include <random>
+#include <set>
+
+#include "support/harness.hpp"
+#include "support/usage.hpp"
+
+namespace {
+
+using nc::detail::Address;
+using nc::detail::Deadline;
+using nc::detail::Fault;
+using nc::detail::Meeting;
+using nc::detail::Message;
+using nc::detail::Socket;
+using nc::detail::Venue;
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+/// On a port that was free just now.
+Venue new_venue() {
+  Venue venue{nc::detail::resolve({"127.0.0.1", 0}, false, Deadline(seconds(60))), "token"};
+  REQUIRE(Socket::listening(venue.addresses.front()));
+  return venue;
+}
+
+std::future<Meeting> attend(const Venue& venue, int rank, int size,
+                            milliseconds timeout = seconds(60)) {
+  return std::async(std::launch::async, [=] {
+    return nc::detail::meet([&] { return venue; }, rank, size, Deadline(timeout));
+  });
+}
+
+bool fails_with(std::future<Meeting>& attempt, const std::string& part) try {
+  attempt.get();
+  return false;
+} catch (const Fault& fault) {
+  UNSCOPED_INFO(fault.text);
+  return fault.text.find(part) != std::string::npos;
+}
+
+Socket call(const Venue& venue) {
+  Socket socket;
+  REQUIRE(Deadline(seconds(60)).poll([&] {
+    return static_cast<bool>(socket = Socket::connected(venue.addresses.front(), seconds(1)));
+  }));
+  return socket;
+}
+
+/// All that arrives until the hub hangs up.
+std::vector<Message::Kind> answers(Socket& socket) {
+  std::vector<Message::Kind> kinds;
+  while (socket.await(POLLIN, seconds(60)) && socket.read([&](const Message& message) {
+    kinds.push_back(message.kind);
+    return true;
+  })) {
+  }
+  return kinds;
+}
+
+/// Runs `body` on a thread for each rank, all started through a store and so linked by sockets.
+template <class B, class Body>
+void on_linked_ranks(int size, const Body& body) {
+  setenv("NCCL_CPP_ROOT", "127.0.0.1:0", 1);
+  std::mutex mutex;
+  std::string stored;
+  std::vector<std::future<void>> ranks;
+  ranks.reserve(static_cast<std::size_t>(size));
+  for (int rank = 0; rank < size; ++rank) {
+    ranks.push_back(std::async(std::launch::async, [&, rank] {
+      auto comm = nc::from_store<B>(
+          rank, size, rank,
+          [&](const std::string& value) {
+            (std::lock_guard(mutex), stored = " " + value + "\r\n");
+          },
+          [&] { return std::lock_guard(mutex), std::string(stored); }, patient());
+      body(comm);
+    }));
+  }
+  for (auto& rank : ranks) CHECK_NOTHROW(rank.get());
+  unsetenv("NCCL_CPP_ROOT");
+}
+
+/// As NCCL does, lets every rank's stuck work end, with no error, once any rank aborts.
+struct Treacherous final : nc::detail::host::HostBackend {
+  void abort(ncclComm_t comm) override {
+    const auto member = members.find(comm);
+    for (int rank = 0; rank < member->place.size; ++rank) member->crew->world.abort(rank);
+    HostBackend::abort(comm);
+  }
+};
+
+}  // namespace
+
+template <>
+struct nc::detail::BackendOf<Treacherous> {
+  static Backend& get() {
+    static auto* const backend = new Treacherous();
+    return *backend;
+  }
+};
+
+TEST_CASE("ranks meet in any order") {
+  const Venue venue = new_venue();
+  auto last = attend(venue, 2, 3);
+  std::this_thread::sleep_for(milliseconds(100));
+  auto root = attend(venue, 0, 3);
+  std::this_thread::sleep_for(milliseconds(100));
+  const std::array meetings{attend(venue, 1, 3).get(), root.get(), last.get()};
+  CHECK((meetings[0].roster.rank == 1 && meetings[1].roster.rank == 0 &&
+         meetings[2].roster.size == 3));
+  CHECK(meetings[0].roster.fate->name == meetings[2].roster.fate->name);
+}
+
+TEST_CASE("1,024 ranks meet and get one id", "[.many]") {
+  const Venue venue = new_venue();
+  std::vector<std::future<Meeting>> attempts;
+  for (int rank = 1023; rank >= 0; --rank) attempts.push_back(attend(venue, rank, 1024));
+  std::vector<Meeting> meetings;
+  meetings.reserve(attempts.size());
+  for (auto& attempt : attempts) meetings.push_back(attempt.get());
+  const nc::UniqueId id = nc::UniqueId::create<nc::Host>();
+  meetings.back().link->share_id(*meetings.back().roster.fate, id.native_handle());
+  CHECK(std::all_of(meetings.begin(), meetings.end(), [&](const Meeting& meeting) {
+    return id == meeting.link->await_id(meeting.roster, Deadline(seconds(60)));
+  }));
+}
+
+TEST_CASE("what is wrong with a roll call is named on every rank that came") {
+  const Venue venue = new_venue();
+  const auto both_hear = [&](std::future<Meeting> first, std::future<Meeting> second,
+                             const char* part) {
+    CHECK(fails_with(first, part));
+    CHECK(fails_with(second, part));
+  };
+  SECTION("missing ranks") {
+    both_hear(attend(venue, 0, 7), attend(venue, 2, 7, seconds(1)),
+              "ranks 1, 3-6 of 7 did not come");
+  }
+  SECTION("no rank 0") {
+    both_hear(attend(venue, 1, 3, milliseconds(100)), attend(venue, 2, 3, milliseconds(100)),
+              "timed out after 100 ms: rank 0 does not listen on 127.0.0.1");
+  }
+  SECTION("sizes") { both_hear(attend(venue, 0, 2), attend(venue, 1, 3), "disagree on the size"); }
+  SECTION("rank 0 twice") {
+    both_hear(attend(venue, 0, 2), attend(venue, 0, 2), "say that they are rank 0");
+  }
+  SECTION("another rank twice") {
+    auto root = attend(venue, 0, 3);
+    std::this_thread::sleep_for(milliseconds(200));
+    both_hear(attend(venue, 1, 3), attend(venue, 1, 3), "two processes say that they are rank 1");
+    CHECK(fails_with(root, "they are rank 1"));
+  }
+}
+
+TEST_CASE("strangers learn nothing and disturb nothing") {
+  const Venue venue = new_venue();
+  auto root = attend(venue, 0, 2);
+  const Socket silent = call(venue);
+  const Socket unfinished = call(venue);
+  REQUIRE(send(unfinished.descriptor(), "ncp1", 4, 0) == 4);
+  std::mt19937 random(1);
+  for (int i = 0; i < 20; ++i) {
+    Socket noisy = call(venue);
+    std::string garbage(33 + random() % 5000, '\0');
+    for (char& byte : garbage) byte = static_cast<char>(random());
+    send(noisy.descriptor(), garbage.data(), garbage.size(), MSG_NOSIGNAL);
+    CHECK(answers(noisy).empty());
+  }
+  Socket rude = call(venue);
+  rude.write({Message::Kind::seat, 0, 1, 2});
+  CHECK(answers(rude).empty());
+  for (const char* token : {"", "toke", "tokens", "Token"}) {
+    Venue other = venue;
+    other.token = token;
+    auto guess = attend(other, 1, 2, milliseconds(200));
+    CHECK(fails_with(guess, "another job listens there, or NCCL_CPP_TOKEN differs"));
+  }
+  const Meeting member = attend(venue, 1, 2).get();
+  const Meeting host = root.get();
+  host.link->share_id(*host.roster.fate, {});
+  member.link->await_id(member.roster, Deadline(seconds(60)));
+  CHECK_FALSE(silent.await(POLLIN, milliseconds(50)));
+  CHECK_FALSE(member.roster.fate->failed());
+}
+
+TEST_CASE("a restarted job waits for the address, and takes the seat of a rank that has ended") {
+  Venue venue = new_venue();
+  std::future<Meeting> root = attend(venue, 0, 2);
+  std::vector<Meeting> old{attend(venue, 1, 2).get(), root.get()};
+  venue.token = "restart 1";
+  root = attend(venue, 0, 3);
+  auto early = attend(venue, 1, 3);
+  CHECK(root.wait_for(milliseconds(300)) == std::future_status::timeout);
+  CHECK_FALSE(old[0].roster.fate->failed());
+  old.clear();
+  for (bool seated = false; !seated;) {
+    Socket crashes = call(venue);
+    crashes.write({Message::Kind::hello, 0, 0, 0, 0, venue.token});
+    crashes.write({Message::Kind::seat, 1, 2, 3});
+    crashes.write({Message::Kind::ping});
+    static_cast<void>(crashes.await(POLLIN, seconds(60)));
+    crashes.read(
+        [&](const Message& message) { return seated = message.kind == Message::Kind::pong; });
+  }
+  CHECK(attend(venue, 2, 3).get().roster.size == 3);
+  CHECK((root.get().roster.rank == 0 && early.get().roster.rank == 1));
+}
+
+TEST_CASE("an address that cannot serve is refused at once") {
+  const Deadline deadline(seconds(60));
+  // Another spelling of 127.0.1.1, in place of a name that the hosts file maps to it.
+  CHECK_THROWS_AS(nc::detail::resolve({"0x7f000101", 5}, true, deadline), Fault);
+  CHECK(nc::detail::resolve({"127.0.1.1", 5}, true, deadline).size() == 1);
+  expect_refusal({"not what rank 0 put there: 'hello'"}, [] {
+    nc::from_store<nc::Host>(
+        1, 2, 0, {}, [] { return "hello"; }, patient());
+  });
+  expect_refusal({"rank 2 is not in 0..1"}, [] { nc::from_store<nc::Host>(2, 2, 0, {}, {}); });
+  expect_refusal({"at most 16384"}, [] { nc::from_store<nc::Host>(0, 16385, 0, {}, {}); });
+  expect_refusal({"callback is empty"}, [] { nc::from_store<nc::Host>(0, 2, 0, {}, {}); });
+  expect_throws<nc::Timeout>({"rank 0 has not said where"}, [] {
+    nc::from_store<nc::Host>(1, 2, 0, {}, [] { return ""; }, {milliseconds(50)});
+  });
+}
+
+TEST_CASE("communicators from a store work, and leave no thread or descriptor behind") {
+  const auto cycle = [] {
+    on_linked_ranks<Tested>(3, [](Comm& comm) {
+      expect(comm.device() == comm.rank() && tested_backend()->current_device() == comm.rank());
+      expect_usable(comm, Stream(comm));
+    });
+  };
+  cycle();
+  const Usage before = Usage::settled();
+  for (int i = 0; i < 10; ++i) cycle();
+  const Usage after = Usage::settled();
+  CHECK(after.threads <= before.threads);
+  CHECK(after.descriptors <= before.descriptors);
+}
+
+TEST_CASE("across sockets too, one rank's abort is not another's wrong answer") {
+  for (const bool is_split : {false, true}) {
+    on_linked_ranks<Treacherous>(3, [&](nc::Communicator<Treacherous>& world) {
+      auto part = is_split ? world.split(0) : nc::Communicator<Treacherous>();
+      auto& comm = is_split ? part : world;
+      const nc::Stream stream(comm);
+      if (comm.rank() == 0) return std::this_thread::sleep_for(seconds(1));
+      if (comm.rank() == 1) comm.set_timeout(milliseconds(100));
+      expect_throws<nc::Timeout>({comm.rank() == 2 ? "rank 1 failed: timed out" : "timed out"},
+                                 [&] { nc::barrier(comm, stream); });
+      expect(static_cast<bool>(world) == is_split);
+    });
+  }
+}
+
+TEST_CASE("a rank distrusts its results before a peer may abort unheard") {
+  // A hub that answers the roll call and one ping, and then freezes.
+  Venue venue = new_venue();
+  const Socket listener = Socket::listening(venue.addresses.front());
+  auto attempt = attend(venue, 1, 2);
+  REQUIRE(listener.await(POLLIN, seconds(60)));
+  Socket hub = listener.accepted(venue.addresses.front());
+  for (bool pinged = false; !pinged && hub.await(POLLIN, seconds(60));) {
+    hub.read([&](const Message& message) {
+      if (message.kind == Message::Kind::seat) hub.write({Message::Kind::roster, 0, 1, 0, 42});
+      return pinged = message.kind == Message::Kind::ping, true;
+    });
+  }
+  const Meeting meeting = attempt.get();
+  CHECK_FALSE(meeting.link->is_current());
+  hub.write({Message::Kind::pong});
+  Deadline(nc::detail::Link::lease).poll([&] { return meeting.link->is_current(); });
+  meeting.link->fail(*meeting.roster.fate, {}, 1);
+  CHECK(Deadline(seconds(60)).poll([&] {
+    return meeting.link->clearance(*meeting.roster.fate) == nc::detail::Clearance::granted;
+  }));
+  CHECK_FALSE(meeting.link->is_current());
+}
+
+TEST_CASE("survivors re-form without a stalled rank, which is then told so") {
+  on_linked_ranks<Tested>(4, [](Comm& comm) {
+    if (comm.rank() == 2) {
+      std::this_thread::sleep_for(milliseconds(2500));
+      return expect_throws<nc::Error>({"gone on without this one"},
+                                      [&] { static_cast<void>(comm.reform()); });
+    }
+    comm.set_timeout(seconds(1));
+    const auto [rest, lost] = comm.reform();
+    expect(lost == Ints{2} && rest.rank() == std::min(comm.rank(), 2));
+    expect_usable(rest, Stream(rest));
+  });
+}

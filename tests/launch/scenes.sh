@@ -1,0 +1,136 @@
+#!/usr/bin/env bash
+# usage: scenes.sh MEMBER solo|sockets|p2p [SCENE...]
+# Runs jobs of several processes in which something goes wrong, and checks how each rank ends.
+# `solo` needs no GPU. Over `sockets` each process poses as a host of its own.
+set -euo pipefail
+# shellcheck source=tests/support/expect.sh
+source "$(dirname "$0")/../support/expect.sh"
+
+member=$1 transport=$2
+shift 2
+if [[ $transport == solo ]]; then export NCCL_CPP_TEST_SOLO=1; fi
+read -r gpus release < <("$member" has_gpu)
+if ((gpus == 0)); then skip "no GPU"; fi
+if [[ $transport == p2p ]] && ((gpus < 4)) && ! printf '2.30.3\n%s\n' "$release" | sort -CV; then
+  skip "sharing a GPU on one host needs NCCL 2.30.3"
+fi
+folder=$(mktemp -d)
+trap 'rm -r "$folder"' EXIT
+
+# usage: job RANKS VICTIM ARGUMENT...
+# Leaves in $output what the ranks printed, and how those but VICTIM ended. Then it kills VICTIM.
+job() {
+  local ranks=$1 victim=$2 rank status pids=() log=$folder/$BASHPID
+  shift 2
+  for ((rank = 0; rank < ranks; rank++)); do
+    if [[ $rank == "$victim" && ${3-} == never_started ]]; then continue; fi
+    (
+      if [[ $transport == sockets ]]; then export NCCL_HOSTID=host$rank; fi
+      export RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=$ranks LOCAL_WORLD_SIZE=$ranks NCCL_CPP_TOKEN=$log
+      if [[ $rank == "$victim" ]]; then exec "$member" "$@"; fi
+      exec timeout -s KILL "${limit-90}" "$member" "$@"
+    ) >"$log.$rank" 2>&1 &
+    pids[rank]=$!
+  done
+  output=
+  for rank in "${!pids[@]}"; do
+    if [[ $rank == "$victim" ]]; then continue; fi
+    status=0
+    wait "${pids[rank]}" || status=$?
+    output+=$(sed "s/^/$rank: /" "$log.$rank" && echo "$rank: status $status")$'\n'
+  done 2>/dev/null
+  if [[ $victim != - && -n ${pids[victim]-} ]]; then
+    { kill -KILL "${pids[victim]}" && wait "${pids[victim]}"; } 2>/dev/null || true
+  fi
+  printf '== %s\n%s' "$*" "$output"
+  if [[ $output == *"WRONG SUM"* ]]; then fail "a wrong sum was reported as done"; fi
+}
+
+# usage: trial VICTIM FATE STAGE
+trial() {
+  local victim=$1 fate=$2 stage=$3 rank
+  if [[ $stage == before_init ]]; then export NCCL_CPP_TIMEOUT=4; fi
+  job 3 "$victim" trial "$@"
+  for rank in 0 1 2; do
+    if ((rank == victim)); then continue; fi
+    has "$rank: status 0"
+    [[ $stage == at_teardown ]] || has "$rank: failed after"
+  done
+  case $stage/$fate/$victim in
+    before_init/*/0) has "rank 0 does not listen" ;;
+    before_init/*) has "rank $victim of 3 did not come" ;;
+    at_teardown/*) ;;
+    */killed/*) [[ $transport == sockets ]] || has "rank $victim failed: its process ended" ;;
+    */stopped/0) has "timed out after 1000 ms" ;;
+    */leaves/*) [[ $transport == sockets ]] || has "failed: timed out after 1000 ms" ;;
+    *) has "failed: timed out after 1000 ms" ;;
+  esac
+}
+
+# usage: recover VICTIM FATE
+recover() {
+  job 4 "$1" trial "$1" "$2" mid_run recover
+  has "lost rank $1" "rank 0 of 3" "rank 1 of 3" "rank 2 of 3"
+}
+
+outlive_root() {
+  job 3 - outlive_root
+  has "0: status 0" "1: status 0" "rank 1 failed: the communicator was aborted"
+}
+
+watchdog() {
+  job 2 - block_outside watchdog
+  has "0: nccl_cpp: all_reduce on rank 0 of 2" "member.cpp" "timed out after 1000 ms" "0: status 1"
+  if [[ $output == *successful* ]]; then fail "the program went on"; fi
+}
+
+blocked_free() {
+  job 2 - block_outside free
+  has "0: freed" "0: status 0"
+  [[ $transport == solo ]] || has "has failed"
+}
+
+static() {
+  job 2 - static
+  has "0: status 0" "1: status 0"
+  if [[ $output == *nccl_cpp:* ]]; then fail "it complained"; fi
+  job 2 - static stuck
+  has "0: status 0" "1: status 0"
+}
+
+forked() {
+  job 2 - fork
+  has "the process that forked this one" "0: the child exited" "0: rank 0 of 2" "0: status 0" "1: status 0"
+}
+
+cycles() {
+  limit=280 job 2 - cycles
+  has "0: added: 0 threads, 0 descriptors" "1: added: 0 threads, 0 descriptors"
+}
+
+scenes=("$@")
+if (($# == 0)); then
+  scenes=(outlive_root watchdog blocked_free static forked "recover 0 killed" "recover 2 killed" "recover 3 stopped"
+    "trial "{0,2}" never_started before_init" "trial "{0,2}" "{stalled,leaves}" mid_run"
+    "trial "{0,2}" "{killed,stopped}" "{before_init,before_first_call,mid_run,at_teardown})
+fi
+failures=0
+running=0
+reap() {
+  wait -n || failures=$((failures + 1))
+  running=$((running - 1))
+}
+for scene in "${scenes[@]}"; do
+  if ((running == ${NCCL_CPP_TEST_JOBS-4})); then reap; fi
+  read -ra words <<<"$scene"
+  (
+    status=0
+    text=$("${words[@]}") || status=$?
+    echo "$text"
+    exit "$status"
+  ) &
+  running=$((running + 1))
+done
+while ((running > 0)); do reap; done
+echo "NCCL $release, $transport: ${#scenes[@]} scenes, $failures failed"
+((failures == 0))

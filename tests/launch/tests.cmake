@@ -1,0 +1,51 @@
+# Jobs of several processes. Without a GPU they run on Solo, a stand-in for NCCL.
+
+set(here "${CMAKE_CURRENT_LIST_DIR}")
+
+add_library(use_either OBJECT launch/use_either.cpp)
+target_link_libraries(use_either PUBLIC test_settings nccl_cpp::nccl_cpp)
+add_executable(member launch/member.cpp)
+target_link_libraries(member PRIVATE use_either)
+set(member "$<TARGET_FILE:member>")
+
+add_program_test(launch.scenes 0 launch "${here}/scenes.sh" ${member} solo)
+set_property(TEST launch.scenes APPEND PROPERTY ENVIRONMENT NCCL_CPP_TEST_JOBS=8)
+add_program_test(launch.cycles 0 launch "${here}/scenes.sh" ${member} solo cycles)
+add_program_test(launch.two_hosts 0 launch "${here}/two_hosts.sh" ${member})
+add_gpu_test(torchrun 0 "${here}/torchrun.sh" ${member})
+add_gpu_test(cycles 0 "${here}/scenes.sh" ${member} sockets cycles)
+foreach(transport sockets p2p)
+  add_gpu_test(scenes_${transport} 0 "${here}/scenes.sh" ${member} ${transport})
+endforeach()
+if(TARGET elastic)
+  add_gpu_test(elastic 0 elastic)
+endif()
+
+function(add_skipped_test name reason)
+  add_test(NAME ${name} COMMAND sh -c "echo 'skipped: ${reason}'; exit 77")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS launch)
+endfunction()
+
+find_package(PkgConfig QUIET)
+foreach(flavour openmpi mpich)
+  string(REPLACE open o module ${flavour})
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(${flavour} QUIET IMPORTED_TARGET ${module})
+  endif()
+  if(NOT ${flavour}_FOUND)
+    add_skipped_test(launch.${flavour} "no ${flavour}")
+    continue()
+  endif()
+  add_executable(${flavour}_member launch/mpi_member.cpp)
+  target_compile_definitions(${flavour}_member PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(${flavour}_member PRIVATE use_either PkgConfig::${flavour})
+  set(mpi_includes ${${flavour}_INCLUDE_DIRS})
+  add_program_test(launch.${flavour} 0 launch "${here}/mpi.sh" ${flavour} ${member} "$<TARGET_FILE:${flavour}_member>")
+  set_property(TEST launch.${flavour} APPEND PROPERTY ENVIRONMENT ${one_machine})
+endforeach()
+
+# Never built: it gives clang-tidy a way to read the file.
+add_library(fuzz_for_lint OBJECT EXCLUDE_FROM_ALL launch/fuzz.cpp)
+target_link_libraries(fuzz_for_lint PRIVATE test_settings)
+add_program_test(launch.fuzz 0 launch "${here}/fuzz.sh" 100000 "-I${PROJECT_SOURCE_DIR}/include"
+                 "-I${nccl_include}" "-I${_nccl_cpp_cuda_include_dir}")
