@@ -14,13 +14,14 @@ if ((gpus == 0)); then skip "no GPU"; fi
 if [[ $transport == p2p ]] && ((gpus < 4)) && ! printf '2.30.3\n%s\n' "$release" | sort -CV; then
   skip "sharing a GPU on one host needs NCCL 2.30.3"
 fi
+export CUDA_MODULE_LOADING=LAZY  # Only ranks that are threads need more, and it slows each start.
 folder=$(mktemp -d)
 trap 'rm -r "$folder"' EXIT
 
 # usage: job RANKS VICTIM ARGUMENT...
 # Leaves in $output what the ranks printed, and how those but VICTIM ended. Then it kills VICTIM.
 job() {
-  local ranks=$1 victim=$2 rank status pids=() log=$folder/$BASHPID
+  local ranks=$1 victim=$2 start=$SECONDS rank status pids=() log=$folder/$BASHPID
   shift 2
   for ((rank = 0; rank < ranks; rank++)); do
     if [[ $rank == "$victim" && ${3-} == never_started ]]; then continue; fi
@@ -42,7 +43,7 @@ job() {
   if [[ $victim != - && -n ${pids[victim]-} ]]; then
     { kill -KILL "${pids[victim]}" && wait "${pids[victim]}"; } 2>/dev/null || true
   fi
-  printf '== %s\n%s' "$*" "$output"
+  printf '== %s (%d s)\n%s' "$*" $((SECONDS - start)) "$output"
   if [[ $output == *"WRONG SUM"* ]]; then fail "a wrong sum was reported as done"; fi
 }
 

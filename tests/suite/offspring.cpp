@@ -78,8 +78,9 @@ TEST_CASE("shrink leaves ranks out, and the parent usable") {
 
 TEST_CASE("shrink goes on past a rank whose absence has failed the communicator") {
   need(nc::Feature::shrink);
+  const Ints devices = local_devices();
   CHECK_NOTHROW(nc::run_ranks<Tested>(
-      local_devices(),
+      devices,
       [](Comm& comm) {
         const Stream stream(comm);
         expect_usable(comm, stream);
@@ -148,8 +149,9 @@ TEST_CASE("grow takes in a new rank") {
 #endif
 
 TEST_CASE("reform goes on without a rank that has left, and names it") {
+  const Ints devices = local_devices();
   CHECK_NOTHROW(nc::run_ranks<Tested>(
-      local_devices(),
+      devices,
       [](Comm& comm) {
         const Stream stream(comm);
         const int rank = comm.rank();

@@ -28,11 +28,8 @@ class CudaBackend : public Backend {
   void select_device(int device) override { check(cudaSetDevice(device), "cudaSetDevice"); }
 
   void serve(int device) override {
+    exchange_capture_mode(relaxed);
     select_device(device);
-#if CUDART_VERSION >= 10010
-    auto mode = cudaStreamCaptureModeRelaxed;
-    check(cudaThreadExchangeStreamCaptureMode(&mode), "cudaThreadExchangeStreamCaptureMode");
-#endif
   }
   void await_device() override { check(cudaDeviceSynchronize(), "cudaDeviceSynchronize"); }
 
@@ -64,7 +61,11 @@ class CudaBackend : public Backend {
 #endif
   bool stream_is_idle(cudaStream_t stream) noexcept override {
     // Querying a stream that is being captured would invalidate the capture.
-    return !is_capturing(stream) && cudaStreamQuery(stream) != cudaErrorNotReady;
+    if (is_capturing(stream)) return false;
+    const int mode = exchange_capture_mode(relaxed);
+    const bool idle = cudaStreamQuery(stream) != cudaErrorNotReady;
+    exchange_capture_mode(mode);
+    return idle;
   }
   bool await_stream(cudaStream_t stream, Seconds waited) override {
     return await(waited, [&] { return is_ready(cudaStreamQuery(stream), "cudaStreamQuery"); });
@@ -102,6 +103,19 @@ class CudaBackend : public Backend {
   }
 
  private:
+  /// In any other mode, a query or a free invalidates a capture that another thread has open.
+  static constexpr int relaxed = 2;
+
+  static int exchange_capture_mode(int mode) noexcept {
+#if CUDART_VERSION >= 10010
+    static_assert(relaxed == cudaStreamCaptureModeRelaxed);
+    auto exchanged = static_cast<cudaStreamCaptureMode>(mode);
+    cudaThreadExchangeStreamCaptureMode(&exchanged);
+    mode = exchanged;
+#endif
+    return mode;
+  }
+
   template <class... What>
   static void check(cudaError_t result, What... what) {
     if (result == cudaSuccess) return;
