@@ -6,6 +6,8 @@
 #include <atomic>
 #include <chrono>
 #include <cstdio>
+#include <ctime>
+#include <future>
 #include <nccl_cpp.hpp>
 #include <random>
 #include <stdexcept>
@@ -24,6 +26,12 @@ void check(ncclResult_t result) {
 }
 void check(cudaError_t result) {
   if (result != cudaSuccess) throw std::runtime_error(cudaGetErrorString(result));
+}
+
+double thread_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
 }
 
 /// Seconds.
@@ -136,6 +144,58 @@ void two_ranks(nc::Communicator<>& comm, SpinBarrier& barrier) {
   if (out.to_vector(stream) != host) throw std::runtime_error("wrong sum");
 }
 
+/// A wait beside `cudaStreamSynchronize`, on ranks that are linked by sockets as a launcher's are.
+void waits(nc::Communicator<>& comm, SpinBarrier& barrier) {
+  const nc::Stream stream(comm);
+  nc::Buffer<float> data(2, comm);
+  data.copy_from({0, 0}, stream);
+  cudaStream_t raw = stream.native_handle();
+  const auto row = [&](const char* name, const auto& work) {
+    const Medians m = compare(
+        4001, [&] { barrier.meet(comm); }, [&] { work(), check(cudaStreamSynchronize(raw)); },
+        [&] { work(), comm.wait(stream); });
+    if (comm.rank() != 0) return;
+    std::printf("%10s %10.2f %10.2f %+7.1f%% %+7.1f%%\n", name, m.plain * 1e6, m.ours * 1e6,
+                (m.ours / m.plain - 1) * 100, (m.plain_again / m.plain - 1) * 100);
+  };
+  if (comm.rank() == 0)
+    std::printf("\nShort work and its wait, us\n%10s %10s %10s %8s %8s\n", "work", "plain",
+                "nccl_cpp", "added", "noise");
+  row("all_reduce", [&] { nc::all_reduce(comm, data, nc::sum, stream); });
+  row("memset", [&] {
+    if (comm.rank() == 0) check(cudaMemsetAsync(data.data(), 0, sizeof(float), raw));
+  });
+
+  const auto busy_share = [&](const auto& wait) {
+    barrier.meet(comm);
+    if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::seconds(2));
+    nc::all_reduce(comm, data, nc::sum, stream);
+    const double before = thread_seconds();
+    wait();
+    return (thread_seconds() - before) / 2 * 100;
+  };
+  const double plain = busy_share([&] { check(cudaStreamSynchronize(raw)); });
+  const double ours = busy_share([&] { comm.wait(stream); });
+  if (comm.rank() == 0)
+    std::printf("A wait of 2 s, share of a core: plain %.0f%%, nccl_cpp %.1f%%\n", plain, ours);
+  barrier.meet(comm);
+}
+
+void on_linked_ranks(SpinBarrier& barrier) {
+  setenv("NCCL_CPP_ROOT", "127.0.0.1:0", 1);
+  std::promise<std::string> store;
+  const std::shared_future<std::string> value = store.get_future();
+  const auto run = [&](int rank) {
+    auto comm = nc::from_store(
+        rank, 2, rank % nc::device_count(), [&](const std::string& text) { store.set_value(text); },
+        [&] { return value.get(); });
+    waits(comm, barrier);
+  };
+  auto other = std::async(std::launch::async, run, 1);
+  run(0);
+  other.get();
+}
+
 }  // namespace
 
 int main() try {
@@ -151,6 +211,7 @@ int main() try {
   }
   SpinBarrier barrier;
   nc::run_ranks(2, [&](nc::Communicator<>& comm) { two_ranks(comm, barrier); });
+  on_linked_ranks(barrier);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

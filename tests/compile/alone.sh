@@ -1,22 +1,25 @@
 #!/usr/bin/env bash
-# usage: alone.sh INCLUDE_FOLDER CHECK_ONLY_FLAG COMPILER [ARGUMENT...]
+# usage: alone.sh INCLUDE_FOLDER SHARE CHECK_ONLY_FLAG COMPILER [ARGUMENT...]
 # Compiles each header as the only include of a file, then all of them into two files of one program.
-# Skips if the compiler is not installed.
+# With NCCL_CPP_TEST_SHARES=n, only every nth header is compiled alone, starting at SHARE.
+# Skips if the compiler is not installed. mpi.hpp comes first in launch/mpi_member.cpp instead.
 set -euo pipefail
 
-include=$1 check_only=$2
-shift 2
+include=$1 share=$2 check_only=$3
+shift 3
 command -v "$1" >/dev/null || exit 77
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
+number=0
 while read -r header; do
   echo "#include <$header>" | tee -a "$scratch"/{one,two}.cpp >"$scratch/alone.cpp"
+  if ((number++ % ${NCCL_CPP_TEST_SHARES-1} != share % ${NCCL_CPP_TEST_SHARES-1})); then continue; fi
   "$@" "$check_only" "$scratch/alone.cpp" -o "$scratch/out" || {
     echo "$header does not compile alone"
     exit 1
   }
-done < <(find "$include" -name '*.hpp' -printf '%P\n')
+done < <(find "$include" -name '*.hpp' ! -name mpi.hpp -printf '%P\n' | sort)
 
 echo 'void* other() { return &nccl_cpp::detail::process::registry(); }' >>"$scratch/one.cpp"
 echo 'void* other(); int main() { return other() != &nccl_cpp::detail::process::registry(); }' \

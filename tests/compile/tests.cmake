@@ -27,10 +27,10 @@ endfunction()
 
 foreach(standard 17 20)
   foreach(compiler g++ clang++)
-    add_alone_test(${compiler}.${standard} -fsyntax-only ${compiler} -std=c++${standard} -pthread
+    add_alone_test(${compiler}.${standard} ${standard} -fsyntax-only ${compiler} -std=c++${standard} -pthread
                    ${NCCL_CPP_WARNINGS} -Werror)
   endforeach()
   # Stops after nvcc's own front end; the host compiler's turn is tested above.
-  add_alone_test(nvcc.${standard} --ptx "${NCCL_CPP_NVCC}" -std=c++${standard} -x cu
+  add_alone_test(nvcc.${standard} ${standard} --ptx "${NCCL_CPP_NVCC}" -std=c++${standard} -x cu
                  -Werror all-warnings)
 endforeach()

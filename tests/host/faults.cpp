@@ -123,3 +123,98 @@ TEST_CASE("a seeded sweep of 1,000 fault points ends with no hang, wrong result 
   CHECK(registry.ranks.empty());
   CHECK(registry.retired.empty());
 }
+
+TEST_CASE("a failure reaches the ranks that its garbage would, through another communicator") {
+  // Rows and columns of a 2 x 2 grid. Rank 0 aborts its row, with or without the column's sum
+  // queued.
+  for (const bool is_queued : {true, false}) {
+    std::promise<void> aborted;
+    const std::shared_future<void> is_aborted = aborted.get_future();
+    CHECK_NOTHROW(nc::run_ranks<nc::Host>(
+        4,
+        [&](HostComm& comm) {
+          const nc::Stream stream(comm);
+          const HostComm row = comm.split(comm.rank() / 2);
+          const HostComm column = comm.split(comm.rank() % 2);
+          nc::Buffer<int, nc::Host> data(1, comm);
+          data.copy_from({1}, stream);
+          if (comm.rank() == 0) {
+            std::this_thread::sleep_for(milliseconds(300));
+            row.abort();
+            aborted.set_value();
+            return std::this_thread::sleep_for(milliseconds(300));
+          }
+          nc::all_reduce(row, data, nc::sum, stream);
+          if (comm.rank() == 2) return row.wait(stream);
+          if (!is_queued) is_aborted.wait();
+          expect_throws<nc::Error>({"was aborted"}, [&] {
+            nc::all_reduce(column, data, nc::sum, stream);
+            if (comm.rank() == 1) std::this_thread::sleep_for(milliseconds(600));
+            column.wait(stream);
+          });
+          row.abort();
+          expect(static_cast<bool>(comm), "the parent had no work, and must not fail");
+        },
+        patient()));
+  }
+}
+
+namespace {
+
+/// Its rank 2 of 3 dies while it is being made.
+struct Unlucky final : nc::detail::host::HostBackend {
+  void create(const nc::detail::Founding& founding, nc::detail::Birth& birth) override {
+    if (founding.first_rank == 2 && founding.size == 3)
+      throw nc::detail::Fault{nc::detail::Fault::Kind::death, "bad luck"};
+    HostBackend::create(founding, birth);
+  }
+};
+
+}  // namespace
+
+template <>
+struct nc::detail::BackendOf<Unlucky> {
+  static Backend& get() {
+    static auto* const backend = new Unlucky();
+    return *backend;
+  }
+};
+
+TEST_CASE("reform survives a second loss, and cannot be repeated") {
+  std::atomic<int> finished{0};
+  nc::run_ranks<Unlucky>(
+      4,
+      [&](nc::Communicator<Unlucky>& comm) {
+        if (comm.rank() == 1) return;
+        const auto [rest, lost] = comm.reform();
+        expect(lost == Ints{1, 3} && rest.size() == 2 && rest.rank() == comm.rank() / 2);
+        nc::barrier(rest, nc::Stream(rest));
+        expect_refusal({"re-formed already"}, [&] { static_cast<void>(comm.reform()); });
+        ++finished;
+      },
+      patient());
+  CHECK(finished == 2);
+}
+
+TEST_CASE("a borrowed handle that is stuck in a split holds up nothing else") {
+  const auto owners = HostComm::for_devices({0, 1}, patient());
+  {
+    const HostComm borrowed = HostComm::borrow(owners[0].native_handle(), {milliseconds(100)});
+    CHECK_THROWS_AS(borrowed.split(0), nc::Timeout);
+    CHECK_THROWS_AS(nc::broadcast(borrowed, nc::Span<int>(), 0, nullptr), nc::Timeout);
+  }
+  CHECK(owners[0]);
+  owners[0].abort();
+}
+
+TEST_CASE("close does not wait for another communicator's work") {
+  auto done = HostComm::for_devices({0}, {milliseconds(500)});
+  const auto busy = HostComm::for_devices({0, 1}, patient());
+  const nc::Stream first(done[0]);
+  const nc::Stream second(busy[0]);
+  nc::Buffer<int, nc::Host> data(2, 0);
+  nc::all_reduce(done[0], data.subspan(0, 1), nc::sum, first.native_handle());
+  nc::recv(busy[0], data.subspan(1, 1), 1, second);
+  CHECK_NOTHROW(done[0].close());
+  busy[0].abort();
+}

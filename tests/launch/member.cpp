@@ -87,23 +87,38 @@ void outlive_root(const Arguments& /*none*/) {
   comm.wait(stream);
 }
 
-/// Rank 1 stalls while rank 0 blocks outside the library: in its own synchronise, or in a free.
+/// stagger SECONDS [abrupt]: the ranks end one after another, each after a last wait.
+void stagger(const Arguments& arguments) {
+  Comm comm = nc::from_launcher<Tested>();
+  const Stream stream(comm);
+  check_sum(comm, stream);
+  rest(0.5 + comm.rank() * std::stod(arguments.at(0)));
+  comm.set_timeout(Seconds(1));
+  comm.wait(stream);
+  comm.set_timeout(Seconds(20));
+  comm.close();
+  std::puts("ended well");
+  if (arguments.size() > 1) _exit(0);
+}
+
+/// block_outside synchronise|free [watchdog]: rank 1 stalls while rank 0 blocks outside our waits.
 void block_outside(const Arguments& arguments) {
   nc::Options options;
-  options.watchdog = arguments.at(0) == "watchdog";
+  options.watchdog = arguments.size() > 1;
   Comm comm = nc::from_launcher<Tested>(options);
   const Stream stream(comm);
   Buffer<int> data(1, comm);
   check_sum(comm, stream);
   if (comm.rank() == 1) return rest(3);
+  rest(0.3);
   Solo::get().hangs = true;
   comm.set_timeout(Seconds(1));
   nc::all_reduce(comm, data, nc::max, stream.native_handle());
+  if (arguments.at(0) == "free") data = {};
   if (options.watchdog) {
     tested_backend()->await_device();
     std::puts("the synchronise looked successful");
   }
-  data = {};
   std::printf("freed, and the communicator has %sfailed\n", comm ? "not " : "");
   comm.abort();
 }
@@ -133,17 +148,33 @@ void fork_child(const Arguments& /*none*/) {
   report(comm);
 }
 
-/// Makes and destroys 200 communicators, and says what that added once the first 20 had warmed up.
-void cycles(const Arguments& /*none*/) {
+/// In use on the GPU, by all processes.
+long gpu_mib() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  if (!is_solo()) cudaMemGetInfo(&free, &total);
+  return static_cast<long>((total - free) >> 20U);
+}
+
+/// cycles COUNT: makes and destroys that many communicators, and says what that added once the
+/// first 10 had warmed up.
+void cycles(const Arguments& arguments) {
   Usage before{};
-  for (int i = 0; i < 220; ++i) {
-    if (i == 20) before = Usage::settled();
+  long gpu_before = 0;
+  for (int i = 0; i < 10 + std::stoi(arguments.at(0)); ++i) {
+    if (i == 10) {
+      before = Usage::settled();
+      gpu_before = gpu_mib();
+      rest(0.5);  // The other rank is measuring too.
+    }
     const Comm comm = nc::from_launcher<Tested>();
     check_sum(comm, Stream(comm));
   }
   const Usage after = Usage::settled();
-  std::printf("added: %ld threads, %ld descriptors, %ld KiB\n", after.threads - before.threads,
-              after.descriptors - before.descriptors, after.heap_kib - before.heap_kib);
+  std::printf("added: %ld threads, %ld descriptors, %ld MiB on the GPU, %ld KiB of heap\n",
+              after.threads - before.threads, after.descriptors - before.descriptors,
+              gpu_mib() - gpu_before, after.heap_kib - before.heap_kib);
+  rest(0.5);
 }
 
 }  // namespace
@@ -159,6 +190,7 @@ int main(int argc, char** argv) try {
        }},
       {"trial", trial},
       {"outlive_root", outlive_root},
+      {"stagger", stagger},
       {"block_outside", block_outside},
       {"static", keep_static},
       {"fork", fork_child},

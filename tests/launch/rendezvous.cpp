@@ -194,21 +194,24 @@ TEST_CASE("a restarted job waits for the address, and takes the seat of a rank t
   std::future<Meeting> root = attend(venue, 0, 2);
   std::vector<Meeting> old{attend(venue, 1, 2).get(), root.get()};
   venue.token = "restart 1";
-  root = attend(venue, 0, 3);
-  auto early = attend(venue, 1, 3);
+  root = attend(venue, 0, 4);
+  auto early = attend(venue, 1, 4);
   CHECK(root.wait_for(milliseconds(300)) == std::future_status::timeout);
   CHECK_FALSE(old[0].roster.fate->failed());
   old.clear();
   for (bool seated = false; !seated;) {
     Socket crashes = call(venue);
     crashes.write({Message::Kind::hello, 0, 0, 0, 0, venue.token});
-    crashes.write({Message::Kind::seat, 1, 2, 3});
+    crashes.write({Message::Kind::seat, 0, 2, 4});
     crashes.write({Message::Kind::ping});
     static_cast<void>(crashes.await(POLLIN, seconds(60)));
     crashes.read(
         [&](const Message& message) { return seated = message.kind == Message::Kind::pong; });
   }
-  CHECK(attend(venue, 2, 3).get().roster.size == 3);
+  auto again = attend(venue, 2, 4);
+  std::this_thread::sleep_for(milliseconds(100));
+  CHECK(attend(venue, 3, 4).get().roster.size == 4);
+  CHECK(again.get().roster.rank == 2);
   CHECK((root.get().roster.rank == 0 && early.get().roster.rank == 1));
 }
 
@@ -295,4 +298,23 @@ TEST_CASE("survivors re-form without a stalled rank, which is then told so") {
     expect(lost == Ints{2} && rest.rank() == std::min(comm.rank(), 2));
     expect_usable(rest, Stream(rest));
   });
+}
+
+TEST_CASE("a value that an earlier communicator left in the store is passed over") {
+  setenv("NCCL_CPP_ROOT", "127.0.0.1:0", 1);
+  std::mutex mutex;
+  std::string stored;
+  const auto start = [&](int rank) {
+    return nc::from_store<Tested>(
+        rank, 2, rank, [&](const std::string& value) { (std::lock_guard(mutex), stored = value); },
+        [&] { return std::lock_guard(mutex), std::string(stored); }, {seconds(10)});
+  };
+  std::vector<Comm> comms;
+  for (int round = 0; round < 2; ++round) {
+    auto eager = std::async(std::launch::async, start, 1);
+    std::this_thread::sleep_for(milliseconds(100));
+    CHECK_NOTHROW(comms.push_back(start(0)));
+    CHECK_NOTHROW(comms.push_back(eager.get()));
+  }
+  unsetenv("NCCL_CPP_ROOT");
 }

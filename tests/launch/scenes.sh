@@ -79,8 +79,15 @@ outlive_root() {
   has "0: status 0" "1: status 0" "rank 1 failed: the communicator was aborted"
 }
 
+# usage: stagger SECONDS [abrupt]
+stagger() {
+  job 8 - stagger "$@"
+  has {0..7}": ended well"
+}
+
+# usage: watchdog synchronise|free
 watchdog() {
-  job 2 - block_outside watchdog
+  job 2 - block_outside "$1" watchdog
   has "0: nccl_cpp: all_reduce on rank 0 of 2" "member.cpp" "timed out after 1000 ms" "0: status 1"
   if [[ $output == *successful* ]]; then fail "the program went on"; fi
 }
@@ -105,15 +112,19 @@ forked() {
 }
 
 cycles() {
-  limit=280 job 2 - cycles
-  has "0: added: 0 threads, 0 descriptors" "1: added: 0 threads, 0 descriptors"
+  limit=280 job 2 - cycles 200
+  has {0,1}": added: 0 threads, 0 descriptors, 0 MiB on the GPU"
+  # The allocator's caches take some tens of KiB. NCCL's own heap is not ours to judge.
+  if [[ $transport == solo ]] && grep -E ' [0-9]{3,} KiB' <<<"$output"; then fail "the heap grew"; fi
 }
 
 scenes=("$@")
 if (($# == 0)); then
-  scenes=(outlive_root watchdog blocked_free static forked "recover 0 killed" "recover 2 killed" "recover 3 stopped"
+  scenes=("watchdog "{synchronise,free} blocked_free static forked "recover 0 killed" "recover 2 killed" "recover 3 stopped"
     "trial "{0,2}" never_started before_init" "trial "{0,2}" "{stalled,leaves}" mid_run"
-    "trial "{0,2}" "{killed,stopped}" "{before_init,before_first_call,mid_run,at_teardown})
+    "trial "{0,2}" "{killed,stopped}" "{before_init,before_first_call,mid_run,at_teardown} "trial 2 leaves at_teardown")
+  # These are about the rendezvous alone.
+  if [[ $transport == solo ]]; then scenes+=(outlive_root "stagger "{0.002,0.005,0.01} "stagger 0.1 abrupt"); fi
 fi
 failures=0
 running=0

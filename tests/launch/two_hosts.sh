@@ -42,6 +42,10 @@ succeeds ip netns exec "${hosts[0]}" ss -Hltn
 [[ $(awk '{ print $4 }' <<<"$output") == "$NCCL_CPP_ROOT" ]] || fail "it listens elsewhere"
 wait
 
+# The second host carries on after the first has finished, with no rendezvous left.
+succeeds job stagger 0.5
+(($(grep -c 'ended well' <<<"$output") == 4)) || fail "a rank failed"
+
 # The rendezvous moves to rank 1, which has the address too.
 succeeds job trial 0 killed mid_run recover
 has "rank 0 failed: its process ended" "lost rank 0" "rank 0 of 3" "rank 1 of 3" "rank 2 of 3"

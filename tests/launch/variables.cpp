@@ -62,6 +62,7 @@ TEST_CASE("each launcher's variables give the rank, the GPU and the address") {
   CHECK(reading(slurm) == "4/8 local 0 at gpu03:10371");
   CHECK(reading(slurm + "SLURM_STEP_NODELIST=r[1,3]n[7-9],x") == "4/8 local 0 at r1n7:10371");
   CHECK(reading(slurm + "SLURM_STEP_NUM_NODES=1") == "4/8 local 0");
+  CHECK(reading(slurm + "WORLD_SIZE=8 MASTER_ADDR=a") == reading(slurm));
   CHECK(reading(slurm + "PMI_RANK=4 PMI_SIZE=8") == reading(slurm));
   CHECK(reading("RANK=~1~ WORLD_SIZE=2~ NCCL_CPP_ROOT=~a~:~5~") == "1/2 local -1 at a:5");
 }

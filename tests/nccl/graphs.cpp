@@ -37,7 +37,7 @@ TEST_CASE("a graph that outlives its communicator makes it leak, not hang") {
   on_ranks([](Comm& comm, Stream& stream) { expect_usable(comm, stream); });
 }
 
-TEST_CASE("neither the watchdog nor an abort disturbs a capture") {
+TEST_CASE("the watchdog times out and stops an operation without disturbing a capture") {
   std::atomic<int> alarms{0};
   nc::Options options = patient();
   options.watchdog = true;
@@ -48,14 +48,25 @@ TEST_CASE("neither the watchdog nor an abort disturbs a capture") {
   cudaGraph_t graph = nullptr;
   CHECK_NOTHROW(graph = capture(stream, [&] {
                   check(cudaMemsetAsync(other.data(), 0, sizeof(int), stream.native_handle()));
-                  std::this_thread::sleep_for(milliseconds(1500));
-                  CHECK(alarms == 1);
-                  std::thread([&] {
-                    for (const Comm& comm : stuck.comms) comm.abort();
-                  }).join();
-                  std::this_thread::sleep_for(milliseconds(1000));
+                  expect(becomes_idle(stuck.streams[0]));
                 }));
+  CHECK(alarms == 1);
+  stuck.comms[0].abort();
   check(cudaGraphDestroy(graph));
+}
+
+TEST_CASE("an abort does not disturb another thread's capture") {
+  if (ranks_are_threads()) SKIP("NCCL frees several ranks on threads of its own, which does");
+  on_bare_ranks([](Comm& comm, Stream& stream) {
+    Buffer<int> other(1, comm);
+    expect_usable(comm, stream);
+    std::this_thread::sleep_for(milliseconds(200));
+    check(cudaGraphDestroy(capture(stream, [&] {
+      check(cudaMemsetAsync(other.data(), 0, sizeof(int), stream.native_handle()));
+      std::thread([&] { comm.abort(); }).join();
+      std::this_thread::sleep_for(milliseconds(1500));
+    })));
+  });
 }
 
 #if NCCL_CPP_HAS_NON_BLOCKING

@@ -49,3 +49,8 @@ TEST_CASE("a null stream means what the caller's compiler flags say") {
   const nc::StreamRef null = nullptr;
   CHECK(null.native_handle() == cudaStreamPerThread);
 }
+
+TEST_CASE("the start from a launcher works when nvcc has compiled it") {
+  const Comm comm = nc::from_launcher<Tested>().reform().comm;
+  CHECK(comm.size() == 1);
+}

@@ -22,6 +22,10 @@ static_assert(nc::features::avg == (EXPECTED_MINOR >= 10) &&
               nc::features::bfloat16 == (EXPECTED_MINOR >= 10) &&
               nc::features::fp8 == (EXPECTED_MINOR >= 24 && CUDART_VERSION >= 11080) &&
               nc::features::comm_name == (EXPECTED_MINOR >= 27));
+static_assert(nc::features::split == (EXPECTED_MINOR >= 18) &&
+              nc::features::shrink == (EXPECTED_MINOR >= 27) &&
+              nc::features::revoke == (EXPECTED_MINOR >= 29) &&
+              nc::features::grow == (EXPECTED_MINOR >= 29));
 #endif
 
 // The library has its own codes, and casts them.
@@ -71,6 +75,19 @@ void use_everything() {
 #if NCCL_CPP_HAS_FP8 || defined(NEEDS_FP8)
     nc::all_reduce(comm, nc::Span<__nv_fp8_e4m3>(), nc::sum, stream);
 #endif
+#if NCCL_CPP_HAS_SPLIT || defined(NEEDS_RECOVERY)
+    comm = comm.split(0);
+#endif
+#if NCCL_CPP_HAS_SHRINK || defined(NEEDS_RECOVERY)
+    comm = comm.shrink({2});
+#endif
+#if NCCL_CPP_HAS_REVOKE || defined(NEEDS_RECOVERY)
+    comm.revoke();
+#endif
+#if NCCL_CPP_HAS_GROW || defined(NEEDS_RECOVERY)
+    comm = comm.rank() == 0 ? comm.grow(3) : nc::Communicator<B>::join(comm.growth_id(), 2, 3, 0);
+#endif
+    comm = nc::from_launcher<B>().reform().comm;
     event.record(stream);
     nc::barrier(comm, stream);
     comm.wait(stream);

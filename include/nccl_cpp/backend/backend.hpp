@@ -105,6 +105,8 @@ class Backend {
   virtual ncclUniqueId growth_id(ncclComm_t comm) = 0;
   virtual void create(const Founding& founding, Birth& birth) = 0;
   virtual void derive(ncclComm_t parent, const Derivation& derivation, Birth& birth) = 0;
+  /// Whether an abort of such a child or of its parent also ends the other's kernels.
+  [[nodiscard]] virtual bool shares_abort_flag(Derivation::Kind /*kind*/) const { return false; }
   virtual Membership membership(ncclComm_t comm) = 0;
   /// Throws the communicator's asynchronous error.
   virtual Progress poll(ncclComm_t comm) = 0;

@@ -5,6 +5,7 @@
 #if NCCL_CPP_HAS_GROUPS
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "nccl_cpp/backend/nccl_common.hpp"
@@ -63,14 +64,22 @@ class NcclLifecycle : public NcclCommon {
                                  given, 0),
               "ncclCommShrink");
       }
+      // A non-blocking parent reports success while it is still at work.
+      birth.settle(parent);
     } catch (const Fault&) {
       birth.publish();  // A failed child may have a handle.
       throw;
     }
-    // A non-blocking parent reports success while it is still at work.
-    birth.settle(parent);
     birth.publish();
     if (*child != nullptr) birth.settle(*child);
+  }
+
+  [[nodiscard]] bool shares_abort_flag(Derivation::Kind kind) const override {
+    if (kind == Derivation::Kind::grow) return false;
+    const bool split = kind == Derivation::Kind::split;
+    const std::string setting =
+        variable(split ? "NCCL_COMM_SPLIT_SHARE_RESOURCES" : "NCCL_COMM_SHRINK_SHARE_RESOURCES");
+    return !setting.empty() && setting != "0";
   }
 
   Progress poll(ncclComm_t comm) override {

@@ -28,7 +28,8 @@ inline Rank& require(const RankPtr& rank, const char* name, CallSite site) {
 }
 
 /// Makes `wait` cover `stream`, and `rank` even if it has no work there.
-inline void add_to_wait(Wait& wait, const RankPtr& rank, const StreamState& stream, CallSite site) {
+template <class = void>
+void add_to_wait(Wait& wait, const RankPtr& rank, const StreamState& stream, CallSite site) {
   const Context context = require(rank, "wait", site).context("wait", site);
   refuse_inside_group(context);
   stream.check(rank->backend, rank->device, context);

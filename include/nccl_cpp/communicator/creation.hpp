@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -39,7 +40,8 @@ inline void check_ranks(int first_rank, std::size_t count, int size, const Conte
 }
 
 /// A team of the ranks that one call makes in this process.
-inline Team local_team(bool is_whole) {
+template <class = void>
+Team local_team(bool is_whole) {
   const auto circle = std::make_shared<LocalCircle>();
   return {circle, circle->fate_of(0), is_whole};
 }
@@ -47,8 +49,9 @@ inline Team local_team(bool is_whole) {
 /// Makes a call in which NCCL waits for other ranks, on a thread that holds the gates of `inside`.
 /// Throws its fault, the failure of one of `watched`, or a timeout; the caller must then stop
 /// `inside`, which is what ends the call.
-inline void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
-                      const Deadline& deadline, std::function<void()> call) {
+template <class = void>
+void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched, const Deadline& deadline,
+               std::function<void()> call) {
   for (RankPtr& rank : inside) rank = rank->shared_from_this();
   for (RankPtr& rank : watched) rank = rank->shared_from_this();
   const auto throw_any_failure = [watched] {
@@ -58,7 +61,9 @@ inline void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
   };
   const Errand errand([inside = std::move(inside), throw_any_failure, call = std::move(call)] {
     inside.front()->backend.serve(inside.front()->device);
-    const Gates gates(inside);
+    std::optional<Gates> gates;
+    // Only the gate of a revoked rank, which has failed, can take more than one try.
+    for (; !gates.emplace(inside).has_all(); back_off({})) throw_any_failure();
     throw_any_failure();
     call();
   });
@@ -71,7 +76,8 @@ inline void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
 }
 
 /// A place for the handles of `ranks`, which all keep it alive.
-inline std::shared_ptr<Birth> prepare_birth(const std::vector<RankPtr>& ranks) {
+template <class = void>
+std::shared_ptr<Birth> prepare_birth(const std::vector<RankPtr>& ranks) {
   const auto birth = std::make_shared<Birth>();
   std::vector<Rank*> born;
   for (const RankPtr& rank : ranks) {
@@ -87,25 +93,25 @@ inline std::shared_ptr<Birth> prepare_birth(const std::vector<RankPtr>& ranks) {
 }
 
 /// Gives up ranks that were being made, and throws why.
-[[noreturn]] inline void miscarry(const std::vector<RankPtr>& ranks, const Fault& fault,
-                                  const Context& context) {
+template <class = void>
+[[noreturn]] void miscarry(const std::vector<RankPtr>& ranks, const Fault& fault,
+                           const Context& context) {
   ranks.front()->fail(fault);
   stop_failed(ranks);
-  for (const RankPtr& rank : ranks) rank->circle->drop(*rank->fate, rank->rank);
+  for (const RankPtr& rank : ranks) rank->leave();
   context.raise(ranks.front()->failure());
 }
 
 /// Makes the ranks of `founding`, whose arguments have been checked, and returns their owners.
-inline std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding,
-                                        const Team& team, const Context& context,
-                                        const Deadline& deadline) {
+template <class = void>
+std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding, const Team& team,
+                                 const Context& context, const Deadline& deadline) {
   const std::vector<int>& devices = founding.devices;
   std::vector<RankPtr> ranks;
   for (const int device : devices) {
     const Membership membership{founding.first_rank + static_cast<int>(ranks.size()), founding.size,
                                 device};
     ranks.push_back(std::make_shared<Rank>(backend, membership, team, founding.options));
-    ranks.back()->shares_device = std::count(devices.begin(), devices.end(), device) > 1;
     team.circle->hold(*team.fate, membership.rank);
   }
   try {
@@ -119,8 +125,9 @@ inline std::vector<RankPtr> found_ranks(Backend& backend, const Founding& foundi
   return ranks;
 }
 
-inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
-                                         const Context& context) {
+template <class = void>
+std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
+                                  const Context& context) {
   const std::vector<int>& devices = founding.devices;
   const Deadline deadline(founding.options.timeout);
   check_creation(backend.library(), founding.options, context);
@@ -133,8 +140,9 @@ inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& found
   return found_ranks(backend, founding, local_team(is_whole), context, deadline);
 }
 
-inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, bool borrowed, const Options& options,
-                           const Context& context) {
+template <class = void>
+RankPtr wrap_handle(Backend& backend, ncclComm_t comm, bool borrowed, const Options& options,
+                    const Context& context) {
   if (comm == nullptr) context.refuse("the handle is null");
   check_timeout(options.timeout, context);
   if (has_config(options))

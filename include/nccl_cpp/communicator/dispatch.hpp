@@ -70,7 +70,8 @@ inline void check_self_transfers(const Queue& queue) {
 }
 
 /// Follows a launch. Needs the gate.
-inline void record(Rank& rank, const StreamState& stream, const Context& context) {
+template <class = void>
+void record(Rank& rank, const StreamState& stream, const Context& context) {
   note_launch(rank, stream, context);
   if (rank.watchdog) rank.watchdog->follow(stream.handle, context.copy());
 }
@@ -89,7 +90,8 @@ void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) try {
                         receives_from_self(call) ? &copy : nullptr);
   }
   Rank& rank = *owner;
-  const std::lock_guard<Gate> inside(rank.gate);
+  const std::unique_lock<Gate> inside = rank.enter();
+  if (inside) check_for_contagion(rank, call.stream);
   call.comm = rank.live_handle(call.context);
   rank.gate.begin_visit(call.context);
   try {
@@ -105,8 +107,9 @@ void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) try {
 }
 
 /// NCCL drops a whole group that fails, so all of its ranks fail.
-[[noreturn]] inline void raise_group_fault(const Queue& queue, const Fault& fault,
-                                           const Context& context) {
+template <class = void>
+[[noreturn]] void raise_group_fault(const Queue& queue, const Fault& fault,
+                                    const Context& context) {
   const auto failed = [](const RankPtr& rank) { return rank->fate->failed(); };
   const auto found = std::find_if(queue.ranks.begin(), queue.ranks.end(), failed);
   if (found == queue.ranks.end() && fault.is_refusal()) context.raise(fault);
@@ -123,14 +126,16 @@ void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) try {
 }
 
 /// Launches a queue's calls and ends the group that is open on `outer`, whether or not it throws.
-inline void launch_queue(const Queue& queue, Backend& outer, Context context) {
+template <class = void>
+void launch_queue(const Queue& queue, Backend& outer, Context context) {
   const Gates gates(queue.ranks);
   try {
     check_self_transfers(queue);
     for (const QueuedCall& queued : queue.calls) {
+      if (gates.has_all()) check_for_contagion(*queued.rank, queued.call.stream);
       static_cast<void>(queued.rank->live_handle(queued.call.context));
-      queued.rank->gate.begin_visit(queued.call.context);
     }
+    for (const QueuedCall& queued : queue.calls) queued.rank->gate.begin_visit(queued.call.context);
   } catch (...) {
     quietly([&] { outer.group_end(); });
     throw;

@@ -14,9 +14,10 @@ namespace nccl_cpp {
 namespace detail {
 
 /// One level of a thread's nested groups. The outermost owns the queue; the others mark it.
-class GroupLevel {
+template <class = void>
+class LazyGroupLevel {
  public:
-  GroupLevel(Backend& backend, CallSite site) : backend_(backend), site_(site) {
+  LazyGroupLevel(Backend& backend, CallSite site) : backend_(backend), site_(site) {
     if (process::open_queue == nullptr) own_queue_.emplace();
     queue_ = own_queue_ ? &**own_queue_ : process::open_queue;
     Context{"Group", site}.attempt([&] { backend.group_start(); });
@@ -25,9 +26,9 @@ class GroupLevel {
     outer_ = std::exchange(queue_->innermost, this);
     process::open_queue = queue_;
   }
-  GroupLevel(const GroupLevel&) = delete;
-  GroupLevel& operator=(const GroupLevel&) = delete;
-  ~GroupLevel() noexcept(false) {  // NOLINT(bugprone-exception-escape): a failed launch throws.
+  LazyGroupLevel(const LazyGroupLevel&) = delete;
+  LazyGroupLevel& operator=(const LazyGroupLevel&) = delete;
+  ~LazyGroupLevel() noexcept(false) {  // NOLINT(bugprone-exception-escape): a failed launch throws.
     if (queue_ == nullptr) return;
     const Context context{"Group", site_};
     if (std::uncaught_exceptions() > exceptions_) {
@@ -110,10 +111,11 @@ class GroupLevel {
   int exceptions_ = std::uncaught_exceptions();
   std::optional<Spare<Queue>> own_queue_;
   Queue* queue_ = nullptr;  // Null once ended or cancelled.
-  GroupLevel* outer_ = nullptr;
+  LazyGroupLevel* outer_ = nullptr;
   std::size_t calls_ = 0;
   std::size_t ranks_ = 0;
 };
+using GroupLevel = LazyGroupLevel<>;
 
 }  // namespace detail
 

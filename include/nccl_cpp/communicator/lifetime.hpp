@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdio>
 #include <exception>
-#include <limits>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 
 #include "nccl_cpp/core/errand.hpp"
@@ -15,11 +15,16 @@
 namespace nccl_cpp::detail {
 
 inline constexpr const char* slow_release =
-    "NCCL has not released the communicator, which is leaked until it does. It waits for every "
-    "CUDA graph that captured it to be destroyed, and may wait for other ranks or other work on "
-    "the GPU";
+    "NCCL has not released the communicator, for which it waits until each CUDA graph that "
+    "captured it is "
+    "destroyed, the GPU is idle and the other ranks close theirs";
 
-inline void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
+inline void warn(const Context& context, const std::string& what) {
+  std::fprintf(stderr, "nccl_cpp: %s\n", context.describe(what).c_str());
+}
+
+template <class = void>
+void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
   rank->given_up = true;
   rank->fail({Fault::Kind::error, concat(reason, " (", site, ")")});
   stop_failed({rank});
@@ -27,7 +32,8 @@ inline void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
 
 /// Aborts a failed rank, even a revoked one. False if NCCL takes longer than `deadline` to free it.
 /// A free that has to wait for the caller's next steps is left to happen after them.
-inline bool dispose(const RankPtr& rank, const Deadline& deadline) {
+template <class = void>
+bool dispose(const RankPtr& rank, const Deadline& deadline) {
   if (!rank->let_go) stop_failed({rank});
   const unsigned deferrals = rank->deferrals;
   return deadline.poll([&] {
@@ -44,12 +50,13 @@ inline bool dispose(const RankPtr& rank, const Deadline& deadline) {
 }
 
 /// Takes the rank out of the library's care. A handle that it still has lives on.
-inline void detach(Rank& rank) noexcept {
+template <class = void>
+void detach(Rank& rank) noexcept {
   rank.let_go = true;
-  quietly([&] { rank.circle->drop(*rank.fate, rank.rank); });
+  quietly([&] { rank.leave(); });
   bool lives_on = rank.stage == Stage::ordered || rank.stage == Stage::abandoned || rank.leaked;
   if (rank.borrowed) {
-    const std::lock_guard<Gate> inside(rank.gate);
+    const std::unique_lock<Gate> inside = rank.enter();
     lives_on = rank.handle.exchange(nullptr) != nullptr;
   }
   process::registry().remove(rank, lives_on);
@@ -60,15 +67,17 @@ inline void detach(Rank& rank) noexcept {
   sweep();
 }
 
-/// Destroys the handle of a rank whose work is done, unless it has failed.
-inline void destroy_handle(const RankPtr& rank, const Context& context, const Deadline& deadline) {
+/// Destroys the handle of a rank, unless it has failed. From 2.32 that waits for the other ranks on
+/// the machine to do the same.
+template <class = void>
+void destroy_handle(const RankPtr& rank, const Context& context, const Deadline& deadline) {
   if (rank->fate->failed()) return;
   // NCCL refuses to destroy a communicator that has an error, and frees nothing.
   if (!process::registry().is_exiting) rank->poll();
   if (rank->fate->failed()) rank->raise_failure(context);
   Stage live = Stage::live;
   if (!rank->stage.compare_exchange_strong(live, Stage::freed)) return;
-  rank->circle->drop(*rank->fate, rank->rank);
+  rank->leave();
   const Errand destroy([self = rank->shared_from_this()] {
     ncclComm_t comm = (std::lock_guard<Gate>(self->gate), self->handle.exchange(nullptr));
     process::registry().unless_exiting([&] {
@@ -76,39 +85,49 @@ inline void destroy_handle(const RankPtr& rank, const Context& context, const De
       self->backend.destroy(comm);
     });
   });
-  if (!context.attempt([&] { return destroy.await(deadline); })) {
-    context.raise(deadline.fault(": ", slow_release));
+  for (bool has_spoken = false; !context.attempt([&] { return destroy.await(); });) {
+    if (deadline.passed()) context.raise(deadline.fault(": ", slow_release, "; it is leaked"));
+    if (rank->fate->failed() && Clock::now() > rank->fate->time() + Seconds(2)) {
+      context.raise(
+          {Fault::Kind::error, concat(rank->failure().text, "; the communicator is leaked")});
+    }
+    if (deadline.waited() > Seconds(60) && !std::exchange(has_spoken, true))
+      warn(context, slow_release);
   }
 }
 
-/// Flushes and releases. The rank is released, or leaked, even if this throws. Once its work is
-/// over, NCCL gets at most `patience` of what is left of the deadline.
-inline void close_rank(const RankPtr& rank, const Context& context,
-                       Seconds patience = Seconds(std::numeric_limits<double>::infinity())) {
+/// Flushes and releases. The rank is released, or leaked, even if this throws.
+template <class = void>
+void close_rank(const RankPtr& rank, const Context& context) {
   const Deadline whole(rank->timeout);
-  const auto rest = [&] { return Deadline(std::clamp(whole.left(), Seconds(0.2), patience)); };
+  const auto rest = [&] { return std::max(whole.left(), Seconds(0.2)); };
   std::exception_ptr error;
   try {
-    if (!rank->given_up)
-      flush(rank, context, rank->borrowed ? Reach::our_streams : Reach::all_streams);
-    if (!rank->borrowed) destroy_handle(rank, context, rest());
+    const bool is_over =
+        rank->given_up ||
+        flush(rank, context, rank->borrowed ? Reach::our_streams : Reach::all_streams);
+    if (!rank->borrowed) destroy_handle(rank, context, Deadline(rest()));
+    if (!is_over && rank->stage == Stage::freed && rank->fate->failed())
+      rank->raise_failure(context);
   } catch (const Error&) {
     error = std::current_exception();
   }
-  const char* leak = nullptr;
+  std::string leak;
   if (!rank->borrowed && rank->fate->failed() && rank->stage != Stage::freed) {
-    if (!dispose(rank, rest())) leak = slow_release;
-    if (rank->stage == Stage::abandoned)
-      leak = "it has failed and cannot be aborted, so it is leaked";
+    // An abort needs no other rank. What it waits for, such as a graph, may be next to be
+    // destroyed.
+    if (!dispose(rank, Deadline(std::min(rest(), Seconds(5))))) leak = slow_release;
+    if (rank->stage == Stage::abandoned) leak = "it has failed and cannot be aborted";
   }
   detach(*rank);
   if (error) std::rethrow_exception(error);
-  if (leak != nullptr) std::fprintf(stderr, "nccl_cpp: %s\n", context.describe(leak).c_str());
+  if (!leak.empty()) warn(context, leak + "; it is leaked");
 }
 
 /// Registers a rank and returns the pointer through which it is owned. The `Communicator` and any
 /// open group that holds its calls share that pointer; the last of them closes the rank.
-inline RankPtr own(const RankPtr& rank, CallSite created) {
+template <class = void>
+RankPtr own(const RankPtr& rank, CallSite created) {
   Monitor::enlist(rank);
   const int exceptions = std::uncaught_exceptions();
   const auto close = [rank, created, exceptions](Rank* /*same*/) noexcept {
@@ -120,8 +139,7 @@ inline RankPtr own(const RankPtr& rank, CallSite created) {
       if (std::uncaught_exceptions() > exceptions) {
         abort_rank(rank, "an exception destroyed the communicator", created);
       }
-      // What NCCL waits for by then, such as a graph, may well be next in line for destruction.
-      close_rank(rank, rank->context("~Communicator", created), Seconds(5));
+      close_rank(rank, rank->context("~Communicator", created));
     } catch (const std::exception& error) {
       std::fprintf(stderr, "nccl_cpp: %s\n", error.what());
     }

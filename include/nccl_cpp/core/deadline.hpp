@@ -28,6 +28,8 @@ class Deadline {
  public:
   explicit Deadline(Seconds limit) noexcept : limit_(limit) {}
 
+  static Deadline never() noexcept { return Deadline(Seconds::max()); }
+
   [[nodiscard]] Seconds waited() const noexcept { return Clock::now() - start_; }
   [[nodiscard]] Seconds left() const noexcept { return limit_ - waited(); }
   [[nodiscard]] bool passed() const noexcept { return waited() > limit_; }

@@ -14,9 +14,10 @@ namespace nccl_cpp::detail {
 
 /// Runs a call that has no time limit of its own on another thread, so that the caller can give up.
 /// The call then runs on, and so must own all that it uses.
-class Errand {
+template <class = void>
+class LazyErrand {
  public:
-  explicit Errand(std::function<void()> call) {
+  explicit LazyErrand(std::function<void()> call) {
     std::thread([state = state_, call = std::move(call)]() mutable {
       std::exception_ptr error;
       try {
@@ -53,5 +54,6 @@ class Errand {
   };
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
+using Errand = LazyErrand<>;
 
 }  // namespace nccl_cpp::detail

@@ -25,13 +25,15 @@ class CallLabel {
   std::atomic<int> line_{0};
 };
 
+enum class Visit : bool { call, free };
+
 /// Taken by whoever is inside the backend with a communicator. It is contended only by an abort
 /// or a free, and costs a call one atomic exchange.
 class Gate {
  public:
   bool try_lock() noexcept { return !taken_.exchange(true, std::memory_order_acquire); }
   void lock() noexcept {
-    if (!try_lock()) wait();
+    Deadline::never().poll([&] { return try_lock(); });
   }
   void unlock() noexcept {
     visit_.store(0, std::memory_order_relaxed);
@@ -39,9 +41,15 @@ class Gate {
   }
 
   /// Says that the holder is about to make a call that may block, for the monitor to time.
-  void begin_visit(const Context& context) noexcept {
+  void begin_visit(const Context& context, Visit kind = Visit::call) noexcept {
     visitor_.set(context);
-    visit_.store(++visits_, std::memory_order_release);
+    visit_.store((visits_ += 2) + static_cast<unsigned>(kind), std::memory_order_release);
+  }
+
+  /// Whether a visit is under way that throws if it is interrupted.
+  [[nodiscard]] bool is_in_call() const noexcept {
+    const std::uint64_t now = visit_;
+    return now != 0 && now % 2 == static_cast<unsigned>(Visit::call);
   }
 
   /// A number that no other visit has, or 0 outside one.
@@ -49,11 +57,6 @@ class Gate {
   [[nodiscard]] const CallLabel& visitor() const noexcept { return visitor_; }
 
  private:
-  [[gnu::cold, gnu::noinline]] void wait() noexcept {
-    const auto start = Clock::now();
-    while (!try_lock()) back_off(Clock::now() - start);
-  }
-
   std::atomic<bool> taken_{false};
   std::atomic<std::uint64_t> visit_{0};
   std::uint64_t visits_ = 0;

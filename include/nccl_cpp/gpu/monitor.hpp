@@ -16,13 +16,14 @@ namespace nccl_cpp::detail {
 /// The thread that times what cannot time itself: a call that blocks inside NCCL or `cudaFree`, and
 /// the operations that a watchdog follows. It samples, so that no call has to read a clock, and it
 /// runs while the process has a rank.
-class Monitor {
+template <class = void>
+class LazyMonitor {
  public:
   /// Registers a rank whose handle has been made.
   static void enlist(const RankPtr& rank) {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    if (!registry.is_monitored) std::thread([] { Monitor().run(); }).detach();
+    if (!registry.is_monitored) std::thread([] { LazyMonitor().run(); }).detach();
     registry.is_monitored = true;
     // CUDA and NCCL have started by now, so this runs before their own handlers.
     if (!std::exchange(registry.awaits_exit, true)) {
@@ -47,6 +48,7 @@ class Monitor {
         if (!registry.is_monitored) return;
         ranks = registry.ranks;
       }
+      if (process::failures != 0 && !registry.is_exiting) quietly([] { spread_failures(); });
       const auto earlier = std::exchange(samples_, {});
       for (const RankPtr& rank : ranks) {
         if (rank->stage != Stage::live) continue;
@@ -107,5 +109,6 @@ class Monitor {
 
   std::map<RankPtr, Sample> samples_;
 };
+using Monitor = LazyMonitor<>;
 
 }  // namespace nccl_cpp::detail

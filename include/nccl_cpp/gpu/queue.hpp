@@ -9,7 +9,8 @@
 
 namespace nccl_cpp::detail {
 
-class GroupLevel;
+template <class>
+class LazyGroupLevel;
 
 struct QueuedCall {
   Call call;
@@ -22,7 +23,7 @@ struct Queue {
   std::vector<QueuedCall> calls;
   std::vector<RankPtr> ranks;  // Each rank of `calls`, once.
   std::vector<RankPtr> kept;   // Communicators that died inside the group.
-  GroupLevel* innermost = nullptr;
+  LazyGroupLevel<void>* innermost = nullptr;
 
   void add(const RankPtr& rank, const Call& call, const StreamState& stream) {
     if (std::find(ranks.rbegin(), ranks.rend(), rank) == ranks.rend()) {

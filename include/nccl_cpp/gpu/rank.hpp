@@ -74,9 +74,9 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   const unsigned forks = process::forks;
   std::atomic<Seconds> timeout;
   const std::unique_ptr<Watchdog> watchdog;
-  std::atomic<bool> borrowed{false};  // The handle is for someone else to end.
-  bool shares_device = false;         // With another rank of the same communicator.
-  std::atomic<bool> departed{false};  // Its owner is done with it.
+  std::atomic<bool> borrowed{false};        // The handle is for someone else to end.
+  std::shared_ptr<Fate> abort_flag = fate;  // Equal for communicators that NCCL aborts together.
+  std::atomic<bool> departed{false};        // Its owner is done with it.
 
   std::atomic<ncclComm_t> handle{nullptr};  // Null until made, and once closed or aborted.
   std::atomic<Stage> stage{Stage::live};
@@ -84,16 +84,19 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   std::atomic<int> queued{0};          // Open groups that hold calls of this rank.
   std::atomic<bool> given_up{false};   // Its owner knows that it failed, so closing is silent.
   std::atomic<bool> let_go{false};     // Its owner makes no more raw calls, so it can be freed.
+  std::atomic<bool> has_left{false};   // It has dropped out of its circle.
   std::atomic<bool> leaked{false};     // Its work went on after it failed.
   Gate gate;
   std::vector<std::unique_ptr<Lane>> lanes;  // Guarded as `Lane::key` is; never shrinks.
   Lane* recent_lane = nullptr;               // Under the gate.
   std::uint64_t launches = 0;                // Under the gate.
+  unsigned failures_seen = 0;                // Under the gate.
   void* barrier_byte = nullptr;              // Allocated by the first barrier.
 
   // For making communicators from this one.
   std::map<std::uint64_t, std::uint64_t> children;  // How many there are of each kind.
   MaybeId growth_id;
+  bool is_reformed = false;
   std::shared_ptr<Birth> birth;  // NCCL may write there until this rank is aborted.
 
   [[nodiscard]] Context context(const char* name, CallSite site) const noexcept {
@@ -121,9 +124,25 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   }
 
   /// Fails the communicator, and tells the other ranks.
-  void fail(const Fault& cause) const {
+  void fail(const Fault& cause) {
     circle->fail(*fate, cause, rank);
-    if (cause.kind == Fault::Kind::death) circle->drop(*fate, rank);
+    if (cause.kind == Fault::Kind::death) leave();
+  }
+
+  /// Tells the other ranks that it will make no more calls.
+  void leave() {
+    if (!has_left.exchange(true)) circle->drop(*fate, rank);
+  }
+
+  /// Takes the gate, unless the communicator fails first: its holder may never come back.
+  [[nodiscard]] std::unique_lock<Gate> enter() noexcept {
+    if (gate.try_lock() || wait_for_gate()) return {gate, std::adopt_lock};
+    return {};
+  }
+  [[gnu::cold, gnu::noinline]] bool wait_for_gate() noexcept {
+    bool taken = false;
+    Deadline::never().poll([&] { return (taken = gate.try_lock()) || fate->failed(); });
+    return taken;
   }
 
   /// Turns NCCL's asynchronous error into a failure. False if it could not be asked just now.
@@ -159,6 +178,13 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
     return fault;
   }
 
+  [[nodiscard]] Fault failure_for_dependants() const {
+    Fault fault = fate->as_seen_by(rank);
+    if (fault.kind != Fault::Kind::timeout) fault.kind = Fault::Kind::error;
+    fault.text = "its work depends on another communicator, which failed: " + fault.text;
+    return fault;
+  }
+
   [[noreturn, gnu::cold, gnu::noinline]] void raise_failure(Context context) {
     given_up = true;
     context.raise(failure());
@@ -175,20 +201,23 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
 
 using RankPtr = std::shared_ptr<Rank>;
 
-/// Holds the gates of several ranks.
+/// Holds the gates of several ranks, up to the first that `Rank::enter` gives up on.
 class Gates {
  public:
   explicit Gates(const std::vector<RankPtr>& ranks) noexcept : ranks_(ranks) {
-    for (const RankPtr& rank : ranks_) rank->gate.lock();
+    while (held_ < ranks.size() && ranks[held_]->enter().release() != nullptr) ++held_;
   }
   Gates(const Gates&) = delete;
   Gates& operator=(const Gates&) = delete;
   ~Gates() {
-    for (const RankPtr& rank : ranks_) rank->gate.unlock();
+    while (held_ > 0) ranks_[--held_]->gate.unlock();
   }
+
+  [[nodiscard]] bool has_all() const noexcept { return held_ == ranks_.size(); }
 
  private:
   const std::vector<RankPtr>& ranks_;
+  std::size_t held_ = 0;
 };
 
 }  // namespace nccl_cpp::detail

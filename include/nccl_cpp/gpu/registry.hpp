@@ -142,6 +142,17 @@ struct Registry {
     return running;
   }
 
+  /// Whether another communicator has, or unless `only_if_seen` may have, work on the device of
+  /// `rank`. Needs the mutex.
+  [[nodiscard]] bool has_other_work(const Rank& rank, bool only_if_seen) const {
+    return std::any_of(ranks.begin(), ranks.end(), [&](const RankPtr& other) {
+      if (other->fate == rank.fate || !other->is_on(rank.backend, rank.device) ||
+          other->is_stopped())
+        return false;
+      return is_seen_running(*other) || (!only_if_seen && other->may_be_running());
+    });
+  }
+
   /// Needs the rank's gate. Allocates only for a stream that the rank has not used before.
   Lane& lane_for(Rank& rank, const StreamState& stream) {
     // Bounds the table of a program that keeps making streams and never waits through us.

@@ -84,16 +84,24 @@ class Sweep {
       closed_.push_back(rank);
       if (Registry::is_seen_running(*rank)) return false;
       if (rank->is_stopped() || !rank->may_be_running()) continue;
-      if (patience_ == Patience::never_block || rank->shares_device) return false;
+      if (patience_ == Patience::never_block || shares_device(*rank)) return false;
       if (rank->fate->failed() && !rank->departed) return false;
       // The free waits for this work, which is the last that can be learnt of a departed rank.
       for (const auto& lane : rank->lanes) {
-        if (lane->running()) rank->gate.begin_visit(lane->last_call.get());
+        if (lane->running()) rank->gate.begin_visit(lane->last_call.get(), Visit::free);
       }
       if (!rank->departed) continue;
       for (const auto& lane : rank->lanes) lane->finished = lane->launched;
     }
     return true;
+  }
+
+  /// With another rank of the same communicator, whose call its work may be waiting for.
+  [[nodiscard]] bool shares_device(const Rank& rank) const {
+    return std::any_of(registry_.ranks.begin(), registry_.ranks.end(), [&](const RankPtr& other) {
+      return other.get() != &rank && other->fate == rank.fate &&
+             other->is_on(rank.backend, rank.device);
+    });
   }
 
   /// Whether no rank needs to ask this stream any more. If so, none will.

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/gpu/registry.hpp"
+#include "nccl_cpp/gpu/contagion.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -19,10 +19,11 @@ enum class Remedy : bool { abort, revoke };
 ///
 /// Inside a group, NCCL's abort only sets the flags that end kernels and blocked calls, and the
 /// group's end frees. Between the two, this waits until no thread can be inside NCCL with them.
-class Stop {
+template <class = void>
+class LazyStop {
  public:
   /// Takes on `rank` and its fellows, but not those that another `Stop` has.
-  explicit Stop(const RankPtr& rank, Remedy remedy = Remedy::abort)
+  explicit LazyStop(const RankPtr& rank, Remedy remedy = Remedy::abort)
       : backend_(rank->backend), remedy_(remedy) {
     const std::lock_guard<std::mutex> lock(registry_.mutex);
     claim(rank->shared_from_this());  // Not through an owner, which this thread would then close.
@@ -42,11 +43,11 @@ class Stop {
   static bool is_held_up(const Rank& rank, bool only_if_seen) {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    return std::any_of(registry.ranks.begin(), registry.ranks.end(), [&](const RankPtr& other) {
-      if (other->fate == rank.fate) return !other->let_go;
-      if (!other->is_on(rank.backend, rank.device) || other->is_stopped()) return false;
-      return Registry::is_seen_running(*other) || (!only_if_seen && other->may_be_running());
-    });
+    const auto is_kept = [&](const RankPtr& other) {
+      return other->fate == rank.fate && !other->let_go;
+    };
+    return std::any_of(registry.ranks.begin(), registry.ranks.end(), is_kept) ||
+           registry.has_other_work(rank, only_if_seen);
   }
 
  private:
@@ -60,8 +61,12 @@ class Stop {
     quietly([&] {
       backend_.serve(ranks_.front()->device);
       // Before the kernels end, which would look like success to a thread that waits for them.
+      std::vector<RankPtr> infected = spread_failures();
       for (const RankPtr& rank : ranks_) raise_alarm(*rank);
-      if (!ranks_.front()->can_abort() || !await_clearance()) return;
+      if (!ranks_.front()->can_abort() || !await_clearance(*ranks_.front())) return;
+      for (; !infected.empty(); infected = spread_failures()) {
+        for (const RankPtr& rank : infected) await_clearance(*rank);
+      }
       backend_.library().has(Feature::interrupt) ? interrupt() : abort_when_left();
       outcome = remedy_ == Remedy::revoke ? Stage::revoked : Stage::freed;
     });
@@ -74,7 +79,7 @@ class Stop {
   /// Calls the watchdog's handler, unless the rank's thread is about to get an exception.
   void raise_alarm(Rank& rank) const {
     if (!rank.watchdog || rank.given_up || rank.let_go || rank.watchdog->waiters > 0) return;
-    const bool is_blocked = rank.gate.visit() != 0;
+    const bool is_blocked = rank.gate.is_in_call();
     if (is_blocked && rank.can_abort() && backend_.library().has(Feature::interrupt)) return;
     const auto pending = rank.watchdog->oldest();
     if (!pending && !is_blocked) return;
@@ -91,8 +96,7 @@ class Stop {
     });
   }
 
-  [[nodiscard]] bool await_clearance() const {
-    const Rank& rank = *ranks_.front();
+  static bool await_clearance(const Rank& rank) {
     Clearance clearance{};
     until([&] { return (clearance = rank.circle->clearance(*rank.fate)) != Clearance::not_yet; });
     return clearance == Clearance::granted;
@@ -100,11 +104,11 @@ class Stop {
 
   void interrupt() {
     // A thread that only polls leaves by itself, and NCCL's abort would race with its poll.
-    Deadline(std::chrono::milliseconds(50)).poll([&] { return all(has_left); });
+    Deadline(std::chrono::milliseconds(50)).poll([&] { return all(is_vacant); });
     backend_.group_start();
     until([&] {
       // A rank that is being created gets its handle late.
-      const bool left = all(has_left);
+      const bool left = all(is_vacant);
       for (const RankPtr& rank : ranks_) flag(*rank);
       return left;
     });
@@ -135,7 +139,7 @@ class Stop {
   void abort_when_left() {
     until([&] {
       for (const RankPtr& rank : ranks_) {
-        if (rank->stage != Stage::ordered || !rank->let_go || !has_left(*rank)) continue;
+        if (rank->stage != Stage::ordered || !rank->let_go || !is_vacant(*rank)) continue;
         rank->stage = Stage::flagged;
         flag(*rank);
         rank->stage = Stage::freed;
@@ -145,7 +149,7 @@ class Stop {
   }
 
   /// Whoever takes the gate after this finds the failure, and stays out of NCCL.
-  static bool has_left(Rank& rank) {
+  static bool is_vacant(Rank& rank) {
     return std::unique_lock<Gate>(rank.gate, std::try_to_lock).owns_lock();
   }
 
@@ -169,11 +173,13 @@ class Stop {
   Remedy remedy_;
   std::vector<RankPtr> ranks_;
 };
+using Stop = LazyStop<>;
 
 /// For the owner of ranks, of which some have failed: stops those, and returns once their kernels
 /// have ended or are found to be leaked. They must not spin on while an exception unwinds, since
 /// a destructor that calls `cudaFree` would wait for them for ever.
-[[gnu::cold, gnu::noinline]] inline void stop_failed(std::vector<RankPtr> ranks) noexcept {
+template <class = void>
+[[gnu::cold, gnu::noinline]] void stop_failed(std::vector<RankPtr> ranks) noexcept {
   const auto healthy = [](const RankPtr& rank) { return !rank->fate->failed(); };
   ranks.erase(std::remove_if(ranks.begin(), ranks.end(), healthy), ranks.end());
   for (const RankPtr& rank : ranks) rank->let_go = true;

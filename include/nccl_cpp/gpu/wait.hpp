@@ -19,12 +19,13 @@ namespace nccl_cpp::detail {
 
 /// Every wait in the library. It ends when the work does, when a watched rank fails, or at the
 /// shortest timeout among those ranks; in the last two cases it aborts what failed and throws.
-class Wait {
+template <class = void>
+class LazyWait {
  public:
-  explicit Wait(const Context& context) : context_(context) {}
-  Wait(const Wait&) = delete;
-  Wait& operator=(const Wait&) = delete;
-  ~Wait() {
+  explicit LazyWait(const Context& context) : context_(context) {}
+  LazyWait(const LazyWait&) = delete;
+  LazyWait& operator=(const LazyWait&) = delete;
+  ~LazyWait() {
     for (std::size_t i = 0; i < attended_; ++i) {
       if (const auto& watchdog = lists_->watches[i].rank->watchdog) --watchdog->waiters;
     }
@@ -176,22 +177,26 @@ class Wait {
   Context context_;
   Spare<Lists> lists_;
 };
+using Wait = LazyWait<>;
 
 /// Waits for a stream, under the deadline of the ranks that have work on it.
-inline void wait_for_stream(Backend& backend, int device, const StreamState& stream,
-                            const Context& context) {
+template <class = void>
+void wait_for_stream(Backend& backend, int device, const StreamState& stream,
+                     const Context& context) {
   Wait wait(context);
   wait.add(backend, device, stream);
   wait.run();
 }
 
 /// Which work a flush waits for. That on the user's own streams cannot be asked about, so it takes
-/// a wait for the whole device.
+/// a wait for the whole device. That is left out while another communicator may have work there.
 enum class Reach : bool { our_streams, all_streams };
 
 /// Waits for the work of `rank` on every `Stream`, living or retired, and reports a failure of
-/// any of its work that the user has not heard of.
-inline void flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our_streams) {
+/// any of its work that the user has not heard of. Returns whether all of its work is known to be
+/// over.
+template <class = void>
+bool flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our_streams) {
   Registry& registry = process::registry();
   Wait wait(context);
   {
@@ -201,13 +206,16 @@ inline void flush(const RankPtr& rank, const Context& context, Reach reach = Rea
     }
   }
   std::optional<Errand> device;
+  bool is_complete = false;
   const auto step = [&](Seconds waited) {
-    if (device) return device->await();
+    if (device) return is_complete = device->await();
     if (waited.count() > 0) back_off(waited);
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    if (rank->fate->failed()) return true;
+    if (rank->fate->failed()) return is_complete = true;  // The wait throws if that work matters.
     if (Registry::is_seen_running(*rank)) return false;
-    if (reach == Reach::our_streams || !rank->may_be_running()) return true;
+    is_complete = !rank->may_be_running();
+    if (is_complete || reach == Reach::our_streams || registry.has_other_work(*rank, false))
+      return true;
     device.emplace([rank] {
       // A sticky CUDA error is for the destroy to report, and CUDA's shutdown for nobody.
       quietly([&] {
@@ -217,7 +225,8 @@ inline void flush(const RankPtr& rank, const Context& context, Reach reach = Rea
     });
     return false;
   };
-  wait.until(step, reach == Reach::all_streams);
+  wait.until(step, false);
+  return is_complete;
 }
 
 }  // namespace nccl_cpp::detail

@@ -13,14 +13,15 @@ namespace nccl_cpp::detail {
 
 /// Follows one rank's operations with an event each, so that another thread can tell which is
 /// pending and since when. A stream would not tell: a busy one is never idle.
-class Watchdog {
+template <class = void>
+class LazyWatchdog {
  public:
   struct Pending {
     Context call;
     Clock::time_point since;  // It was launched, and the call before it seen to be over.
   };
 
-  Watchdog(Backend& backend, int device) noexcept : backend_(backend), device_(device) {}
+  LazyWatchdog(Backend& backend, int device) noexcept : backend_(backend), device_(device) {}
 
   /// Waits of ours on this rank. They throw, so the handler is not needed.
   std::atomic<int> waiters{0};
@@ -66,7 +67,7 @@ class Watchdog {
     cudaEvent_t event;
   };
 
-  void forget(std::vector<Mark>::iterator end) {
+  void forget(typename std::vector<Mark>::iterator end) {
     for (auto mark = marks_.begin(); mark != end; ++mark) spare_.push_back(mark->event);
     marks_.erase(marks_.begin(), end);
   }
@@ -77,5 +78,6 @@ class Watchdog {
   std::vector<Mark> marks_;
   std::vector<cudaEvent_t> spare_;
 };
+using Watchdog = LazyWatchdog<>;
 
 }  // namespace nccl_cpp::detail

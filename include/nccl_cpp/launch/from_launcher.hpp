@@ -10,7 +10,8 @@
 namespace nccl_cpp {
 namespace detail {
 
-inline Venue venue_of(const Job& job, const Deadline& deadline) {
+template <class = void>
+Venue venue_of(const Job& job, const Deadline& deadline) {
   if (job.identity.size() > longest_token) {
     throw Fault{Fault::Kind::invalid_argument,
                 concat("NCCL_CPP_TOKEN and the launcher's name for the job exceed ", longest_token,
@@ -41,8 +42,8 @@ Communicator<B> from_launcher(const Options& options = {}, CallSite site = CallS
   });
   detail::check_start(backend, job.rank, job.size, device, options, context);
   std::optional<detail::Venue> venue;
-  if (job.size > 1) venue = context.attempt([&] { return detail::venue_of(job, deadline); });
-  return detail::start<B>([&] { return venue; }, device, options, context, deadline);
+  const auto locate = [&] { return venue ? venue : venue = detail::venue_of(job, deadline); };
+  return detail::start<B>(locate, device, options, context, deadline);
 }
 
 }  // namespace nccl_cpp

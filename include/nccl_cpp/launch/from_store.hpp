@@ -20,12 +20,13 @@ inline std::string host_name() {
 }
 
 /// A hub that rank 0 has opened, and the one line of text that leads the others to it.
-struct Invitation {
+template <class = void>
+struct LazyInvitation {
   std::shared_ptr<Hub> hub;
   Venue venue;
 
   /// `on_one_machine` is empty if that is not known.
-  Invitation(std::optional<bool> on_one_machine, const Deadline& deadline) {
+  LazyInvitation(std::optional<bool> on_one_machine, const Deadline& deadline) {
     const std::string root = variable("NCCL_CPP_ROOT");
     if (root.empty() && on_one_machine.value_or(false)) {
       venue.addresses = {Address::on_this_machine(concat("nccl_cpp.", random_number()))};
@@ -37,7 +38,7 @@ struct Invitation {
     // One token for the process, so that all of its communicators can share a fixed port.
     static const std::string token = concat(random_number(), ".", random_number());
     venue.token = token;
-    venue.roll = random_number() % 1000000000;
+    venue.roll = 1 + random_number() % 999999999;
     if (!deadline.poll([&] { return (hub = try_to_host(venue)) != nullptr; })) {
       throw deadline.fault(": ", venue.addresses.front().text(), " is in use");
     }
@@ -68,6 +69,7 @@ struct Invitation {
     return venue;
   }
 };
+using Invitation = LazyInvitation<>;
 
 }  // namespace detail
 

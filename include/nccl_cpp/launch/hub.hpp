@@ -31,31 +31,32 @@ inline std::uint64_t random_number() {
 
 /// The rendezvous: a `Desk` behind a listening socket. Its thread runs while someone in this
 /// process holds it or any rank holds a communicator.
-class Hub {
+template <class = void>
+class LazyHub {
  public:
   using Kind = Message::Kind;
 
-  Hub(Socket listener, const Address& bound, std::string its_token)
+  LazyHub(Socket listener, const Address& bound, std::string its_token)
       : address(bound), token(std::move(its_token)), listener_(std::move(listener)) {
     watch(listener_, listener_number);
   }
-  Hub(const Hub&) = delete;
-  Hub& operator=(const Hub&) = delete;
-  ~Hub() { close(events_); }
+  LazyHub(const LazyHub&) = delete;
+  LazyHub& operator=(const LazyHub&) = delete;
+  ~LazyHub() { close(events_); }
 
   const Address address;
   const std::string token;
   /// Callers from this process show this, and so count as its host.
   const std::uint64_t badge = random_number() | 1U;
 
-  static std::shared_ptr<Hub> start(Socket listener, const Address& bound,
-                                    const std::string& token) {
+  static std::shared_ptr<LazyHub> start(Socket listener, const Address& bound,
+                                        const std::string& token) {
     // One descriptor for each rank is more than the usual soft limit allows. NCCL does the same.
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
-    auto hub = std::make_shared<Hub>(std::move(listener), bound, token);
+    auto hub = std::make_shared<LazyHub>(std::move(listener), bound, token);
     std::thread([hub] {
       for (bool open = true; open;) quietly([&] { open = hub->serve(50); });
     }).detach();
@@ -73,13 +74,14 @@ class Hub {
     --pins_;
   }
 
+  /// Passes on what has arrived, on the caller's thread.
+  void catch_up() { serve(0); }
+
   /// For the end of the process: passes on the last news, and lets the others take over.
   void say_farewell() {
-    serve(0);
+    catch_up();
     const std::lock_guard<std::mutex> lock(mutex_);
-    listener_ = {};
-    tell(Desk::everyone, {Kind::farewell});
-    callers_.clear();
+    shut();
   }
 
  private:
@@ -108,9 +110,14 @@ class Hub {
     for (const int number : pongs) tell(number, {Kind::pong});
     dismiss_strangers(Seconds(10));
     if (pins_ > 0 || !desk_.is_idle()) return true;
-    listener_ = {};
-    callers_.clear();
+    shut();
     return false;
+  }
+
+  void shut() {
+    listener_ = {};
+    tell(Desk::everyone, {Kind::farewell});
+    callers_.clear();
   }
 
   void admit() {
@@ -133,15 +140,16 @@ class Hub {
     const auto found = callers_.find(number);
     if (found == callers_.end()) return;
     Caller& caller = found->second;
-    const auto handle = [&](const Message& message) {
+    const auto hear = [&](const Message& message) {
       if (!caller.is_member && !greet(caller, message)) return false;
       if (message.kind != Kind::hello && message.kind != Kind::ping) {
-        return desk_.handle({number, caller.is_host}, message);
+        const Desk::Client client{number, caller.is_host};
+        return desk_.handle(client, message);
       }
       if (message.kind == Kind::ping) pongs.push_back(number);
       return true;
     };
-    if (caller.socket.read(handle)) return;
+    if (caller.socket.read(hear)) return;
     const bool was_member = caller.is_member;
     dismiss(number);
     if (was_member) desk_.lose(number);
@@ -209,5 +217,6 @@ class Hub {
   Desk desk_{random_number(),
              [this](int number, const Message& message) { tell(number, message); }};
 };
+using Hub = LazyHub<>;
 
 }  // namespace nccl_cpp::detail

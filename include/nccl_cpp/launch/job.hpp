@@ -43,10 +43,12 @@ inline std::string first_host(const std::string& list) {
 }
 
 /// Reads a `Job` from the variables of whichever launcher set them.
-class JobReader {
+template <class = void>
+class LazyJobReader {
  public:
   /// `lookup` gives a variable without blanks around it, and nothing for one that is not set.
-  explicit JobReader(std::function<std::string(const char*)> lookup) : get_(std::move(lookup)) {}
+  explicit LazyJobReader(std::function<std::string(const char*)> lookup)
+      : get_(std::move(lookup)) {}
 
   [[nodiscard]] Job read() const {
     Job job = identify();
@@ -75,8 +77,9 @@ class JobReader {
     if (has("TORCHELASTIC_RUN_ID")) return torchrun();
     if (has("OMPI_COMM_WORLD_RANK") || has("OMPI_COMM_WORLD_SIZE")) return open_mpi();
     if (has("MPI_LOCALRANKID")) return hydra();
+    // Batch scripts often export WORLD_SIZE alone.
+    if (has("SLURM_STEP_NUM_TASKS") && !has("RANK")) return slurm();
     if (has("RANK") || has("WORLD_SIZE")) return torchrun();
-    if (has("SLURM_STEP_NUM_TASKS")) return slurm();
     for (const char* name : {"PMI_RANK", "PMI_ID", "PMIX_RANK"}) {
       if (has(name))
         refuse(name,
@@ -174,5 +177,6 @@ class JobReader {
 
   std::function<std::string(const char*)> get_;
 };
+using JobReader = LazyJobReader<>;
 
 }  // namespace nccl_cpp::detail

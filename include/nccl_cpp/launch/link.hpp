@@ -20,20 +20,21 @@ namespace nccl_cpp::detail {
 /// A pong says that all news from before its ping has arrived. A rank trusts that for `lease`, and
 /// a failed rank waits `grace` before it aborts. So whoever could be harmed has either heard or
 /// stopped trusting, even if it or the hub is frozen, and a wait needs no system call to know.
-class Link final : public Circle {
+template <class = void>
+class LazyLink final : public Circle {
  public:
   static constexpr std::chrono::milliseconds ping_interval{120};
   static constexpr std::chrono::milliseconds lease{300};
   static constexpr std::chrono::milliseconds grace{400};
 
   /// `hub` is null unless this process runs it.
-  Link(Socket socket, const Address& address, std::string token, std::shared_ptr<Hub> hub)
+  LazyLink(Socket socket, const Address& address, std::string token, std::shared_ptr<Hub> hub)
       : address_(address), token_(std::move(token)) {
     attach(std::move(socket), std::move(hub));
     process::presence().enter(this, [this] { leave(); });
     thread_ = std::thread([this] { quietly([&] { run(); }); });
   }
-  ~Link() override {
+  ~LazyLink() override {
     process::presence().withdraw(this);
     leave();
     thread_.join();
@@ -54,7 +55,10 @@ class Link final : public Circle {
 
  private:
   void send(const Message& message) override {
-    if (socket_ && !trouble) socket_.write(message);
+    if (!socket_ || trouble) return;
+    socket_.write(message);
+    // The process may end at any moment after this, and must not be taken for a lost rank then.
+    if (hub_ && message.kind == Kind::drop) hub_->catch_up();
   }
 
   /// Tells a hub, which may be new, all that it must know. Needs the mutex.
@@ -63,6 +67,7 @@ class Link final : public Circle {
     hub_ = std::move(hub);
     attached_ = Clock::now();
     ping_.reset();
+    has_ponged_ = false;
     parting_words_.reset();
     send({Kind::hello, 0, 0, 0, hub_ ? hub_->badge : 0, token_});
     for (const auto& [name, known] : entries) {
@@ -102,6 +107,7 @@ class Link final : public Circle {
 
   bool hear(const Message& message) {
     if (message.kind == Kind::pong) {
+      has_ponged_ = true;
       if (ping_) trusted_until_ = *std::exchange(ping_, std::nullopt) + lease;
     } else if (message.kind == Kind::farewell || message.kind == Kind::turn_away) {
       parting_words_ = message;
@@ -125,8 +131,11 @@ class Link final : public Circle {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
       int error = 0;
       std::shared_ptr<Hub> hub = process::presence().host(address_, token_, error);
+      const auto tried = Clock::now();
       Socket socket = Socket::connected(address_, std::chrono::milliseconds(200));
       lock.lock();
+      // While there is no hub, no rank is cleared to abort.
+      if (socket.error() == ECONNREFUSED && !trouble) trusted_until_ = tried + lease;
       if (!socket || trouble) continue;
       attach(std::move(socket), std::move(hub));
       return true;
@@ -135,17 +144,21 @@ class Link final : public Circle {
     return false;
   }
 
+  /// Fails what the hub's process still held. If the hub had stopped answering, it may have taken
+  /// news with it, and then all fail.
   void mourn_host() {
+    const bool was_silent = has_ponged_ && !is_current();
     for (auto& named : entries) {
       Entry& known = named.second;
       const int host = std::exchange(known.host, -1);
       if (host >= 0) known.gone.push_back(host);
-      if (parting_words_ || known.held.empty()) continue;
-      // Every rank sees this by itself.
-      known.heard_by_all = true;
-      known.fate->fail({Fault::Kind::error,
-                        host >= 0 ? "its process ended" : "the process of the rendezvous ended"},
-                       host);
+      if (parting_words_ || known.held.empty() || (host < 0 && !was_silent)) continue;
+      // Every rank sees the end of its host by itself.
+      known.heard_by_all = known.heard_by_all || host >= 0;
+      known.fate->fail(
+          {Fault::Kind::error,
+           host >= 0 ? "its process ended" : "the rendezvous stopped answering and ended"},
+          host);
     }
     changed.notify_all();
   }
@@ -182,8 +195,10 @@ class Link final : public Circle {
   std::shared_ptr<Hub> hub_;
   Clock::time_point attached_;
   std::optional<Clock::time_point> ping_;  // When the unanswered one was sent.
+  bool has_ponged_ = false;
   std::optional<Message> parting_words_;
   std::thread thread_;
 };
+using Link = LazyLink<>;
 
 }  // namespace nccl_cpp::detail

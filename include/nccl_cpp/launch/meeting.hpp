@@ -30,7 +30,8 @@ struct Meeting {
 };
 
 /// Listens on the first of the venue's addresses that is this machine's. Null if it is in use.
-inline std::shared_ptr<Hub> try_to_host(const Venue& venue) {
+template <class = void>
+std::shared_ptr<Hub> try_to_host(const Venue& venue) {
   int error = 0;
   for (const Address& address : venue.addresses) {
     if (auto hub = process::presence().host(address, venue.token, error)) return hub;
@@ -42,8 +43,9 @@ inline std::shared_ptr<Hub> try_to_host(const Venue& venue) {
 }
 
 /// One try at the roll call. Empty, with `why`, if another may go better.
-inline std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size,
-                                          const Deadline& deadline, std::string& why) {
+template <class = void>
+std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size, const Deadline& deadline,
+                                   std::string& why) {
   const std::shared_ptr<Hub> hub = rank == 0 ? try_to_host(venue) : nullptr;
   for (const Address& address : hub ? std::vector{hub->address} : venue.addresses) {
     Socket socket = Socket::connected(address, std::min(deadline.left(), Seconds(3)));
@@ -69,11 +71,20 @@ inline std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size
 /// Takes part in the roll call that starts a job. It tries until the deadline: rank 0 may start
 /// last, and an earlier run of the job may still have the address. `locate` is empty until it
 /// knows.
-inline Meeting meet(const std::function<std::optional<Venue>()>& locate, int rank, int size,
-                    const Deadline& deadline) {
+template <class = void>
+Meeting meet(const std::function<std::optional<Venue>()>& locate, int rank, int size,
+             const Deadline& deadline) {
   std::string why = "rank 0 has not said where to meet";
   for (;;) {
-    if (const std::optional<Venue> venue = locate()) {
+    std::optional<Venue> venue;
+    try {
+      venue = locate();
+    } catch (const Fault& fault) {
+      // The name of rank 0's machine may not exist until that has started.
+      if (rank == 0 || fault.kind != Fault::Kind::error) throw;
+      why = fault.text;
+    }
+    if (venue) {
       if (auto meeting = try_to_meet(*venue, rank, size, deadline, why)) return std::move(*meeting);
     }
     std::this_thread::sleep_for(std::min(
@@ -103,8 +114,8 @@ Communicator<B> start(const std::function<std::optional<Venue>()>& locate, int d
   }
   const Meeting meeting =
       context.attempt([&] { return meet(locate, context.rank, context.size, deadline); });
-  return Access::make<Communicator<B>>(
-      found_from_roster(backend, meeting.link, meeting.roster, device, options, context, deadline));
+  const Place place(meeting.link, meeting.roster);
+  return Access::make<Communicator<B>>(place.found(backend, device, options, context, deadline));
 }
 
 }  // namespace nccl_cpp::detail

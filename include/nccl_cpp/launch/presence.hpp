@@ -16,7 +16,8 @@ namespace nccl_cpp::detail {
 
 /// This process's hubs and links. An orderly exit takes leave through them; any other end of the
 /// process fails its communicators.
-class Presence {
+template <class = void>
+class LazyPresence {
  public:
   /// A hub at `address`, which stays open while the result lives: this process's, or else a new
   /// one. If there is none, `error` is the `errno`.
@@ -64,10 +65,12 @@ class Presence {
   std::vector<std::weak_ptr<Hub>> hubs_;
   std::map<const void*, std::function<void()>> leavers_;
 };
+using Presence = LazyPresence<>;
 
 namespace process {
-NCCL_CPP_DETAIL_SHARED inline Presence& presence() {
-  static PerProcess<Presence> instance([] { instance.renew(); });
+template <class Deferred = void>
+NCCL_CPP_DETAIL_SHARED LazyPresence<Deferred>& presence() {
+  static PerProcess<LazyPresence<Deferred>> instance([] { instance.renew(); });
   [[maybe_unused]] static const int at_exit =
       std::atexit([] { quietly([] { instance.get().take_leave(); }); });
   return instance.get();

@@ -50,7 +50,7 @@ void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSi
     for (const RankPtr& rank : {latest, ranks[i]}) {
       if (!rank) continue;
       rank->let_go = true;
-      rank->circle->drop(*rank->fate, rank->rank);
+      rank->leave();
     }
   };
 

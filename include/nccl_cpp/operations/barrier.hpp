@@ -6,7 +6,8 @@ namespace nccl_cpp {
 namespace detail {
 
 /// NCCL has no barrier and drops an empty collective, so a barrier reduces one byte.
-inline Region barrier_byte(Rank& rank, CallSite site) {
+template <class = void>
+Region barrier_byte(Rank& rank, CallSite site) {
   if (rank.barrier_byte == nullptr) {
     const Context context = rank.context("barrier", site);
     context.attempt([&] {

@@ -30,14 +30,15 @@ enum class Clearance : std::uint8_t { granted, not_yet, never };
 
 /// The ranks that hear of each other's failures: those of one start, and of all communicators made
 /// from it. This is a client of their `Desk`; a subclass carries the messages.
-class Circle {
+template <class = void>
+class LazyCircle {
  public:
   using Kind = Message::Kind;
 
-  Circle() = default;
-  Circle(const Circle&) = delete;
-  Circle& operator=(const Circle&) = delete;
-  virtual ~Circle() = default;
+  LazyCircle() = default;
+  LazyCircle(const LazyCircle&) = delete;
+  LazyCircle& operator=(const LazyCircle&) = delete;
+  virtual ~LazyCircle() = default;
 
   /// Whether no rank can have aborted unheard. Work that has ended is sound only if so.
   [[nodiscard]] virtual bool is_current() const noexcept { return true; }
@@ -49,18 +50,19 @@ class Circle {
     return entry(name).fate;
   }
 
-  /// From `hold` to `drop`, the end of this process fails the communicator.
+  /// From `hold` to `drop`, the end of this process fails the communicator. Holds are counted.
   void hold(const Fate& fate, int rank) {
     const std::lock_guard<std::mutex> lock(mutex);
-    entry(fate.name).held[rank] = true;
-    send({Kind::hold, fate.name, rank});
+    if (++entry(fate.name).held[rank] == 1) send({Kind::hold, fate.name, rank});
   }
 
   void drop(const Fate& fate, int rank) {
     const std::lock_guard<std::mutex> lock(mutex);
     const auto found = entries.find(fate.name);
     if (found == entries.end()) return;
-    if (found->second.held.erase(rank) != 0) send({Kind::drop, fate.name, rank});
+    std::map<int, int>& held = found->second.held;
+    if (--held[rank] <= 0) held.erase(rank);
+    if (held.count(rank) == 0) send({Kind::drop, fate.name, rank});
     // A rank of this process that has yet to hold it must still find the same fate.
     for (auto other = entries.begin(); other != entries.end();) {
       const Entry& known = other->second;
@@ -118,7 +120,7 @@ class Circle {
   /// What is known of one communicator.
   struct Entry {
     std::shared_ptr<Fate> fate;
-    std::map<int, bool> held;  // By this process.
+    std::map<int, int> held;  // By this process: from rank to count.
     std::vector<int> gone;
     int host = -1;
     bool heard_by_all = false;
@@ -174,7 +176,10 @@ class Circle {
   }
 
   static void note(Entry& known, const Message& message) {
-    if (message.kind == Kind::host) known.host = message.rank;
+    if (message.kind == Kind::host) {
+      if (message.rank < 0 && known.host >= 0) known.gone.push_back(known.host);
+      known.host = message.rank;
+    }
     if (message.kind == Kind::gone &&
         std::count(known.gone.begin(), known.gone.end(), message.rank) == 0) {
       known.gone.push_back(message.rank);
@@ -191,7 +196,8 @@ class Circle {
       roster.rank -= static_cast<int>(absent < message.rank);
       --roster.size;
     }
-    born.held[roster.rank] = born.was_used = true;
+    born.was_used = true;
+    ++born.held[roster.rank];
     return roster;
   }
 
@@ -202,12 +208,15 @@ class Circle {
     return done();
   }
 };
+using Circle = LazyCircle<>;
 
 /// A circle within one process, which has its own desk.
-class LocalCircle final : public Circle {
+template <class = void>
+class LazyLocalCircle final : public Circle {
   void send(const Message& message) override { desk_.handle({0, true}, message); }
 
   Desk desk_{0, [this](int /*client*/, const Message& message) { receive(message); }};
 };
+using LocalCircle = LazyLocalCircle<>;
 
 }  // namespace nccl_cpp::detail

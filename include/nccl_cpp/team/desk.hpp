@@ -16,7 +16,8 @@ namespace nccl_cpp::detail {
 
 /// The rendezvous without its sockets: takes roll calls, and passes on ids and news of failure.
 /// It never blocks and has no clock.
-class Desk {
+template <class = void>
+class LazyDesk {
  public:
   using Kind = Message::Kind;
   static constexpr int everyone = -1;
@@ -27,7 +28,7 @@ class Desk {
   };
 
   /// `seed` keeps the names of this desk's communicators apart from any other desk's.
-  Desk(std::uint64_t seed, std::function<void(int client, const Message&)> send)
+  LazyDesk(std::uint64_t seed, std::function<void(int client, const Message&)> send)
       : last_name_(seed), send_(std::move(send)) {}
 
   /// Whether no communicator needs it.
@@ -97,6 +98,10 @@ class Desk {
     if (record == records_.end()) return;
     record->second.holders.erase(rank);
     record->second.gone[rank] = true;
+    if (std::optional<Message>& host = record->second.host; host && host->rank == rank) {
+      host.reset();
+      send_(everyone, {Kind::host, name, -1});
+    }
     close(name, false);
     if (record->second.holders.empty()) records_.erase(record);
   }
@@ -122,8 +127,9 @@ class Desk {
                        roll.first.size, " and rank ", rank, " says ", message.size);
     } else if (roll.seats.count(rank) != 0) {
       mistake = concat("two processes say that they are rank ", rank);
-    } else if (message.kind == Kind::seat && rank == 0 && !client.is_host) {
-      send_(client.number, {Kind::turn_away, 0, 0, 0, 0, "another rank 0 listens there"});
+    } else if (const char* why = reason_to_turn_away(client, message, roll)) {
+      send_(client.number, {Kind::turn_away, 0, 0, 0, 0, why});
+      if (roll.seats.empty()) rolls_.erase(message.subject);
       return true;
     }
     if (mistake.empty()) {
@@ -135,6 +141,14 @@ class Desk {
       refuse(message.subject, fault);
     }
     return true;
+  }
+
+  static const char* reason_to_turn_away(Client client, const Message& message, const Roll& roll) {
+    if (message.kind != Kind::seat) return nullptr;
+    if (message.rank == 0) return client.is_host ? nullptr : "another rank 0 listens there";
+    // The caller may have an old invitation, and must then look for the new one.
+    return roll.seats.count(0) == 0 && message.subject != 0 ? "rank 0 has not opened this roll call"
+                                                            : nullptr;
   }
 
   /// Notes whom a survivor knows to be gone. False if it counts as gone itself.
@@ -196,5 +210,6 @@ class Desk {
   std::map<std::uint64_t, Roll> rolls_;
   std::map<std::uint64_t, Record> records_;
 };
+using Desk = LazyDesk<>;
 
 }  // namespace nccl_cpp::detail

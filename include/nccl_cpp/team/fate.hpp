@@ -5,8 +5,14 @@
 #include <mutex>
 
 #include "nccl_cpp/core/deadline.hpp"
+#include "nccl_cpp/core/shared.hpp"
 
 namespace nccl_cpp::detail {
+
+namespace process {
+/// How many communicators have failed.
+NCCL_CPP_DETAIL_SHARED inline std::atomic<unsigned> failures{0};
+}  // namespace process
 
 /// One communicator's first cause of failure, as this process knows it. An aborted kernel lets its
 /// neighbours finish with wrong data, so they must learn of the failure before the abort.
@@ -27,6 +33,7 @@ class Fate {
     origin_ = rank;
     time_ = Clock::now();
     failed_.store(true, std::memory_order_release);
+    ++process::failures;
     return true;
   }
 

@@ -30,7 +30,7 @@ struct Message {
     roster,     // value: the new communicator. text: the ranks that are absent.
     refusal,    // value and text: as for a failure.
     gone,       // This rank has been lost, or left behind.
-    host,       // This rank's process runs the desk.
+    host,       // This rank's process runs the desk; -1 once it has been dropped.
     pong,       // All news has been sent.
     turn_away,  // text: why. The caller may try again.
     farewell,   // The desk's process is ending in good order.

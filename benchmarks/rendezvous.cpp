@@ -1,0 +1,40 @@
+// How long 1,024 processes take to meet on loopback and get NCCL's id. It needs no GPU.
+
+#include <sys/wait.h>
+
+#include <cstdio>
+#include <nccl_cpp.hpp>
+
+namespace detail = nccl_cpp::detail;
+
+namespace {
+
+constexpr int ranks = 1024;
+
+void run_rank(const detail::Venue& venue, int rank) {
+  const detail::Deadline deadline(detail::Seconds(60));
+  const detail::Meeting meeting = detail::meet([&] { return venue; }, rank, ranks, deadline);
+  if (rank == 0) meeting.link->share_id(*meeting.roster.fate, {});
+  meeting.link->await_id(meeting.roster, deadline);
+}
+
+}  // namespace
+
+int main() try {
+  detail::Venue venue{detail::resolve({"127.0.0.1", 0}, false, detail::Deadline::never()), "token"};
+  if (!detail::Socket::listening(venue.addresses.front())) throw detail::Fault{{}, "no free port"};
+  const detail::Deadline clock = detail::Deadline::never();
+  for (int rank = ranks - 1; rank >= 0; --rank) {  // Rank 0 last, so that all others have to retry.
+    if (fork() != 0) continue;
+    run_rank(venue, rank);
+    return 0;
+  }
+  int met = 0;
+  for (int status = 0; wait(&status) > 0;) met += static_cast<int>(status == 0);
+  std::printf("%d of %d processes started, met and ended in %.2f s\n", met, ranks,
+              clock.waited().count());
+  return met == ranks ? 0 : 1;
+} catch (const detail::Fault& fault) {
+  std::fprintf(stderr, "%s\n", fault.text.c_str());
+  return 1;
+}
