@@ -8,7 +8,7 @@ source "$(dirname "$0")/../support/expect.sh"
 flavour=$1 member=$2 mpi_member=$3
 mpiexec=("mpiexec.$flavour")
 if [[ $flavour == openmpi ]]; then
-  mpiexec+=(--allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo)
+  mpiexec+=(--allow-run-as-root --oversubscribe --mca btl "self,vader" --mca oob_tcp_if_include lo)
 fi
 read -r gpus _ < <("$member" has_gpu)
 if ((gpus == 0)); then export NCCL_CPP_TEST_SOLO=1; fi

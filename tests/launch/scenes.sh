@@ -60,6 +60,7 @@ trial() {
   case $stage/$fate/$victim in
     before_init/*/0) has "rank 0 does not listen" ;;
     before_init/*) has "rank $victim of 3 did not come" ;;
+    at_teardown/leaves/*) [[ $output == *"1: closed after"* ]] || fail "rank 1 waited for its deadline" ;;
     at_teardown/*) ;;
     */killed/*) [[ $transport == sockets ]] || has "rank $victim failed: its process ended" ;;
     */stopped/0) has "timed out after 1000 ms" ;;

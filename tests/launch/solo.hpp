@@ -9,7 +9,7 @@
 /// Stands in for NCCL in one process of several, where there is no GPU. Its ranks start through the
 /// real rendezvous, but no data passes between them.
 struct Solo final : nccl_cpp::detail::host::HostBackend {
-  /// Whether operations never end, as when a peer is lost.
+  /// Whether operations and teardown never end, as when a peer is lost.
   std::atomic<bool> hangs{false};
   /// From the last id that a rank was created with: the process that made it.
   std::atomic<int> id_maker{0};
@@ -28,6 +28,12 @@ struct Solo final : nccl_cpp::detail::host::HostBackend {
   void create(const nccl_cpp::detail::Founding& founding, nccl_cpp::detail::Birth& birth) override {
     id_maker = founding.id ? std::atoi(&founding.id->internal[64]) : getpid();
     HostBackend::create({std::nullopt, 0, 1, founding.devices, founding.options}, birth);
+  }
+
+  /// As NCCL 2.32 does for a lost peer.
+  void destroy(ncclComm_t comm) override {
+    while (hangs) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    HostBackend::destroy(comm);
   }
 
   nccl_cpp::detail::Progress launch(const nccl_cpp::detail::Call& call) override {

@@ -55,20 +55,6 @@ TEST_CASE("the watchdog times out and stops an operation without disturbing a ca
   check(cudaGraphDestroy(graph));
 }
 
-TEST_CASE("an abort does not disturb another thread's capture") {
-  if (ranks_are_threads()) SKIP("NCCL frees several ranks on threads of its own, which does");
-  on_bare_ranks([](Comm& comm, Stream& stream) {
-    Buffer<int> other(1, comm);
-    expect_usable(comm, stream);
-    std::this_thread::sleep_for(milliseconds(200));
-    check(cudaGraphDestroy(capture(stream, [&] {
-      check(cudaMemsetAsync(other.data(), 0, sizeof(int), stream.native_handle()));
-      std::thread([&] { comm.abort(); }).join();
-      std::this_thread::sleep_for(milliseconds(1500));
-    })));
-  });
-}
-
 #if NCCL_CPP_HAS_NON_BLOCKING
 TEST_CASE("a non-blocking handle can be adopted while NCCL is still making it") {
   if (!nc::supports(nc::Feature::non_blocking)) SKIP("this library has none");

@@ -5,6 +5,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -67,8 +68,28 @@ void detach(Rank& rank) noexcept {
   sweep();
 }
 
-/// Destroys the handle of a rank, unless it has failed. From 2.32 that waits for the other ranks on
-/// the machine to do the same.
+/// NCCL 2.32's destroy waits for the machine's other ranks to call theirs, which a lost one never
+/// does.
+template <class = void>
+void await_destroy(const Errand& destroy, Rank& rank, const Context& context,
+                   const Deadline& deadline) {
+  std::optional<Deadline> last_chance;
+  for (bool has_spoken = false; !context.attempt([&] { return destroy.await(); });) {
+    if (deadline.passed()) context.raise(deadline.fault(": ", slow_release, "; it is leaked"));
+    const int deserter = rank.circle->deserter(*rank.fate);
+    if (!last_chance && (deserter >= 0 || rank.fate->failed())) last_chance.emplace(Seconds(2));
+    if (last_chance && last_chance->passed()) {
+      if (rank.fate->failed())
+        context.raise({Fault::Kind::error, rank.failure().text + "; the communicator is leaked"});
+      return warn(context, concat("rank ", deserter,
+                                  " exited without closing the communicator; it is leaked"));
+    }
+    if (deadline.waited() > Seconds(60) && !std::exchange(has_spoken, true))
+      warn(context, slow_release);
+  }
+}
+
+/// Destroys the handle of a rank, unless it has failed.
 template <class = void>
 void destroy_handle(const RankPtr& rank, const Context& context, const Deadline& deadline) {
   if (rank->fate->failed()) return;
@@ -85,15 +106,7 @@ void destroy_handle(const RankPtr& rank, const Context& context, const Deadline&
       self->backend.destroy(comm);
     });
   });
-  for (bool has_spoken = false; !context.attempt([&] { return destroy.await(); });) {
-    if (deadline.passed()) context.raise(deadline.fault(": ", slow_release, "; it is leaked"));
-    if (rank->fate->failed() && Clock::now() > rank->fate->time() + Seconds(2)) {
-      context.raise(
-          {Fault::Kind::error, concat(rank->failure().text, "; the communicator is leaked")});
-    }
-    if (deadline.waited() > Seconds(60) && !std::exchange(has_spoken, true))
-      warn(context, slow_release);
-  }
+  await_destroy(destroy, *rank, context, deadline);
 }
 
 /// Flushes and releases. The rank is released, or leaked, even if this throws.

@@ -175,7 +175,7 @@ class LazyLink final : public Circle {
   void leave() {
     const std::lock_guard<std::mutex> lock(mutex);
     for (const auto& [name, known] : entries) {
-      for (const auto& held : known.held) send({Kind::drop, name, held.first});
+      for (const auto& held : known.held) send({Kind::drop, name, held.first, 0, 1});
     }
     give_up("this process is leaving");
     hub_.reset();

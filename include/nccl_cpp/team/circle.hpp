@@ -77,6 +77,13 @@ class LazyCircle {
     changed.notify_all();
   }
 
+  /// A rank that has gone without closing the communicator, or -1.
+  int deserter(const Fate& fate) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    const auto found = entries.find(fate.name);
+    return found != entries.end() ? found->second.deserter : -1;
+  }
+
   /// Takes a seat and waits for the others. At the deadline the desk names or leaves out the rest.
   Roster call_roll(Message seat, const Deadline& deadline) {
     std::unique_lock<std::mutex> lock(mutex);
@@ -123,6 +130,7 @@ class LazyCircle {
     std::map<int, int> held;  // By this process: from rank to count.
     std::vector<int> gone;
     int host = -1;
+    int deserter = -1;
     bool heard_by_all = false;
     bool was_used = false;  // Otherwise it keeps news that came ahead of its communicator.
     MaybeId id;
@@ -183,6 +191,7 @@ class LazyCircle {
     if (message.kind == Kind::gone &&
         std::count(known.gone.begin(), known.gone.end(), message.rank) == 0) {
       known.gone.push_back(message.rank);
+      known.deserter = message.rank;
     }
     if (message.kind == Kind::id && message.text.size() == sizeof(ncclUniqueId)) {
       message.text.copy(known.id.emplace().internal, sizeof(ncclUniqueId));

@@ -41,7 +41,10 @@ class LazyDesk {
       case Kind::reseat: return seat(client, message);
       case Kind::close_roll: close(message.subject, true); return true;
       case Kind::hold: hold(client, message.subject, message.rank); return true;
-      case Kind::drop: drop(message.subject, message.rank); return true;
+      case Kind::drop:
+        if (message.value == 1) send_(everyone, {Kind::gone, message.subject, message.rank});
+        drop(message.subject, message.rank);
+        return true;
       case Kind::failure: fail(message); return true;
       case Kind::id: send_(everyone, message); return true;
       default: return false;

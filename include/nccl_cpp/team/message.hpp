@@ -21,7 +21,7 @@ struct Message {
     reseat,      // In a roll call of survivors. text: ranks known to be gone.
     close_roll,  // The sender's deadline has passed.
     hold,        // The sender has this rank.
-    drop,        // It has closed it.
+    drop,        // It has closed it or, if value is 1, its process is exiting with it open.
     ping,
     // Passed on.
     failure,  // value: the kind of fault. text: its cause.
