@@ -3,8 +3,14 @@
 // What the snippets in the docs take for granted.
 
 #include <chrono>
+#include <cstdio>
 #include <nccl_cpp.hpp>
+#include <string>
 #include <vector>
+
+#ifdef NCCL_CPP_TEST_MPI
+#include <nccl_cpp/mpi.hpp>
+#endif
 
 namespace nc = nccl_cpp;
 
@@ -17,3 +23,5 @@ extern int rank, size, device;
 extern cudaStream_t raw_stream;
 
 void share(void* bytes, std::size_t count);
+void store_put(const std::string& key, const std::string& value);
+std::string store_get(const std::string& key);

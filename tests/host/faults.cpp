@@ -7,9 +7,10 @@
 #include "support/harness.hpp"
 #include "support/usage.hpp"
 
+using HostComm = nc::Communicator<nc::Host>;
+
 namespace {
 
-using HostComm = nc::Communicator<nc::Host>;
 using std::chrono::milliseconds;
 
 constexpr int steps = 6;

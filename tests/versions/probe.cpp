@@ -25,7 +25,7 @@ void report(const char* name, const Action& action) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   for (int i = 1; i < argc; ++i) {
     const std::string path = argv[i];
     if (path.rfind("preload:", 0) == 0) {
@@ -48,4 +48,6 @@ int main(int argc, char** argv) {
     options.comm_name = "mine";
     nc::Communicator<Backend>::for_devices({0}, options);
   });
+} catch (...) {
+  return 1;
 }

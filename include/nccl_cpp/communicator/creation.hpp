@@ -78,7 +78,7 @@ void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched, const 
 /// A place for the handles of `ranks`, which all keep it alive.
 template <class = void>
 std::shared_ptr<Birth> prepare_birth(const std::vector<RankPtr>& ranks) {
-  const auto birth = std::make_shared<Birth>();
+  auto birth = std::make_shared<Birth>();
   std::vector<Rank*> born;
   for (const RankPtr& rank : ranks) {
     born.push_back(rank.get());

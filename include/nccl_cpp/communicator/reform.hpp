@@ -87,10 +87,10 @@ std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent, const std::ve
     const bool is_last_try = place && roster.absent.empty();
     place.emplace(parent->circle, roster);
     parent->is_reformed = true;
-    for (auto absent = roster.absent.rbegin(); absent != roster.absent.rend(); ++absent) {
-      lost.push_back(left.at(static_cast<std::size_t>(*absent)));
-      left.erase(left.begin() + *absent);
+    for (const int absent : roster.absent) {
+      lost.push_back(std::exchange(left.at(static_cast<std::size_t>(absent)), -1));
     }
+    left.erase(std::remove(left.begin(), left.end(), -1), left.end());
     std::sort(lost.begin(), lost.end());
     // The roll call may have used all of the timeout, so the start gets its own.
     const Deadline deadline(options.timeout);

@@ -58,7 +58,8 @@ class LazyHub {
     setrlimit(RLIMIT_NOFILE, &files);
     auto hub = std::make_shared<LazyHub>(std::move(listener), bound, token);
     std::thread([hub] {
-      for (bool open = true; open;) quietly([&] { open = hub->serve(50); });
+      while (hub->serve_quietly()) {
+      }
     }).detach();
     return hub;
   }
@@ -92,6 +93,12 @@ class LazyHub {
     bool is_member = false;  // It has shown the token.
     bool is_host = false;
   };
+
+  bool serve_quietly() noexcept {
+    bool is_open = true;
+    quietly([&] { is_open = serve(50); });
+    return is_open;
+  }
 
   /// One round. False once it has closed.
   bool serve(int milliseconds) {

@@ -35,9 +35,11 @@ class LazyLink final : public Circle {
     thread_ = std::thread([this] { quietly([&] { run(); }); });
   }
   ~LazyLink() override {
-    process::presence().withdraw(this);
-    leave();
-    thread_.join();
+    quietly([&] {
+      process::presence().withdraw(this);
+      leave();
+      thread_.join();
+    });
   }
 
   [[nodiscard]] bool is_current() const noexcept override {

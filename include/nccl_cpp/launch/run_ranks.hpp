@@ -15,6 +15,7 @@ namespace detail {
 template <class B, class Function>
 void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSite site) {
   std::vector<RankPtr> ranks;  // The function may close or replace its communicator.
+  ranks.reserve(comms.size());
   for (const Communicator<B>& comm : comms)
     ranks.push_back(Access::state(comm)->shared_from_this());
   std::mutex mutex;
