@@ -64,7 +64,7 @@ trial() {
     at_teardown/*) ;;
     */killed/*) [[ $transport == sockets ]] || has "rank $victim failed: its process ended" ;;
     */stopped/0) has "timed out after 1000 ms" ;;
-    */leaves/*) [[ $transport == sockets ]] || has "failed: timed out after 1000 ms" ;;
+    */leaves/*) [[ $transport == sockets ]] || has "failed: timed out after 1000 ms" "rank $victim has exited" ;;
     *) has "failed: timed out after 1000 ms" ;;
   esac
 }

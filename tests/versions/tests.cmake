@@ -14,7 +14,7 @@ add_library(nccl1_double SHARED versions/nccl1/double.cpp)
 target_link_libraries(nccl1_double PUBLIC nccl1_settings)
 target_compile_options(nccl1_double PRIVATE -O3)
 set_target_properties(nccl1_double PROPERTIES OUTPUT_NAME nccl SOVERSION 1
-                      LIBRARY_OUTPUT_DIRECTORY nccl1 CXX_VISIBILITY_PRESET default)
+                      LIBRARY_OUTPUT_DIRECTORY nccl1 CXX_VISIBILITY_PRESET default UNITY_BUILD OFF)
 
 add_executable(test_nccl1 versions/nccl1/nccl1_test.cpp)
 target_link_libraries(test_nccl1 PRIVATE nccl1_double nccl_cpp::detail_cudart Catch2::Catch2)

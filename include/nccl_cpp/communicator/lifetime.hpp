@@ -17,8 +17,7 @@ namespace nccl_cpp::detail {
 
 inline constexpr const char* slow_release =
     "NCCL has not released the communicator, for which it waits until each CUDA graph that "
-    "captured it is "
-    "destroyed, the GPU is idle and the other ranks close theirs";
+    "captured it is destroyed, the GPU is idle and the other ranks close theirs";
 
 inline void warn(const Context& context, const std::string& what) {
   std::fprintf(stderr, "nccl_cpp: %s\n", context.describe(what).c_str());

@@ -126,9 +126,10 @@ RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Context& 
   }
   auto [child, absent] = reform(parent, excluded, context);
   if (absent != excluded) {
-    context.raise({Fault::Kind::error,
-                   concat("the survivors are without ", name_ranks(absent), ", not only ",
-                          name_ranks(excluded), "; reform goes on with whoever is left")});
+    context.raise(
+        {Fault::Kind::error,
+         concat("the survivors are without ", name_ranks(absent), ", not only ",
+                name_ranks(excluded), "; to accept any loss, call reform instead of shrink")});
   }
   return std::move(child);
 }

@@ -38,10 +38,14 @@ std::vector<RankPtr> spread_failures() {
   Registry& registry = process::registry();
   const auto next = [&]() -> std::pair<RankPtr, RankPtr> {
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    for (const RankPtr& failed : registry.ranks) {
-      if (!failed->fate->failed() || failed->borrowed) continue;
-      for (const RankPtr& rank : registry.ranks) {
-        if (!rank->fate->failed() && is_exposed(*rank, *failed)) return {rank, failed};
+    std::vector<RankPtr> failed;
+    for (const RankPtr& rank : registry.ranks) {
+      if (rank->fate->failed() && !rank->borrowed) failed.push_back(rank);
+    }
+    for (const RankPtr& rank : registry.ranks) {
+      if (rank->fate->failed()) continue;
+      for (const RankPtr& cause : failed) {
+        if (is_exposed(*rank, *cause)) return {rank, cause};
       }
     }
     return {};

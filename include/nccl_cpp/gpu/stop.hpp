@@ -65,7 +65,7 @@ class LazyStop {
       for (const RankPtr& rank : ranks_) raise_alarm(*rank);
       if (!ranks_.front()->can_abort() || !await_clearance(*ranks_.front())) return;
       for (; !infected.empty(); infected = spread_failures()) {
-        for (const RankPtr& rank : infected) await_clearance(*rank);
+        for (const RankPtr& rank : infected) await_infected(rank);
       }
       backend_.library().has(Feature::interrupt) ? interrupt() : abort_when_left();
       outcome = remedy_ == Remedy::revoke ? Stage::revoked : Stage::freed;
@@ -94,6 +94,13 @@ class LazyStop {
         std::_Exit(EXIT_FAILURE);
       }
     });
+  }
+
+  /// The abort would harm this rank's work too, so its peers and its watchdog come first.
+  static void await_infected(const RankPtr& rank) {
+    if (rank->watchdog) LazyStop(rank).start();
+    await_clearance(*rank);
+    until([&] { return !rank->watchdog || rank->stage != Stage::ordered; });
   }
 
   static bool await_clearance(const Rank& rank) {
@@ -139,9 +146,9 @@ class LazyStop {
   void abort_when_left() {
     until([&] {
       for (const RankPtr& rank : ranks_) {
-        if (rank->stage != Stage::ordered || !rank->let_go || !is_vacant(*rank)) continue;
+        if (rank->stage != Stage::ordered || !is_vacant(*rank)) continue;
         rank->stage = Stage::flagged;
-        flag(*rank);
+        registry_.unless_exiting([&] { flag(*rank); });
         rank->stage = Stage::freed;
       }
       return all([](Rank& rank) { return rank.stage == Stage::freed; });
@@ -185,7 +192,7 @@ template <class = void>
   for (const RankPtr& rank : ranks) rank->let_go = true;
   quietly([&] {
     for (const RankPtr& rank : ranks) Stop(rank).start();
-    const Deadline deadline(std::chrono::milliseconds(800));
+    const Deadline deadline(std::chrono::milliseconds(750));
     for (const RankPtr& rank : ranks) {
       bool running = false;
       deadline.poll([&] {

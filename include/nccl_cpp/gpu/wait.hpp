@@ -137,6 +137,8 @@ class LazyWait {
     std::string text = timed_out(late->rank->timeout);
     const std::string call = last_call(late->rank);
     if (!call.empty()) text += "; the last call was " + call;
+    const int deserter = late->rank->circle->deserter(*late->rank->fate);
+    if (deserter >= 0) text += concat("; rank ", deserter, " has exited");
     if (!late->rank->circle->is_current()) text += "; the rendezvous does not answer";
     fail_all({Fault::Kind::timeout, text});
     for (Watch& watch : lists_->watches) watch.known = false;
