@@ -18,9 +18,11 @@ pip_into() {
   python3 -m pip install --quiet --no-deps --upgrade --target "$@"
 }
 
+need_rattler() { [[ -d $deps/rattler ]] || pip_into "$deps/rattler" py-rattler==0.30.0; }
+
 # usage: conda_into FOLDER NAME=VERSION
 conda_into() {
-  [[ -d $deps/rattler ]] || pip_into "$deps/rattler" py-rattler==0.30.0
+  need_rattler
   echo "Installing $2 into $1" >&2
   PYTHONPATH=$deps/rattler python3 "$root/scripts/conda_install.py" "$@"
 }

@@ -14,6 +14,8 @@ struct ncclUniqueId {
 
 enum ncclResult_t {
   ncclSuccess = 0,
+  ncclSystemError = 2,
+  ncclInternalError = 3,
   ncclUnhandledCudaError = 1,
   ncclInvalidDevicePointer = 4,
   ncclInvalidRank = 5,
