@@ -61,6 +61,7 @@ TEST_CASE("a non-blocking handle can be adopted while NCCL is still making it") 
   on_bare_ranks([](Comm& comm, Stream& stream) {
     auto id = buffer_of<nc::UniqueId>({comm.rank() == 0 ? nc::UniqueId::create() : nc::UniqueId()},
                                       comm, stream);
+    Buffer<int> data(2, comm);
     nc::broadcast(comm, id, 0, stream);
     const nc::UniqueId shared = id.to_vector(stream)[0];
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -75,6 +76,13 @@ TEST_CASE("a non-blocking handle can be adopted while NCCL is still making it") 
     if (nc::supports(nc::Feature::split)) expect_usable(adopted.split(0), stream);
 #endif
     meet_threads();
+    // A peer's abort for the same reason may come first.
+    expect_throws<nc::Error>({}, [&] {
+      // The first call of its kind connects, which every release does in the background.
+      nc::send_recv(adopted, data.subspan(0, 1), (comm.rank() + 1) % comm.size(),
+                    data.subspan(1, 1), (comm.rank() + comm.size() - 1) % comm.size(),
+                    cudaStreamPerThread);
+    });
   });
 }
 #endif

@@ -225,6 +225,12 @@ TEST_CASE("a non-blocking communicator has its work on the stream when a call re
   nc::Options options = patient();
   options.blocking = false;
   AllRanks ranks(options);
+  const auto on_own_default = [&] {
+    nc::all_reduce(ranks.comms[0], ranks.data[0], nc::sum, cudaStreamPerThread);
+  };
+  expect_throws<nc::Unsupported>({"per-thread default stream"}, on_own_default);
+  expect_throws<nc::Unsupported>({"per-thread default stream"},
+                                 [&] { (Group(), on_own_default()); });
   ranks.sum_data();
   ranks.each([](Comm&, Stream& stream, Buffer<int>& data) {
     int value = 0;

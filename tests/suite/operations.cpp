@@ -108,7 +108,7 @@ TEST_CASE("operations run on the default streams and on a raw one") {
     check(stream.native_handle());
     check(nc::StreamRef(stream));
     check(Convertible{stream.native_handle()});
-    check(cudaStreamPerThread);
+    if (!tested_backend()->is_non_blocking({})) check(cudaStreamPerThread);
     // Threads that share a GPU share its legacy stream, where they would wait for each other.
     if (!on_gpu() || !ranks_are_threads() || comm.size() <= nc::device_count<Tested>()) {
       check(nullptr);

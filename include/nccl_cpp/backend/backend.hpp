@@ -107,6 +107,9 @@ class Backend {
   virtual void derive(ncclComm_t parent, const Derivation& derivation, Birth& birth) = 0;
   /// Whether an abort of such a child or of its parent also ends the other's kernels.
   [[nodiscard]] virtual bool shares_abort_flag(Derivation::Kind /*kind*/) const { return false; }
+  [[nodiscard]] virtual bool is_non_blocking(const Options& options) const {
+    return !options.blocking.value_or(true);
+  }
   virtual Membership membership(ncclComm_t comm) = 0;
   /// Throws the communicator's asynchronous error.
   virtual Progress poll(ncclComm_t comm) = 0;

@@ -82,6 +82,12 @@ class NcclLifecycle : public NcclCommon {
     return !setting.empty() && setting != "0";
   }
 
+  [[nodiscard]] bool is_non_blocking(const Options& options) const override {
+    const std::string forced = variable("NCCL_COMM_BLOCKING");
+    if (forced == "0" && library().version() >= Version{2, 17}) return true;
+    return forced != "1" && NcclCommon::is_non_blocking(options);
+  }
+
   Progress poll(ncclComm_t comm) override {
     if (!library().has(Feature::async_errors)) return Progress::done;
     ncclResult_t state = ncclSuccess;

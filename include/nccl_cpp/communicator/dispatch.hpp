@@ -69,11 +69,12 @@ inline void check_self_transfers(const Queue& queue) {
   queue.add(rank, call, stream);
 }
 
-/// Follows a launch. Needs the gate.
-template <class = void>
-void record(Rank& rank, const StreamState& stream, const Context& context) {
-  note_launch(rank, stream, context);
-  if (rank.watchdog) rank.watchdog->follow(stream.handle, context.copy());
+/// Returns once a launch that NCCL left pending is on its stream. Needs the gate.
+[[gnu::noinline]] inline void settle_launch(const Rank& rank, ncclComm_t comm,
+                                            cudaStream_t stream) {
+  rank.settle(comm);
+  // Only now does an adopted handle turn out to be non-blocking.
+  if (stream == cudaStreamPerThread) throw per_thread_stream_fault(Fault::Kind::error);
 }
 
 /// The one path of every operation: into the open group, or else straight to the backend.
@@ -90,14 +91,17 @@ void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) try {
                         receives_from_self(call) ? &copy : nullptr);
   }
   Rank& rank = *owner;
-  const std::unique_lock<Gate> inside = rank.enter();
-  if (inside) check_for_contagion(rank, call.stream);
+  const std::lock_guard<Gate> inside = rank.enter(call.context);
+  check_for_contagion(rank, call.stream);
   call.comm = rank.live_handle(call.context);
-  rank.gate.begin_visit(call.context);
+  auto& backend = static_cast<Implementation&>(rank.backend);
   try {
-    auto& backend = static_cast<Implementation&>(rank.backend);
-    if (backend.launch(call) == Progress::pending) rank.settle(call.comm);
-    record(rank, stream, call.context);
+    backend.admit(call);
+    Lane& lane = label_lane(rank, stream, call.context);
+    rank.gate.begin_visit(rank.launches, Visit::call);
+    if (backend.launch(call) == Progress::pending) settle_launch(rank, call.comm, call.stream);
+    note_launch(rank, lane);
+    if (rank.watchdog) rank.watchdog->follow(call.stream, call.context.copy());
   } catch (const Fault& fault) {
     raise_launch_fault(rank, fault, call.context.copy());
   }
@@ -135,7 +139,10 @@ void launch_queue(const Queue& queue, Backend& outer, Context context) {
       if (gates.has_all()) check_for_contagion(*queued.rank, queued.call.stream);
       static_cast<void>(queued.rank->live_handle(queued.call.context));
     }
-    for (const QueuedCall& queued : queue.calls) queued.rank->gate.begin_visit(queued.call.context);
+    for (const QueuedCall& queued : queue.calls) {
+      label_lane(*queued.rank, queued.stream, queued.call.context);
+      queued.rank->gate.begin_visit(queued.rank->launches, Visit::call);
+    }
   } catch (...) {
     quietly([&] { outer.group_end(); });
     throw;
@@ -163,10 +170,11 @@ void launch_queue(const Queue& queue, Backend& outer, Context context) {
     outer_is_open = false;
     pending |= outer.group_end() == Progress::pending;
     for (const QueuedCall& queued : queue.calls) {
-      if (pending) queued.rank->settle(queued.call.comm);
+      Rank& rank = *queued.rank;
+      if (pending) settle_launch(rank, queued.call.comm, queued.call.stream);
+      note_launch(rank, label_lane(rank, queued.stream, queued.call.context));
+      if (rank.watchdog) rank.watchdog->follow(queued.call.stream, queued.call.context);
     }
-    for (const QueuedCall& queued : queue.calls)
-      record(*queued.rank, queued.stream, queued.call.context);
   } catch (const Fault& fault) {
     if (outer_is_open) quietly([&] { outer.group_end(); });
     if (queue.ranks.empty()) context.raise(fault);

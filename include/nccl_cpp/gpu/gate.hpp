@@ -28,39 +28,42 @@ class CallLabel {
 enum class Visit : bool { call, free };
 
 /// Taken by whoever is inside the backend with a communicator. It is contended only by an abort
-/// or a free, and costs a call one atomic exchange.
+/// or a free, and costs a call one atomic operation.
 class Gate {
  public:
-  bool try_lock() noexcept { return !taken_.exchange(true, std::memory_order_acquire); }
+  bool try_lock() noexcept {
+    std::uint64_t expected = free;
+    return state_.compare_exchange_strong(expected, held, std::memory_order_acquire,
+                                          std::memory_order_relaxed);
+  }
   void lock() noexcept {
     Deadline::never().poll([&] { return try_lock(); });
   }
-  void unlock() noexcept {
-    visit_.store(0, std::memory_order_relaxed);
-    taken_.store(false, std::memory_order_release);
+  void unlock() noexcept { state_.store(free, std::memory_order_release); }
+
+  /// Says that the holder is about to do something that may block, for the monitor to time.
+  /// `progress` differs from that of the visit before, unless nothing has happened since.
+  void begin_visit(std::uint64_t progress, Visit kind) noexcept {
+    state_.store(2 * progress + 2 + static_cast<unsigned>(kind), std::memory_order_release);
   }
 
-  /// Says that the holder is about to make a call that may block, for the monitor to time.
-  void begin_visit(const Context& context, Visit kind = Visit::call) noexcept {
-    visitor_.set(context);
-    visit_.store((visits_ += 2) + static_cast<unsigned>(kind), std::memory_order_release);
+  /// The same number for as long as one visit lasts, and 0 outside one.
+  [[nodiscard]] std::uint64_t visit() const noexcept {
+    const std::uint64_t now = state_;
+    return now > held ? now : 0;
   }
 
   /// Whether a visit is under way that throws if it is interrupted.
   [[nodiscard]] bool is_in_call() const noexcept {
-    const std::uint64_t now = visit_;
+    const std::uint64_t now = visit();
     return now != 0 && now % 2 == static_cast<unsigned>(Visit::call);
   }
 
-  /// A number that no other visit has, or 0 outside one.
-  [[nodiscard]] std::uint64_t visit() const noexcept { return visit_; }
-  [[nodiscard]] const CallLabel& visitor() const noexcept { return visitor_; }
-
  private:
-  std::atomic<bool> taken_{false};
-  std::atomic<std::uint64_t> visit_{0};
-  std::uint64_t visits_ = 0;
-  CallLabel visitor_;
+  static constexpr std::uint64_t free = 0;
+  static constexpr std::uint64_t held = 1;
+
+  std::atomic<std::uint64_t> state_{free};
 };
 
 }  // namespace nccl_cpp::detail

@@ -73,7 +73,7 @@ class LazyMonitor {
     const Seconds timeout = rank->timeout;
     if (stays && Clock::now() - sample.since > timeout) {
       rank->fail(
-          {Fault::Kind::timeout, concat(timed_out(timeout), " inside ", rank->gate.visitor().text(),
+          {Fault::Kind::timeout, concat(timed_out(timeout), " inside ", rank->visitor().text(),
                                         ", which waits for other ranks")});
     }
     return stays;
@@ -104,7 +104,7 @@ class LazyMonitor {
   static void warn_if_stuck_for_good(const Rank& rank) {
     if (rank.can_abort() && rank.backend.library().has(Feature::interrupt)) return;
     std::fprintf(stderr, "nccl_cpp: rank %d is blocked in %s and cannot be released: %s\n",
-                 rank.rank, rank.gate.visitor().text().c_str(), rank.failure().text.c_str());
+                 rank.rank, rank.visitor().text().c_str(), rank.failure().text.c_str());
   }
 
   std::map<RankPtr, Sample> samples_;

@@ -88,7 +88,7 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   std::atomic<bool> leaked{false};     // Its work went on after it failed.
   Gate gate;
   std::vector<std::unique_ptr<Lane>> lanes;  // Guarded as `Lane::key` is; never shrinks.
-  Lane* recent_lane = nullptr;               // Under the gate.
+  std::atomic<Lane*> recent_lane{nullptr};   // Written under the gate. Its last call is a visit's.
   std::uint64_t launches = 0;                // Under the gate.
   unsigned failures_seen = 0;                // Under the gate.
   void* barrier_byte = nullptr;              // Allocated by the first barrier.
@@ -105,6 +105,8 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   [[nodiscard]] bool is_on(const Backend& other, int on_device) const noexcept {
     return &backend == &other && device == on_device;
   }
+  /// The call that a visit to the gate is, or is waiting for.
+  [[nodiscard]] const CallLabel& visitor() const noexcept { return recent_lane.load()->last_call; }
   [[nodiscard]] bool is_inherited() const noexcept { return forks != process::forks; }
 
   /// If not, a failure leaves its kernels running and its handle alive.
@@ -188,6 +190,12 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   [[noreturn, gnu::cold, gnu::noinline]] void raise_failure(Context context) {
     given_up = true;
     context.raise(failure());
+  }
+
+  /// As `enter`, but throws the failure.
+  [[nodiscard]] std::lock_guard<Gate> enter(const Context& context) {
+    if (!gate.try_lock() && !wait_for_gate()) raise_failure(context.copy());
+    return {gate, std::adopt_lock};
   }
 
   /// The handle of a communicator that is neither failed nor closed.

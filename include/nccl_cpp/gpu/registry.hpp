@@ -187,19 +187,35 @@ NCCL_CPP_DETAIL_SHARED inline Registry& registry() {
 }
 }  // namespace process
 
-[[gnu::cold, gnu::noinline]] inline Lane* switch_lane(Rank& rank, StreamState stream) {
+/// NCCL would take it for the default stream of its own thread, which nothing waits for.
+inline Fault per_thread_stream_fault(Fault::Kind kind) {
+  return {kind,
+          "a non-blocking communicator launches from another thread, and so cannot use the "
+          "per-thread default stream"};
+}
+
+[[gnu::cold, gnu::noinline]] inline Lane* switch_lane(Rank& rank, StreamState stream,
+                                                      Context context) {
+  if (stream.handle == cudaStreamPerThread && rank.backend.is_non_blocking(rank.options)) {
+    context.raise(per_thread_stream_fault(Fault::Kind::unsupported));
+  }
   return rank.recent_lane = &process::registry().lane_for(rank, stream);
 }
 
-/// Records that work of `rank` is now on `stream`. Needs the rank's gate.
-inline void note_launch(Rank& rank, const StreamState& stream, const Context& context) {
-  Lane* lane = rank.recent_lane;
+/// The lane of `rank` on `stream`, with `context` as its last call. Needs the rank's gate.
+inline Lane& label_lane(Rank& rank, const StreamState& stream, const Context& context) {
+  Lane* lane = rank.recent_lane.load(std::memory_order_relaxed);
   if (lane == nullptr || lane->key != key_of(stream.handle) ||
       lane->stream.backend != stream.backend) {
-    lane = switch_lane(rank, stream.copy());
+    lane = switch_lane(rank, stream.copy(), context.copy());
   }
   lane->last_call.set(context);
-  lane->launched.store(++rank.launches, std::memory_order_release);
+  return *lane;
+}
+
+/// Records that the lane's last call is now on its stream. Needs the rank's gate.
+inline void note_launch(Rank& rank, Lane& lane) noexcept {
+  lane.launched.store(++rank.launches, std::memory_order_release);
 }
 
 }  // namespace nccl_cpp::detail

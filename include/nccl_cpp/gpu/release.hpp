@@ -88,7 +88,9 @@ class Sweep {
       if (rank->fate->failed() && !rank->departed) return false;
       // The free waits for this work, which is the last that can be learnt of a departed rank.
       for (const auto& lane : rank->lanes) {
-        if (lane->running()) rank->gate.begin_visit(lane->last_call.get(), Visit::free);
+        if (!lane->running()) continue;
+        rank->recent_lane = lane.get();
+        rank->gate.begin_visit(rank->launches, Visit::free);
       }
       if (!rank->departed) continue;
       for (const auto& lane : rank->lanes) lane->finished = lane->launched;

@@ -83,7 +83,7 @@ class LazyStop {
     if (is_blocked && rank.can_abort() && backend_.library().has(Feature::interrupt)) return;
     const auto pending = rank.watchdog->oldest();
     if (!pending && !is_blocked) return;
-    const Context call = pending ? pending->call : rank.gate.visitor().get();
+    const Context call = pending ? pending->call : rank.visitor().get();
     quietly([&] {
       try {
         rank.context(call.name, call.site).raise(rank.failure());

@@ -83,9 +83,9 @@ class Stream {
     detail::refuse_to_overtake(context, state_.handle);
     context.attempt([&] { state_.backend->order_after(state_.handle, mark.handle); });
     for (const detail::Watch& watch : mark.unreported_work()) {
-      const std::unique_lock<detail::Gate> inside = watch.rank->enter();
-      if (!inside) watch.rank->raise_failure(context);
-      detail::note_launch(*watch.rank, state_, watch.lane->last_call.get());
+      const std::lock_guard<detail::Gate> inside = watch.rank->enter(context);
+      detail::note_launch(*watch.rank,
+                          detail::label_lane(*watch.rank, state_, watch.lane->last_call.get()));
     }
   }
 

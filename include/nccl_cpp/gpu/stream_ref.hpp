@@ -26,6 +26,8 @@ struct StreamState {
   cudaStream_t handle = nullptr;  // Null only for an empty `Stream`.
   Backend* backend = nullptr;     // Null for a stream that no `Stream` owns.
   int device = -1;                // Likewise -1.
+  // Without it GCC passes this by writing 4 bytes and reading 8, which stalls the processor.
+  int padding = 0;
 
   /// As `Context::copy`.
   [[nodiscard]] StreamState copy() const noexcept { return {handle, backend, device}; }
