@@ -39,7 +39,8 @@ void trial(const Arguments& arguments) {
     if (fate == "leaves") std::exit(0);
     raise(fate == "killed" ? SIGKILL : SIGSTOP);
   };
-  nc::device_count<Tested>();
+  // CUDA takes seconds to start on a busy GPU, which must not come out of the roll call.
+  tested_backend()->select_device(nc::detail::device_for(*tested_backend(), own_rank()));
   Deadline since(nc::Options().timeout);
   Comm comm;
   try {

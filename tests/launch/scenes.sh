@@ -50,7 +50,7 @@ job() {
 # usage: trial VICTIM FATE STAGE
 trial() {
   local victim=$1 fate=$2 stage=$3 rank
-  if [[ $stage == before_init ]]; then export NCCL_CPP_TIMEOUT=4; fi
+  if [[ $stage == before_init ]]; then export NCCL_CPP_TIMEOUT=8; fi
   job 3 "$victim" trial "$@"
   for rank in 0 1 2; do
     if ((rank == victim)); then continue; fi
@@ -134,7 +134,7 @@ reap() {
   running=$((running - 1))
 }
 for scene in "${scenes[@]}"; do
-  if ((running == ${NCCL_CPP_TEST_JOBS-4})); then reap; fi
+  if ((running == ${NCCL_CPP_TEST_JOBS-2})); then reap; fi
   read -ra words <<<"$scene"
   (
     status=0

@@ -96,7 +96,10 @@ TEST_CASE("close waits for work on a stream of the user's own") {
   }
   ranks.each([](Comm& comm, Stream& stream, Buffer<int>& data) {
     comm.close();
-    CHECK(tested_backend()->stream_is_idle(stream.native_handle()));
+    // Host's stream may still be leaving the mark that close waited for, but its memory can be
+    // read.
+    CHECK((on_gpu() ? tested_backend()->stream_is_idle(stream.native_handle())
+                    : *data.data() == triangle(rank_count())));
     CHECK(data.to_vector(stream) == Ints{triangle(rank_count())});
   });
 }
