@@ -47,9 +47,10 @@ void run_through(const FaultPoint& point) {
   std::atomic<int> finished{0};
   const auto body = [&](HostComm& comm) {
     const nc::Stream stream(comm);
-    if (comm.rank() == point.victim) nc::inject_fault(comm, point.fault, point.call);
     if (point.fault == nc::HostFault::stalls) comm.set_timeout(milliseconds(30));
     try {
+      // On a busy machine the others may have timed out by now, and then this throws.
+      if (comm.rank() == point.victim) nc::inject_fault(comm, point.fault, point.call);
       for (int step = 0; step < steps; ++step) work(comm, stream, step);
       nc::barrier(comm, stream);
     } catch (const nc::Error&) {
