@@ -42,6 +42,11 @@ function(add_program_test name ranks label)
     ENVIRONMENT "NCCL_CPP_TEST_RANKS=${ranks};ASAN_OPTIONS=allocator_may_return_null=1;TSAN_OPTIONS=allocator_may_return_null=1")
 endfunction()
 
+function(add_skipped_test name label reason)
+  add_test(NAME ${name} COMMAND sh -c "echo 'skipped: ${reason}'; exit 77")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${label})
+endfunction()
+
 add_executable(test_host host/core.cpp host/faults.cpp host/host.cpp host/release.cpp
                launch/rendezvous.cpp launch/variables.cpp)
 target_link_libraries(test_host PRIVATE harness use_host suite)

@@ -34,8 +34,7 @@ if(NCCL_CPP_NVCC)
   target_include_directories(ranges_for_lint SYSTEM PRIVATE "${_nccl_cpp_cuda_include_dir}/cccl")
   target_link_libraries(ranges_for_lint PRIVATE test_settings)
 else()
-  add_test(NAME gpu.ranges COMMAND sh -c "echo skipped: no nvcc 12.4 or later; exit 77")
-  set_tests_properties(gpu.ranges PROPERTIES SKIP_RETURN_CODE 77)
+  add_skipped_test(gpu.ranges gpu "no nvcc 12.4 or later")
 endif()
 
 # Lets ranks share a GPU, and keeps NCCL on this machine.
