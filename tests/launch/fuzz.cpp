@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <map>
 #include <nccl_cpp/launch/job.hpp>
-#include <nccl_cpp/launch/wire.hpp>
+#include <nccl_cpp/rendezvous/wire.hpp>
 #include <nccl_cpp/team/circle.hpp>
 #include <string>
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "nccl_cpp/launch/job.hpp"
-#include "nccl_cpp/launch/meeting.hpp"
+#include "nccl_cpp/launch/start.hpp"
 
 namespace nccl_cpp {
 namespace detail {

@@ -1,77 +1,13 @@
 #pragma once
 
-#include <unistd.h>
-
-#include <array>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 
-#include "nccl_cpp/launch/meeting.hpp"
+#include "nccl_cpp/launch/start.hpp"
+#include "nccl_cpp/rendezvous/invitation.hpp"
 
 namespace nccl_cpp {
-namespace detail {
-
-inline std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
-/// A hub that rank 0 has opened, and the one line of text that leads the others to it.
-template <class = void>
-struct LazyInvitation {
-  std::shared_ptr<Hub> hub;
-  Venue venue;
-
-  /// `on_one_machine` is empty if that is not known.
-  LazyInvitation(std::optional<bool> on_one_machine, const Deadline& deadline) {
-    const std::string root = variable("NCCL_CPP_ROOT");
-    if (root.empty() && on_one_machine.value_or(false)) {
-      venue.addresses = {Address::on_this_machine(concat("nccl_cpp.", random_number()))};
-    } else {
-      const Endpoint endpoint =
-          root.empty() ? Endpoint{host_name(), 0} : parse_endpoint(root, "NCCL_CPP_ROOT", 0);
-      venue.addresses = resolve(endpoint, !on_one_machine.value_or(true), deadline);
-    }
-    // One token for the process, so that all of its communicators can share a fixed port.
-    static const std::string token = concat(random_number(), ".", random_number());
-    venue.token = token;
-    venue.roll = 1 + random_number() % 999999999;
-    if (!deadline.poll([&] { return (hub = try_to_host(venue)) != nullptr; })) {
-      throw deadline.fault(": ", venue.addresses.front().text(), " is in use");
-    }
-    venue.addresses = {hub->address};
-  }
-
-  [[nodiscard]] std::string text() const {
-    return concat("nccl_cpp,", hub->address.text(), ",", venue.roll, ",", venue.token);
-  }
-
-  static Venue read(const std::string& line, const Deadline& deadline) {
-    std::vector<std::string> fields(1);
-    for (const char c : trimmed(line))
-      c == ',' ? void(fields.emplace_back()) : fields.back().push_back(c);
-    const std::optional<int> roll = fields.size() == 4 ? to_number(fields[2]) : std::nullopt;
-    if (!roll || fields[0] != "nccl_cpp" || fields[1].empty() || line.size() > longest_token) {
-      throw Fault{
-          Fault::Kind::invalid_argument,
-          concat("the store's value is not what rank 0 put there: '", line.substr(0, 40), "'")};
-    }
-    Venue venue{{Address::on_this_machine(fields[1].substr(1))},
-                fields[3],
-                static_cast<std::uint64_t>(*roll)};
-    if (fields[1].front() != '@') {
-      venue.addresses =
-          resolve(parse_endpoint(fields[1], "the store's address", 1), false, deadline);
-    }
-    return venue;
-  }
-};
-using Invitation = LazyInvitation<>;
-
-}  // namespace detail
 
 /// Starts `rank` of `size` on `device`, which it selects, through one value in a key-value store.
 ///

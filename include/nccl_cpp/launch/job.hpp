@@ -10,7 +10,7 @@
 #include <string>
 #include <utility>
 
-#include "nccl_cpp/launch/address.hpp"
+#include "nccl_cpp/rendezvous/address.hpp"
 #include "nccl_cpp/team/message.hpp"
 
 namespace nccl_cpp::detail {

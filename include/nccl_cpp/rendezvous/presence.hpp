@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "nccl_cpp/core/per_process.hpp"
-#include "nccl_cpp/launch/hub.hpp"
+#include "nccl_cpp/rendezvous/hub.hpp"
 
 namespace nccl_cpp::detail {
 

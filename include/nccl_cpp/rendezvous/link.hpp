@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "nccl_cpp/launch/presence.hpp"
+#include "nccl_cpp/rendezvous/presence.hpp"
 #include "nccl_cpp/team/circle.hpp"
 
 namespace nccl_cpp::detail {

@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/launch/socket.hpp"
+#include "nccl_cpp/rendezvous/socket.hpp"
 #include "nccl_cpp/team/desk.hpp"
 
 namespace nccl_cpp::detail {

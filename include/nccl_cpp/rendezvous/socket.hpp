@@ -16,8 +16,8 @@
 #include <vector>
 
 #include "nccl_cpp/core/shared.hpp"
-#include "nccl_cpp/launch/address.hpp"
-#include "nccl_cpp/launch/wire.hpp"
+#include "nccl_cpp/rendezvous/address.hpp"
+#include "nccl_cpp/rendezvous/wire.hpp"
 
 namespace nccl_cpp::detail {
 
