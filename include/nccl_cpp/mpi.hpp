@@ -49,7 +49,9 @@ inline Venue invite(MPI_Comm comm, int rank, bool on_one_machine,
   std::vector<char> line(length);
   try {
     if (rank == 0)
-      invitation.emplace(on_one_machine, deadline).text().copy(line.data(), length - 1);
+      invitation.emplace(root_addresses(on_one_machine, deadline), deadline)
+          .text()
+          .copy(line.data(), length - 1);
   } catch (const Fault& fault) {
     (failed + fault.text).copy(line.data(), length - 1);
   }

@@ -58,6 +58,13 @@ struct Birth {
   std::function<void(ncclComm_t)> settle;
 };
 
+/// What a backend knows of an address.
+struct Memory {
+  bool is_usable = true;   // A kernel can reach it.
+  int device = -1;         // If it is one device's.
+  std::uintptr_t end = 0;  // Of its allocation, if that is known.
+};
+
 /// The seam: only an implementation of this calls NCCL or CUDA. Every function may throw `Fault`.
 /// Memory, streams and events belong to the current device.
 class Backend {
@@ -82,11 +89,14 @@ class Backend {
   virtual void* allocate(std::size_t bytes) = 0;
   /// Safe under running work, but may block until the device is idle.
   virtual void deallocate(void* memory) = 0;
+  virtual Memory locate(const void* address) = 0;
   /// Copies in either direction through a stream that is idle, and returns when done.
   virtual void copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) = 0;
 
   virtual cudaStream_t create_stream(int priority, unsigned flags) = 0;
   virtual void destroy_stream(cudaStream_t stream) = 0;
+  /// Of a stream that is not a default one; -1 if that cannot be told.
+  virtual int device_of(cudaStream_t stream) = 0;
   virtual bool is_capturing(cudaStream_t /*stream*/) noexcept { return false; }
   /// Answers at once and disturbs nothing, so any thread may ask.
   virtual bool stream_is_idle(cudaStream_t stream) noexcept = 0;
@@ -120,9 +130,14 @@ class Backend {
   /// As `abort`, but the handle is left, to be shrunk or aborted.
   virtual void revoke(ncclComm_t comm) = 0;
 
+  /// The rank will make no more calls.
+  virtual void note_return(ncclComm_t /*comm*/) {}
+  /// One step of a wait that only a call on another rank can end. `waited` is 0 in the first.
+  virtual void await_peers(Seconds waited) { back_off(waited); }
+
   virtual void group_start() = 0;
   virtual Progress group_end() = 0;
-  /// Refuses what `launch` would refuse, while a group can still be dropped.
+  /// Refuses what this library cannot do. Every call passes it before `launch`.
   virtual void admit(const Call& call) = 0;
   virtual Progress launch(const Call& call) = 0;
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include "nccl_cpp/backend/backend.hpp"
+#include "nccl_cpp/backend/cuda_driver.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -39,6 +40,20 @@ class CudaBackend : public Backend {
     return memory;
   }
   void deallocate(void* memory) override { check(cudaFree(memory), "cudaFree"); }
+  Memory locate(const void* address) override {
+    cudaPointerAttributes found{};
+    // Before CUDA 11, ordinary host memory is an error.
+    if (cudaPointerGetAttributes(&found, address) != cudaSuccess) cudaGetLastError();
+    if (found.devicePointer == nullptr) return {false};
+#if CUDART_VERSION >= 10000
+    const bool is_managed = found.type == cudaMemoryTypeManaged;
+    const bool is_local = found.type == cudaMemoryTypeDevice;
+#else
+    const bool is_managed = found.isManaged != 0;
+    const bool is_local = found.memoryType == cudaMemoryTypeDevice && !is_managed;
+#endif
+    return {true, is_local ? found.device : -1, driver::end_of_allocation(address, is_managed)};
+  }
   void copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) override {
     copy_async(to, from, bytes, stream);
     check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
@@ -52,6 +67,7 @@ class CudaBackend : public Backend {
   void destroy_stream(cudaStream_t stream) override {
     check(cudaStreamDestroy(stream), "cudaStreamDestroy");
   }
+  int device_of(cudaStream_t stream) override { return driver::device_of(stream); }
 #if CUDART_VERSION >= 10000
   bool is_capturing(cudaStream_t stream) noexcept override {
     auto capture = cudaStreamCaptureStatusNone;

@@ -64,7 +64,6 @@ class NcclBackend final : public NcclCommon {
   Progress group_end() override { return Progress::done; }
 
   [[gnu::noinline]] Progress launch(const Call& c) override {
-    admit(c);
     if (c.count == 0) return Progress::done;  // NCCL 1 refuses a null pointer even then.
     const DeviceGuard guard(*this, c.device);
     const auto ranks = static_cast<std::size_t>(c.context.size);

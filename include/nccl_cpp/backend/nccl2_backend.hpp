@@ -19,7 +19,6 @@ class NcclBackend final : public NcclLifecycle {
   Progress group_end() override { return check(api.ncclGroupEnd(), "ncclGroupEnd"); }
 
   Progress launch(const Call& call) override {
-    admit(call);
     // Releases before 2.20 do not drop an empty collective themselves.
     if (call.count == 0 && call.is_collective()) return Progress::done;
     return uses_current_device(call) ? issue_on_its_device(call.copy()) : issue(call);

@@ -62,7 +62,7 @@ class Communicator {
   Communicator(const UniqueId& id, int rank, int size, int device, const Options& options = {},
                CallSite site = CallSite::current())
       : Communicator(
-            std::move(found("Communicator", &id, rank, size, {device}, options, site).front())) {}
+            std::move(meet("Communicator", id, rank, size, {device}, options, site).front())) {}
 
   /// One rank on each visible device, in device order.
   static std::vector<Communicator> all_devices(const Options& options = {},
@@ -71,15 +71,14 @@ class Communicator {
         [] { return detail::BackendOf<B>::get().device_count(); });
     std::vector<int> devices(static_cast<std::size_t>(count));
     for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = static_cast<int>(i);
-    return found("all_devices", nullptr, 0, count, devices, options, site);
+    return found("all_devices", devices, options, site);
   }
 
   /// Rank `i` on `devices[i]`.
   static std::vector<Communicator> for_devices(const std::vector<int>& devices,
                                                const Options& options = {},
                                                CallSite site = CallSite::current()) {
-    const auto size = static_cast<int>(devices.size());
-    return found("for_devices", nullptr, 0, size, devices, options, site);
+    return found("for_devices", devices, options, site);
   }
 
   /// Rank `first_rank + i` of `size` on `devices[i]`: several GPUs in each of several processes.
@@ -87,14 +86,14 @@ class Communicator {
                                                const std::vector<int>& devices,
                                                const Options& options = {},
                                                CallSite site = CallSite::current()) {
-    return found("for_devices", &id, first_rank, size, devices, options, site);
+    return meet("for_devices", id, first_rank, size, devices, options, site);
   }
 
   /// Joins, as a new `rank`, a communicator whose ranks call `grow(size)`.
   static Communicator join(const UniqueId& growth_id, int rank, int size, int device,
                            const Options& options = {}, CallSite site = CallSite::current()) {
     static_assert(detail::if_used<features::grow, B>, "nccl_cpp: join needs NCCL 2.29");
-    return std::move(found("join", &growth_id, rank, size, {device}, options, site, true).front());
+    return std::move(meet("join", growth_id, rank, size, {device}, options, site, true).front());
   }
 
   /// Takes ownership of `handle`, unless this throws.
@@ -147,6 +146,12 @@ class Communicator {
   void set_timeout(std::chrono::duration<double> timeout, CallSite site = CallSite::current()) {
     detail::check_timeout(timeout, checked("set_timeout", site));
     state_->timeout = timeout;
+  }
+
+  /// This rank's latest 255 collectives, sends and receives, oldest first. Any thread may ask, also
+  /// after a failure.
+  [[nodiscard]] std::vector<RecordedCall> recent_calls(CallSite site = CallSite::current()) const {
+    return detail::require(state_, "recent_calls", site).recorder.last();
   }
 
   /// For raw NCCL calls. The handle dies when the communicator is closed or fails.
@@ -246,25 +251,38 @@ class Communicator {
 
   static Communicator wrap(const detail::Context& context, ncclComm_t handle, bool borrowed,
                            const Options& options) {
-    return Communicator(
-        detail::wrap_handle(detail::backend_for<B>(context), handle, borrowed, options, context));
+    detail::RankPtr rank =
+        detail::wrap_handle(detail::backend_for<B>(context), handle, options, context);
+    // Not for NCCL_CPP_CHECK alone: the program may wrap its ranks one by one, or only some.
+    if (options.checked) rank = detail::acquaint({rank}, context).front();
+    rank->borrowed = borrowed;
+    return Communicator(std::move(rank));
   }
 
-  static std::vector<Communicator> found(const char* name, const UniqueId* id, int first_rank,
-                                         int size, const std::vector<int>& devices,
-                                         const Options& options, CallSite site,
-                                         bool joins_growth = false) {
-    const detail::Context context{name, site, id != nullptr ? first_rank : -1, size};
-    if (id != nullptr && !*id) context.refuse("the id is empty; get one from UniqueId::create");
-
-    detail::Founding founding{std::nullopt, first_rank, size, devices, options, joins_growth};
-    if (id != nullptr) founding.id = id->native_handle();
+  static std::vector<Communicator> from_ranks(std::vector<detail::RankPtr> ranks) {
     std::vector<Communicator> comms;
-    for (detail::RankPtr& rank :
-         detail::create_ranks(detail::backend_for<B>(context), founding, context)) {
-      comms.push_back(Communicator(std::move(rank)));
-    }
+    comms.reserve(ranks.size());
+    for (detail::RankPtr& rank : ranks) comms.push_back(Communicator(std::move(rank)));
     return comms;
+  }
+
+  static std::vector<Communicator> found(const char* name, const std::vector<int>& devices,
+                                         const Options& options, CallSite site) {
+    const detail::Context context{name, site, -1, static_cast<int>(devices.size())};
+    const detail::Founding founding{std::nullopt, 0, context.size, devices, options};
+    return from_ranks(detail::create_ranks(detail::backend_for<B>(context), founding, context));
+  }
+
+  static std::vector<Communicator> meet(const char* name, const UniqueId& id, int first_rank,
+                                        int size, const std::vector<int>& devices,
+                                        const Options& options, CallSite site,
+                                        bool joins_growth = false) {
+    const detail::Context context{name, site, first_rank, size};
+    if (!id) context.refuse("the id is empty; get one from UniqueId::create");
+    detail::Founding founding{std::nullopt, first_rank, size, devices, options, joins_growth};
+    founding.id = id.native_handle();
+    return from_ranks(detail::acquaint(
+        detail::create_ranks(detail::backend_for<B>(context), founding, context), context));
   }
 
   detail::RankPtr state_;

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -18,10 +21,24 @@ Backend& backend_for(const Context& context) {
   return context.attempt([]() -> Backend& { return BackendOf<B>::get(); });
 }
 
-/// Refuses to make a communicator here and now, or with these options.
-inline void check_creation(const Library& library, const Options& options, const Context& context) {
-  refuse_inside_group(context);
+/// Refuses what is wrong with the options and variables that are ours, not NCCL's.
+template <class = void>
+void check_settings(const Options& options, const Context& context) {
   check_timeout(options.timeout, context);
+
+  if ((options.profiler.begin == nullptr) != (options.profiler.end == nullptr))
+    context.refuse("a profiler needs both begin and end");
+  context.attempt([&] { is_checked(options); });
+  const std::string folder = variable("NCCL_CPP_DUMP_DIR");
+  const std::string why = folder.empty() ? "" : prepare_dump_folder(folder);
+  if (!why.empty()) context.refuse("cannot write to NCCL_CPP_DUMP_DIR, '", folder, "': ", why);
+}
+
+/// Refuses to make a communicator here and now, or with these options.
+template <class = void>
+void check_creation(const Library& library, const Options& options, const Context& context) {
+  refuse_inside_group(context);
+  check_settings(options, context);
   if (options.watchdog_handler && !options.watchdog)
     context.refuse("watchdog_handler needs watchdog too");
   // NCCL ignores, without a word, the fields of a config that is newer than itself.
@@ -39,11 +56,11 @@ inline void check_ranks(int first_rank, std::size_t count, int size, const Conte
   }
 }
 
-/// A team of the ranks that one call makes in this process.
+/// A team of the ranks that one call makes in this process. `name` is the same on all ranks.
 template <class = void>
-Team local_team(bool is_whole) {
-  const auto circle = std::make_shared<LocalCircle>();
-  return {circle, circle->fate_of(0), is_whole};
+Team local_team(std::uint64_t name, bool is_whole) {
+  const auto circle = std::make_shared<LocalCircle>(name);
+  return {circle, circle->fate_of(name), is_whole};
 }
 
 /// Makes a call in which NCCL waits for other ranks, on a thread that holds the gates of `inside`.
@@ -112,7 +129,8 @@ std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding, con
     const Membership membership{founding.first_rank + static_cast<int>(ranks.size()), founding.size,
                                 device};
     ranks.push_back(std::make_shared<Rank>(backend, membership, team, founding.options));
-    team.circle->hold(*team.fate, membership.rank);
+    if (devices.size() == 1) ranks.back()->driver = std::this_thread::get_id();
+    ranks.back()->join();
   }
   try {
     supervise(ranks, {ranks.front()}, deadline, [&backend, founding, birth = prepare_birth(ranks)] {
@@ -137,16 +155,19 @@ std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
   check_ranks(founding.first_rank, devices.size(), founding.size, context);
   for (const int device : devices) check_device(backend, device, context);
   const bool is_whole = devices.size() == static_cast<std::size_t>(founding.size);
-  return found_ranks(backend, founding, local_team(is_whole), context, deadline);
+  const std::uint64_t name =
+      founding.id ? mix(0U, {founding.id->internal, sizeof(ncclUniqueId)}) : random_number();
+  return found_ranks(backend, founding, local_team(name, is_whole), context, deadline);
 }
 
+/// The result borrows the handle.
 template <class = void>
-RankPtr wrap_handle(Backend& backend, ncclComm_t comm, bool borrowed, const Options& options,
+RankPtr wrap_handle(Backend& backend, ncclComm_t comm, const Options& options,
                     const Context& context) {
   if (comm == nullptr) context.refuse("the handle is null");
-  check_timeout(options.timeout, context);
+  check_settings(options, context);
   if (has_config(options))
-    context.refuse("an existing communicator takes no option but timeout and watchdog");
+    context.refuse("an existing communicator takes none of NCCL's config options");
   const Membership membership = context.attempt([&] {
     // A non-blocking one refuses all else while it is at work.
     const Deadline deadline(options.timeout);
@@ -154,9 +175,11 @@ RankPtr wrap_handle(Backend& backend, ncclComm_t comm, bool borrowed, const Opti
       return backend.membership(comm);
     throw deadline.fault(" while NCCL was still at work on the handle");
   });
-  const auto rank = std::make_shared<Rank>(backend, membership, local_team(false), options);
+  // Nothing else about a handle is the same in every process.
+  const std::uint64_t name = mix(0U, static_cast<std::uint64_t>(membership.size));
+  const auto rank = std::make_shared<Rank>(backend, membership, local_team(name, false), options);
   rank->handle = comm;
-  rank->borrowed = borrowed;
+  rank->borrowed = true;
   return own(rank, context.site);
 }
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "nccl_cpp/backend/linked.hpp"
-#include "nccl_cpp/communicator/dispatch.hpp"
+#include "nccl_cpp/communicator/group_launch.hpp"
 #include "nccl_cpp/core/spare.hpp"
 #include "nccl_cpp/gpu/wait.hpp"
 

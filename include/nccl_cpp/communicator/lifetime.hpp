@@ -19,10 +19,6 @@ inline constexpr const char* slow_release =
     "NCCL has not released the communicator, for which it waits until each CUDA graph that "
     "captured it is destroyed, the GPU is idle and the other ranks close theirs";
 
-inline void warn(const Context& context, const std::string& what) {
-  std::fprintf(stderr, "nccl_cpp: %s\n", context.describe(what).c_str());
-}
-
 template <class = void>
 void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
   rank->given_up = true;
@@ -53,6 +49,7 @@ bool dispose(const RankPtr& rank, const Deadline& deadline) {
 template <class = void>
 void detach(Rank& rank) noexcept {
   rank.let_go = true;
+  dump_if_failed(rank);
   quietly([&] { rank.leave(); });
   bool lives_on = rank.stage == Stage::ordered || rank.stage == Stage::abandoned || rank.leaked;
   if (rank.borrowed) {
@@ -140,6 +137,7 @@ void close_rank(const RankPtr& rank, const Context& context) {
 /// open group that holds its calls share that pointer; the last of them closes the rank.
 template <class = void>
 RankPtr own(const RankPtr& rank, CallSite created) {
+  rank->dump_folder = variable("NCCL_CPP_DUMP_DIR");
   Monitor::enlist(rank);
   const int exceptions = std::uncaught_exceptions();
   const auto close = [rank, created, exceptions](Rank* /*same*/) noexcept {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/communicator/acquaintance.hpp"
 #include "nccl_cpp/communicator/reform.hpp"
 
 // Communicators that NCCL makes from another's handle.
@@ -47,9 +48,9 @@ RankPtr derive(const RankPtr& parent, const Derivation& how, std::uint64_t kind,
   const std::uint64_t name = mix(mix(mix(parent->fate->name, kind), ++parent->children[kind]),
                                  static_cast<std::uint64_t>(how.color));
   const Team team{parent->circle, parent->circle->fate_of(name),
-                  parent->is_whole && how.kind != Derivation::Kind::grow};
+                  parent->is_whole && how.kind != Derivation::Kind::grow, parent->term};
   const auto child = std::make_shared<Rank>(backend, Membership{*parent}, team, how.options);
-  child->has_left = true;  // Until it knows its rank.
+  child->driver = parent->driver.load();
   if (!parent->fate->failed() && backend.shares_abort_flag(how.kind))
     child->abort_flag = parent->abort_flag;
   parent->birth = prepare_birth({child});
@@ -62,13 +63,13 @@ RankPtr derive(const RankPtr& parent, const Derivation& how, std::uint64_t kind,
   } catch (const Fault& fault) {
     miscarry({child}, fault, context);
   }
-  team.circle->hold(*team.fate, child->rank);
-  child->has_left = false;
-  return own(child, context.site);
+  child->join();
+  return acquaint({own(child, context.site)}, context).front();
 }
 
-inline void check_derivation(const RankPtr& parent, Feature feature, const Options& options,
-                             const Context& context) {
+template <class = void>
+void check_derivation(const RankPtr& parent, Feature feature, const Options& options,
+                      const Context& context) {
   context.attempt([&] { parent->backend.library().require_with_header(feature); });
   check_creation(parent->backend.library(), options, context);
 }
@@ -89,9 +90,9 @@ void check_split(const RankPtr& parent, int color, const Options& options, const
 }
 
 template <class = void>
-RankPtr split(const RankPtr& parent, int color, int key, const Options& options,
-              const Context& context) {
+RankPtr split(const RankPtr& parent, int color, int key, Options options, const Context& context) {
   check_split(parent, color, options, context);
+  options.checked |= parent->options.checked;
   return derive(parent, {Derivation::Kind::split, options, color, key}, 0, context);
 }
 

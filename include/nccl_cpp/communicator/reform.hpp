@@ -13,19 +13,19 @@
 namespace nccl_cpp::detail {
 
 /// The place that a roll call gave this rank, which is kept while this lives.
-class Place {
+template <class = void>
+class LazyPlace {
  public:
-  Place(std::shared_ptr<Circle> circle, Roster its_roster)
+  LazyPlace(std::shared_ptr<Circle> circle, Roster its_roster)
       : roster(std::move(its_roster)), circle_(std::move(circle)) {}
-  Place(const Place&) = delete;
-  Place& operator=(const Place&) = delete;
-  ~Place() {
+  LazyPlace(const LazyPlace&) = delete;
+  LazyPlace& operator=(const LazyPlace&) = delete;
+  ~LazyPlace() {
     quietly([&] { circle_->drop(*roster.fate, roster.rank); });
   }
 
   const Roster roster;
 
-  template <class = void>
   [[nodiscard]] RankPtr found(Backend& backend, int device, const Options& options,
                               const Context& context, const Deadline& deadline) const {
     Founding founding{std::nullopt, roster.rank, roster.size, {device}, options};
@@ -37,12 +37,15 @@ class Place {
       circle_->fail(*roster.fate, fault, roster.rank);
       context.raise(fault);
     }
-    return found_ranks(backend, founding, {circle_, roster.fate, true}, context, deadline).front();
+    return found_ranks(backend, founding, {circle_, roster.fate, true, roster.term}, context,
+                       deadline)
+        .front();
   }
 
  private:
   std::shared_ptr<Circle> circle_;
 };
+using Place = LazyPlace<>;
 
 inline Options inherited_options(const Rank& parent) {
   Options options = parent.options;
@@ -50,7 +53,8 @@ inline Options inherited_options(const Rank& parent) {
   return options;
 }
 
-inline void check_reform(Rank& parent, const Context& context) {
+template <class = void>
+void check_reform(Rank& parent, const Context& context) {
   refuse_inside_group(context);
   if (!parent.is_whole) {
     context.refuse(

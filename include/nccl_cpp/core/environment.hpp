@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "nccl_cpp/core/error.hpp"
+
 namespace nccl_cpp::detail {
 
 inline std::string trimmed(const std::string& text) {
@@ -17,6 +19,17 @@ inline std::string trimmed(const std::string& text) {
 inline std::string variable(const char* name) {
   const char* text = std::getenv(name);
   return trimmed(text != nullptr ? text : "");
+}
+
+/// Reads a variable that is a yes or a no, in any letter case. Unset is no.
+template <class = void>
+bool switch_is_on(const char* name) {
+  std::string text = variable(name);
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  if (text == "1" || text == "true" || text == "on" || text == "yes") return true;
+  if (text.empty() || text == "0" || text == "false" || text == "off" || text == "no") return false;
+  throw Fault{Fault::Kind::invalid_argument,
+              concat(name, " must be 1 or 0, not '", variable(name), "'")};
 }
 
 /// Reads one to nine decimal digits and nothing else.

@@ -3,6 +3,7 @@
 #include <nccl.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -11,7 +12,8 @@
 namespace nccl_cpp {
 
 /// A place in the caller's source. Every call that can throw takes one as a last, defaulted
-/// argument; a function that wraps such a call can take one too and pass it on.
+/// argument; a function that wraps such a call can take one too and pass it on. The library keeps
+/// `file`, which must therefore outlive the communicator.
 struct CallSite {
   const char* file = "";
   int line = 0;
@@ -51,7 +53,7 @@ class __attribute__((visibility("default"))) Unsupported : public Error {
   using Error::Error;
 };
 
-/// `Options::timeout` passed. The communicator has failed.
+/// `Options::timeout` passed, or is sure to. The communicator has failed.
 class __attribute__((visibility("default"))) Timeout : public Error {
  public:
   using Error::Error;
@@ -158,6 +160,10 @@ struct Context {
     context.raise({Fault::Kind::invalid_argument, concat(parts...)});
   }
 };
+
+inline void warn(const Context& context, const std::string& what) {
+  std::fprintf(stderr, "nccl_cpp: %s\n", context.describe(what).c_str());
+}
 
 /// Runs clean-up whose failure nobody could act on, such as a free after CUDA has shut down.
 template <class Action>

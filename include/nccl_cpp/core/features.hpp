@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "nccl_cpp/core/version.hpp"
 
@@ -195,35 +196,36 @@ enum class Feature : std::uint8_t {
 namespace detail {
 
 struct FeatureInfo {
+  const char* name;
   int minor;  // Of the first NCCL 2 release that has it.
   const char* what;
   int patch = 0;
 };
 
 inline constexpr std::array<FeatureInfo, 23> feature_table{{
-    {0, "groups"},
-    {0, "reducing uint8 and uint32"},
-    {2, "two-buffer broadcast"},
-    {4, "abort"},
-    {4, "asynchronous errors"},
-    {7, "send, recv, send_recv, gather, scatter and all_to_all"},
-    {8, "several transfers to or from one peer in one group"},
-    {10, "avg"},
-    {10, "reducing bfloat16"},
-    {13, "NCCL's last warning"},
-    {13, "several streams for one communicator in one group"},
-    {14, "non-blocking communicators"},
-    {17, "the options min_ctas, max_ctas and cga_cluster_size"},
-    {17, "the option net_name"},
-    {22, "aborting under a blocked call"},
-    {24, "reducing fp8"},
-    {26, "the option traffic_class"},
-    {27, "the option comm_name"},
-    {28, "native gather, scatter and all_to_all"},
-    {18, "split"},
-    {27, "shrink"},
-    {28, "revoke", 7},
-    {29, "grow"},
+    {"groups", 0, "groups"},
+    {"unsigned_types", 0, "reducing uint8 and uint32"},
+    {"native_broadcast", 2, "two-buffer broadcast"},
+    {"abort", 4, "abort"},
+    {"async_errors", 4, "asynchronous errors"},
+    {"send_recv", 7, "send, recv, send_recv, gather, scatter and all_to_all"},
+    {"repeated_transfers", 8, "several transfers to or from one peer in one group"},
+    {"avg", 10, "avg"},
+    {"bfloat16", 10, "reducing bfloat16"},
+    {"last_error", 13, "NCCL's last warning"},
+    {"group_streams", 13, "several streams for one communicator in one group"},
+    {"non_blocking", 14, "non-blocking communicators"},
+    {"kernel_options", 17, "the options min_ctas, max_ctas and cga_cluster_size"},
+    {"net_name", 17, "the option net_name"},
+    {"interrupt", 22, "aborting under a blocked call"},
+    {"fp8", 24, "reducing fp8"},
+    {"traffic_class", 26, "the option traffic_class"},
+    {"comm_name", 27, "the option comm_name"},
+    {"native_gather", 28, "native gather, scatter and all_to_all"},
+    {"split", 18, "split"},
+    {"shrink", 27, "shrink"},
+    {"revoke", 28, "revoke", 7},
+    {"grow", 29, "grow"},
 }};
 
 constexpr FeatureInfo info(Feature feature) noexcept {
@@ -239,4 +241,15 @@ template <bool Present, class... Dependent>
 inline constexpr bool if_used = Present;
 
 }  // namespace detail
+
+/// Every `Feature`.
+inline constexpr auto all_features = [] {
+  std::array<Feature, detail::feature_table.size()> all{};
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Feature>(i);
+  return all;
+}();
+
+/// Its name, such as "send_recv".
+inline std::string to_string(Feature feature) { return detail::info(feature).name; }
+
 }  // namespace nccl_cpp

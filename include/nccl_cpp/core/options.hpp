@@ -24,6 +24,12 @@ inline std::chrono::duration<double> default_timeout() {
 
 }  // namespace detail
 
+/// Two functions that mark a range on the calling thread. `<nccl_cpp/nvtx.hpp>` has one for NVTX.
+struct Profiler {
+  void (*begin)(const char* text) = nullptr;
+  void (*end)() = nullptr;
+};
+
 /// Settings of a communicator.
 struct Options {
   /// How long a call may block before the communicator is aborted and `Timeout` is thrown. Any
@@ -46,9 +52,21 @@ struct Options {
   /// Runs on another thread before the watchdog aborts; the results of the operation are lost.
   /// Without one, the error is printed and the process ends with status 1.
   std::function<void(const Error&)> watchdog_handler{};
+
+  /// Compares each call with the other ranks' and inspects its buffers, before the launch.
+  /// `NCCL_CPP_CHECK=1` turns it on too. Collectives then block until all ranks have called them.
+  bool checked = false;
+  /// Gets a range around the launch of each operation, with its size and type.
+  Profiler profiler{};
 };
 
 namespace detail {
+
+/// Throws if the variable is malformed.
+template <class = void>
+bool is_checked(const Options& options) {
+  return switch_is_on("NCCL_CPP_CHECK") || options.checked;
+}
 
 inline void check_timeout(std::chrono::duration<double> timeout, const Context& context) {
   if (timeout.count() > 0) return;

@@ -18,7 +18,8 @@ inline bool is_same_stream(const Rank& rank, const Lane& lane, const Rank& other
 }
 
 /// Whether `healthy` is exposed to the abort of `failed`. Needs the registry's mutex.
-inline bool is_exposed(const Rank& healthy, const Rank& failed) {
+template <class = void>
+bool is_exposed(const Rank& healthy, const Rank& failed) {
   if (healthy.abort_flag == failed.abort_flag) return true;
   if (failed.is_stopped()) return false;
   for (const auto& lane : failed.lanes) {
@@ -59,7 +60,8 @@ std::vector<RankPtr> spread_failures() {
 }
 
 /// Fails `rank` if a failure that no wait has reported precedes its next launch, on `stream`.
-[[gnu::cold, gnu::noinline]] inline void look_for_failures(Rank& rank, cudaStream_t stream) {
+template <class = void>
+[[gnu::cold, gnu::noinline]] void look_for_failures(Rank& rank, cudaStream_t stream) {
   const unsigned failures = process::failures;
   Registry& registry = process::registry();
   RankPtr cause;
@@ -80,7 +82,8 @@ std::vector<RankPtr> spread_failures() {
 }
 
 /// Comes before each launch. Needs the gate.
-inline void check_for_contagion(Rank& rank, cudaStream_t stream) {
+template <class = void>
+void check_for_contagion(Rank& rank, cudaStream_t stream) {
   if (rank.failures_seen != process::failures.load(std::memory_order_relaxed))
     look_for_failures(rank, stream);
 }

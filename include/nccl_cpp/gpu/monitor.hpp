@@ -51,6 +51,7 @@ class LazyMonitor {
       if (process::failures != 0 && !registry.is_exiting) quietly([] { spread_failures(); });
       const auto earlier = std::exchange(samples_, {});
       for (const RankPtr& rank : ranks) {
+        dump_if_failed(*rank);
         if (rank->stage != Stage::live) continue;
         quietly([&] {
           const bool blocked = time_visit(rank, earlier);
@@ -102,7 +103,7 @@ class LazyMonitor {
   }
 
   static void warn_if_stuck_for_good(const Rank& rank) {
-    if (rank.can_abort() && rank.backend.library().has(Feature::interrupt)) return;
+    if (rank.can_interrupt()) return;
     std::fprintf(stderr, "nccl_cpp: rank %d is blocked in %s and cannot be released: %s\n",
                  rank.rank, rank.visitor().text().c_str(), rank.failure().text.c_str());
   }

@@ -25,6 +25,7 @@ struct Queue {
   std::vector<RankPtr> kept;   // Communicators that died inside the group.
   LazyGroupLevel<void>* innermost = nullptr;
 
+  template <class = void>
   void add(const RankPtr& rank, const Call& call, const StreamState& stream) {
     if (std::find(ranks.rbegin(), ranks.rend(), rank) == ranks.rend()) {
       ranks.push_back(rank);

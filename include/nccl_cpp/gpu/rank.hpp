@@ -7,11 +7,13 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "nccl_cpp/backend/backend.hpp"
 #include "nccl_cpp/gpu/gate.hpp"
+#include "nccl_cpp/gpu/recorder.hpp"
 #include "nccl_cpp/gpu/stream_ref.hpp"
 #include "nccl_cpp/gpu/watchdog.hpp"
 #include "nccl_cpp/team/circle.hpp"
@@ -46,7 +48,8 @@ struct Lane {
 struct Team {
   std::shared_ptr<Circle> circle;
   std::shared_ptr<Fate> fate;
-  bool is_whole;  // The circle has every rank of the communicator.
+  bool is_whole;      // The circle has every rank of the communicator.
+  unsigned term = 0;  // That of the circle when they met.
 };
 
 /// What has become of a rank's handle. It only moves forward, but from `revoked` back to `live`.
@@ -60,8 +63,9 @@ enum class Stage : std::uint8_t {
 };
 
 /// One rank of a communicator, as everything below `Communicator` sees it.
-struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
-  Rank(Backend& its_backend, Membership membership, Team team, const Options& its_options)
+template <class Lazy = void>
+struct LazyRank : Membership, Team, std::enable_shared_from_this<LazyRank<Lazy>> {
+  LazyRank(Backend& its_backend, Membership membership, Team team, const Options& its_options)
       : Membership(membership),
         Team(std::move(team)),
         backend(its_backend),
@@ -70,10 +74,13 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
         watchdog(options.watchdog ? std::make_unique<Watchdog>(backend, device) : nullptr) {}
 
   Backend& backend;
-  const Options options;
+  const Options options;  // As given; `timeout` is the one in force.
   const unsigned forks = process::forks;
   std::atomic<Seconds> timeout;
   const std::unique_ptr<Watchdog> watchdog;
+  const bool is_non_blocking = backend.is_non_blocking(options);
+  const bool is_checked = detail::is_checked(options);
+  const bool is_observed = watchdog || is_checked || options.profiler.begin != nullptr;
   std::atomic<bool> borrowed{false};        // The handle is for someone else to end.
   std::shared_ptr<Fate> abort_flag = fate;  // Equal for communicators that NCCL aborts together.
   std::atomic<bool> departed{false};        // Its owner is done with it.
@@ -84,7 +91,7 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   std::atomic<int> queued{0};          // Open groups that hold calls of this rank.
   std::atomic<bool> given_up{false};   // Its owner knows that it failed, so closing is silent.
   std::atomic<bool> let_go{false};     // Its owner makes no more raw calls, so it can be freed.
-  std::atomic<bool> has_left{false};   // It has dropped out of its circle.
+  std::atomic<bool> is_held{false};    // It has a place in its circle.
   std::atomic<bool> leaked{false};     // Its work went on after it failed.
   Gate gate;
   std::vector<std::unique_ptr<Lane>> lanes;  // Guarded as `Lane::key` is; never shrinks.
@@ -92,6 +99,16 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   std::uint64_t launches = 0;                // Under the gate.
   unsigned failures_seen = 0;                // Under the gate.
   void* barrier_byte = nullptr;              // Allocated by the first barrier.
+
+  Recorder recorder;
+  std::string dump_folder;  // Set before the rank is registered.
+  std::once_flag dumped;
+
+  // For comparing its calls with the other ranks'.
+  std::atomic<std::thread::id> driver{std::thread::id()};  // Who made its last call, if known.
+  std::uint64_t claims = 0;                                // How many messages it has sent.
+  const std::shared_ptr<Passed> passed = std::make_shared<Passed>(0);
+  bool knows_desk_is_lost = false;
 
   // For making communicators from this one.
   std::map<std::uint64_t, std::uint64_t> children;  // How many there are of each kind.
@@ -114,6 +131,12 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
     return !borrowed && backend.library().has(Feature::abort);
   }
 
+  /// Whether a failure also ends a call that is blocked inside NCCL.
+  [[nodiscard]] bool can_interrupt() const noexcept {
+    return can_abort() && backend.library().has(Feature::interrupt);
+  }
+  [[nodiscard]] bool is_compared() const noexcept { return is_checked && is_whole; }
+
   [[nodiscard]] bool is_stopped() const noexcept {
     const Stage now = stage;
     return now == Stage::flagged || now == Stage::revoked || now == Stage::freed;
@@ -126,14 +149,21 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   }
 
   /// Fails the communicator, and tells the other ranks.
-  void fail(const Fault& cause) {
+  void fail(Fault cause) {
+    const bool may_be_mistake = cause.kind == Fault::Kind::timeout || cause.nccl != ncclSuccess;
+    if (is_compared() && may_be_mistake && !fate->failed()) cause.text += circle->diagnose(*fate);
     circle->fail(*fate, cause, rank);
     if (cause.kind == Fault::Kind::death) leave();
   }
 
+  void join() {
+    circle->hold(*fate, rank, is_checked ? Mode::checked : Mode::unchecked);
+    is_held = true;
+  }
+
   /// Tells the other ranks that it will make no more calls.
   void leave() {
-    if (!has_left.exchange(true)) circle->drop(*fate, rank);
+    if (is_held.exchange(false)) circle->drop(*fate, rank);
   }
 
   /// Takes the gate, unless the communicator fails first: its holder may never come back.
@@ -173,10 +203,23 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
 
   [[nodiscard]] Fault failure(const std::string& pending = {}) const {
     Fault fault = fate->as_seen_by(rank);
-    if (!pending.empty() && fault.text.find(pending) == std::string::npos) {
-      fault.text += "; this rank's last call was " + pending;
+    std::string more;
+    if (!pending.empty() && fault.kind != Fault::Kind::mismatch &&
+        fault.text.find(pending) == std::string::npos) {
+      more += "; this rank's last call was " + pending;
     }
-    if (leaked) fault.text += "; it cannot be aborted from here and keeps running, so it is leaked";
+    if (leaked) more += "; it cannot be aborted from here and keeps running, so it is leaked";
+    fault.text.insert(std::min(fault.text.find('\n'), fault.text.size()), more);
+    return fault;
+  }
+
+  /// A fault for this rank's user: a timeout quotes the recorder.
+  [[nodiscard]] Fault with_history(Fault fault) const {
+    constexpr std::uint64_t quoted_calls = 4;
+    if (fault.kind != Fault::Kind::timeout || recorder.total() == 0) return fault;
+    fault.text += concat("\nthe latest calls of rank ", rank, ":");
+    for (const RecordedCall& call : recorder.last(quoted_calls))
+      fault.text += "\n  " + to_string(call);
     return fault;
   }
 
@@ -189,7 +232,7 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
 
   [[noreturn, gnu::cold, gnu::noinline]] void raise_failure(Context context) {
     given_up = true;
-    context.raise(failure());
+    context.raise(with_history(failure()));
   }
 
   /// As `enter`, but throws the failure.
@@ -207,6 +250,7 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   }
 };
 
+using Rank = LazyRank<>;
 using RankPtr = std::shared_ptr<Rank>;
 
 /// Holds the gates of several ranks, up to the first that `Rank::enter` gives up on.

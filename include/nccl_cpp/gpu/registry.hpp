@@ -68,11 +68,13 @@ struct Registry {
   }
 
   /// Keeps, for good, a rank that came through a fork: its threads and its GPU are the parent's.
+  template <class = void>
   void bury(const RankPtr& rank) {
     const std::lock_guard<std::mutex> lock(mutex);
     inherited.push_back(rank);
   }
 
+  template <class = void>
   void prepare_exit() {
     is_exiting = true;
     Deadline(Seconds(1)).poll([&] { return frees == 0; });
@@ -80,6 +82,7 @@ struct Registry {
 
   /// Forgets a rank once its work is done. If the handle lives on, so may that work, and with it
   /// the deadline and the protection of memory.
+  template <class = void>
   void remove(Rank& rank, bool work_goes_on) {
     const std::lock_guard<std::mutex> lock(mutex);
     if (rank.departed.exchange(true)) return;
@@ -92,6 +95,7 @@ struct Registry {
   }
 
   /// Needs the mutex.
+  template <class = void>
   void drop_departed() {
     const auto gone = [](const RankPtr& rank) {
       return rank->departed && !is_seen_running(*rank) && !rank->may_be_running();
@@ -100,6 +104,7 @@ struct Registry {
   }
 
   /// Appends the work on `stream` that may be running, or whose outcome the user does not know.
+  template <class = void>
   void find_work(const Backend& backend, int device, const StreamState& stream,
                  std::vector<Watch>& found) {
     const void* key = key_of(stream.handle);
@@ -116,6 +121,7 @@ struct Registry {
   }
 
   /// Drops the work whose outcome the user has learnt since it was found.
+  template <class = void>
   void drop_reported(std::vector<Watch>& watches) {
     const auto known = [](const Watch& watch) { return watch.lane->reported >= watch.launch; };
     const std::lock_guard<std::mutex> lock(mutex);
@@ -154,6 +160,7 @@ struct Registry {
   }
 
   /// Needs the rank's gate. Allocates only for a stream that the rank has not used before.
+  template <class = void>
   Lane& lane_for(Rank& rank, const StreamState& stream) {
     // Bounds the table of a program that keeps making streams and never waits through us.
     constexpr std::size_t enough_lanes = 64;
@@ -187,27 +194,18 @@ NCCL_CPP_DETAIL_SHARED inline Registry& registry() {
 }
 }  // namespace process
 
-/// NCCL would take it for the default stream of its own thread, which nothing waits for.
-inline Fault per_thread_stream_fault(Fault::Kind kind) {
-  return {kind,
-          "a non-blocking communicator launches from another thread, and so cannot use the "
-          "per-thread default stream"};
-}
-
-[[gnu::cold, gnu::noinline]] inline Lane* switch_lane(Rank& rank, StreamState stream,
-                                                      Context context) {
-  if (stream.handle == cudaStreamPerThread && rank.backend.is_non_blocking(rank.options)) {
-    context.raise(per_thread_stream_fault(Fault::Kind::unsupported));
-  }
+template <class = void>
+[[gnu::cold, gnu::noinline]] Lane* switch_lane(Rank& rank, StreamState stream) {
   return rank.recent_lane = &process::registry().lane_for(rank, stream);
 }
 
 /// The lane of `rank` on `stream`, with `context` as its last call. Needs the rank's gate.
-inline Lane& label_lane(Rank& rank, const StreamState& stream, const Context& context) {
+template <class = void>
+Lane& label_lane(Rank& rank, const StreamState& stream, const Context& context) {
   Lane* lane = rank.recent_lane.load(std::memory_order_relaxed);
   if (lane == nullptr || lane->key != key_of(stream.handle) ||
       lane->stream.backend != stream.backend) {
-    lane = switch_lane(rank, stream.copy(), context.copy());
+    lane = switch_lane(rank, stream.copy());
   }
   lane->last_call.set(context);
   return *lane;

@@ -20,12 +20,13 @@ enum class Patience : bool { never_block, may_block };
 /// `cudaFree` waits for the whole device, and so for any NCCL kernel on it, which may be waiting
 /// for this very thread. Memory is therefore freed only while the device has no such kernel, and
 /// with the gates of its ranks held so that none can start.
-class Sweep {
+template <class = void>
+class LazySweep {
  public:
-  explicit Sweep(Patience patience) : patience_(patience) {}
-  Sweep(const Sweep&) = delete;
-  Sweep& operator=(const Sweep&) = delete;
-  ~Sweep() { open_gates(); }
+  explicit LazySweep(Patience patience) : patience_(patience) {}
+  LazySweep(const LazySweep&) = delete;
+  LazySweep& operator=(const LazySweep&) = delete;
+  ~LazySweep() { open_gates(); }
 
   /// Releases what it can on one device, so that a slow free holds up no other device's ranks.
   /// Returns whether there was anything.
@@ -128,9 +129,11 @@ class Sweep {
   Spare<std::vector<RankPtr>> spare_;
   std::vector<RankPtr>& closed_ = *spare_;
 };
+using Sweep = LazySweep<>;
 
 /// Releases whatever has been retired and is no longer under queued or running work.
-inline void sweep(Patience patience = Patience::never_block) noexcept {
+template <class = void>
+void sweep(Patience patience = Patience::never_block) noexcept {
   if (process::open_queue != nullptr) return;
   quietly([&] {
     while (process::registry().has_retired && Sweep(patience).run()) {
@@ -139,7 +142,8 @@ inline void sweep(Patience patience = Patience::never_block) noexcept {
 }
 
 /// Releases memory or a stream: now if that is safe, and otherwise in a later `sweep`.
-inline void retire(const Retired& item) noexcept {
+template <class = void>
+void retire(const Retired& item) noexcept {
   quietly([&] {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "nccl_cpp/gpu/contagion.hpp"
+#include "nccl_cpp/gpu/dump.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -62,6 +63,7 @@ class LazyStop {
       backend_.serve(ranks_.front()->device);
       // Before the kernels end, which would look like success to a thread that waits for them.
       std::vector<RankPtr> infected = spread_failures();
+      for (const RankPtr& rank : ranks_) dump_if_failed(*rank);
       for (const RankPtr& rank : ranks_) raise_alarm(*rank);
       if (!ranks_.front()->can_abort() || !await_clearance(*ranks_.front())) return;
       for (; !infected.empty(); infected = spread_failures()) {
@@ -80,13 +82,13 @@ class LazyStop {
   void raise_alarm(Rank& rank) const {
     if (!rank.watchdog || rank.given_up || rank.let_go || rank.watchdog->waiters > 0) return;
     const bool is_blocked = rank.gate.is_in_call();
-    if (is_blocked && rank.can_abort() && backend_.library().has(Feature::interrupt)) return;
+    if (is_blocked && rank.can_interrupt()) return;
     const auto pending = rank.watchdog->oldest();
     if (!pending && !is_blocked) return;
     const Context call = pending ? pending->call : rank.visitor().get();
     quietly([&] {
       try {
-        rank.context(call.name, call.site).raise(rank.failure());
+        rank.context(call.name, call.site).raise(rank.with_history(rank.failure()));
       } catch (const Error& error) {
         if (rank.options.watchdog_handler) return rank.options.watchdog_handler(error);
         std::fprintf(stderr, "nccl_cpp: %s\nnccl_cpp: the watchdog ends the process\n",
@@ -194,6 +196,7 @@ template <class = void>
     for (const RankPtr& rank : ranks) Stop(rank).start();
     const Deadline deadline(std::chrono::milliseconds(750));
     for (const RankPtr& rank : ranks) {
+      dump_if_failed(*rank);
       bool running = false;
       deadline.poll([&] {
         const Stage stage = rank->stage;

@@ -26,9 +26,7 @@ class LazyWait {
   LazyWait(const LazyWait&) = delete;
   LazyWait& operator=(const LazyWait&) = delete;
   ~LazyWait() {
-    for (std::size_t i = 0; i < attended_; ++i) {
-      if (const auto& watchdog = lists_->watches[i].rank->watchdog) --watchdog->waiters;
-    }
+    if (is_attending_) count_waiters(-1);
     lists_->watches.clear();
     lists_->streams.clear();
   }
@@ -63,7 +61,8 @@ class LazyWait {
   /// the work on streams that cannot be asked is still taken to be running afterwards.
   template <class Step>
   void until(const Step& step, bool proves_finished = true) {
-    attend();
+    is_attending_ = true;
+    count_waiters(1);
     const auto start = Clock::now();
     for (Seconds waited{0};; waited = Clock::now() - start) {
       bool done = false;
@@ -101,10 +100,9 @@ class LazyWait {
     std::vector<Target> streams;
   };
 
-  /// Tells the watchdogs of the ranks watched since the last call.
-  void attend() {
-    for (; attended_ < lists_->watches.size(); ++attended_) {
-      if (const auto& watchdog = lists_->watches[attended_].rank->watchdog) ++watchdog->waiters;
+  void count_waiters(int change) {
+    for (const Watch& watch : lists_->watches) {
+      if (watch.rank->watchdog) watch.rank->watchdog->waiters += change;
     }
   }
 
@@ -164,7 +162,8 @@ class LazyWait {
   void raise_any_failure() {
     if (const RankPtr rank = stop_failed_ranks()) {
       rank->given_up = true;
-      rank->context(context_.name, context_.site).raise(rank->failure(last_call(rank)));
+      rank->context(context_.name, context_.site)
+          .raise(rank->with_history(rank->failure(last_call(rank))));
     }
   }
 
@@ -175,7 +174,7 @@ class LazyWait {
     sweep();
   }
 
-  std::size_t attended_ = 0;
+  bool is_attending_ = false;
   Context context_;
   Spare<Lists> lists_;
 };

@@ -29,7 +29,9 @@ Communicator<B> from_store(int rank, int size, int device,
       const std::string line = detail::trimmed(get());
       return line.empty() ? std::nullopt : std::optional(detail::Invitation::read(line, deadline));
     }
-    if (!invitation) put(invitation.emplace(std::nullopt, deadline).text());
+    if (!invitation) {
+      put(invitation.emplace(detail::root_addresses(std::nullopt, deadline), deadline).text());
+    }
     return invitation->venue;
   };
   return detail::start<B>(locate, device, options, context, deadline);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "nccl_cpp/communicator/communicator.hpp"
+#include "nccl_cpp/core/dormant.hpp"
 
 namespace nccl_cpp {
 namespace detail {
@@ -40,7 +41,10 @@ void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSi
     try {
       const Context context = ranks[i]->context("run_ranks", site);
       context.attempt([&] { ranks[i]->backend.select_device(ranks[i]->device); });
+      ranks[i]->driver = std::this_thread::get_id();
       function(comms[i]);
+      const Dormant dormant;
+      if (latest) latest->backend.note_return(latest->handle);
       if (latest && !latest->given_up) flush(latest, context);
     } catch (const RankDied&) {
       give_up(i, nullptr);
@@ -61,11 +65,11 @@ void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSi
   } catch (...) {
     give_up(threads.size(), std::current_exception());
   }
-  for (std::thread& thread : threads) thread.join();
+  for (std::thread& thread : threads) (Dormant(), thread.join());
   if (!first) return;
   // The errors of the other ranks only repeat that of the one that failed first.
-  const Fate& fate = *ranks.front()->fate;
-  const std::exception_ptr& cause = errors[static_cast<std::size_t>(fate.origin())];
+  const int origin = ranks.front()->fate->origin();
+  const std::exception_ptr& cause = origin >= 0 ? errors[static_cast<std::size_t>(origin)] : first;
   std::rethrow_exception(cause ? cause : first);
 }
 

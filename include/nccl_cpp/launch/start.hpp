@@ -8,8 +8,9 @@
 
 namespace nccl_cpp::detail {
 
-inline void check_start(Backend& backend, int rank, int size, int device, const Options& options,
-                        const Context& context) {
+template <class = void>
+void check_start(Backend& backend, int rank, int size, int device, const Options& options,
+                 const Context& context) {
   check_creation(backend.library(), options, context);
   check_ranks(rank, 1, size, context);
   if (size > most_in_roll)

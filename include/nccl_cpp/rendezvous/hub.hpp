@@ -1,7 +1,6 @@
 #pragma once
 
 #include <sys/epoll.h>
-#include <sys/random.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -22,12 +21,6 @@
 namespace nccl_cpp::detail {
 
 inline constexpr std::size_t longest_token = 4096;
-
-inline std::uint64_t random_number() {
-  std::uint64_t number = 0;
-  if (getentropy(&number, sizeof number) != 0) throw Fault{Fault::Kind::error, "getentropy failed"};
-  return number;
-}
 
 /// The rendezvous: a `Desk` behind a listening socket. Its thread runs while someone in this
 /// process holds it or any rank holds a communicator.

@@ -19,22 +19,41 @@ inline std::string host_name() {
   return name.data();
 }
 
+/// Where rank 0 may listen. `on_one_machine` is empty if that is not known.
+template <class = void>
+std::vector<Address> root_addresses(std::optional<bool> on_one_machine, const Deadline& deadline) {
+  const std::string root = variable("NCCL_CPP_ROOT");
+  if (root.empty() && on_one_machine.value_or(false)) {
+    return {Address::on_this_machine(concat("nccl_cpp.", random_number()))};
+  }
+  const Endpoint endpoint =
+      root.empty() ? Endpoint{host_name(), 0} : parse_endpoint(root, "NCCL_CPP_ROOT", 0);
+  return resolve(endpoint, !on_one_machine.value_or(true), deadline);
+}
+
+/// The same for a start beside the job's own, which may have the port or be on another machine.
+template <class = void>
+std::vector<Address> spare_addresses(bool on_one_machine, const Deadline& deadline) {
+  const std::string root = variable("NCCL_CPP_ROOT");
+  if (root.empty()) return root_addresses(on_one_machine, deadline);
+  std::vector<Address> addresses =
+      resolve({parse_endpoint(root, "NCCL_CPP_ROOT", 0).host, 0}, !on_one_machine, deadline);
+  quietly([&] {
+    for (const Address& own : resolve({host_name(), 0}, !on_one_machine, deadline)) {
+      addresses.push_back(own);
+    }
+  });
+  return addresses;
+}
+
 /// A hub that rank 0 has opened, and the one line of text that leads the others to it.
 template <class = void>
 struct LazyInvitation {
   std::shared_ptr<Hub> hub;
   Venue venue;
 
-  /// `on_one_machine` is empty if that is not known.
-  LazyInvitation(std::optional<bool> on_one_machine, const Deadline& deadline) {
-    const std::string root = variable("NCCL_CPP_ROOT");
-    if (root.empty() && on_one_machine.value_or(false)) {
-      venue.addresses = {Address::on_this_machine(concat("nccl_cpp.", random_number()))};
-    } else {
-      const Endpoint endpoint =
-          root.empty() ? Endpoint{host_name(), 0} : parse_endpoint(root, "NCCL_CPP_ROOT", 0);
-      venue.addresses = resolve(endpoint, !on_one_machine.value_or(true), deadline);
-    }
+  LazyInvitation(std::vector<Address> addresses, const Deadline& deadline) {
+    venue.addresses = std::move(addresses);
     // One token for the process, so that all of its communicators can share a fixed port.
     static const std::string token = concat(random_number(), ".", random_number());
     venue.token = token;

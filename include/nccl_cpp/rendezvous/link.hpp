@@ -127,6 +127,7 @@ class LazyLink final : public Circle {
     hub_.reset();
     const bool turned_away = parting_words_ && parting_words_->kind == Kind::turn_away;
     if (!trouble && !turned_away) mourn_host();
+    ++term;
     const Deadline deadline(std::chrono::seconds(2));
     while (!trouble && !turned_away && holds_any() && !deadline.passed()) {
       lock.unlock();
@@ -171,6 +172,7 @@ class LazyLink final : public Circle {
       trouble = {Fault::Kind::error,
                  concat("lost the rendezvous at ", address_.text(), ": ", reason)};
     trusted_until_ = Clock::time_point::max();
+    ++term;
     changed.notify_all();
   }
 

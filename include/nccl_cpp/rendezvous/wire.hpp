@@ -18,8 +18,8 @@ inline constexpr std::size_t longest_text = 65536;
 
 inline std::string encode(const Message& message) {
   std::string bytes;
-  const auto put = [&](std::uint64_t number, int count) {
-    for (; count > 0; --count, number >>= 8U) bytes += static_cast<char>(number & 0xFFU);
+  const auto put = [&](std::uint64_t number, std::size_t count) {
+    put_number(bytes, number, count);
   };
   const std::size_t length = std::min(message.text.size(), longest_text);
   put(wire_magic, 4);
@@ -44,18 +44,13 @@ class Decoder {
     if (garbage_ || bytes_.size() < wire_header_bytes) return std::nullopt;
     std::size_t at = 0;
     const auto take = [&](std::size_t count) {
-      std::uint64_t number = 0;
-      for (std::size_t i = 0; i < count; ++i) {
-        number |= std::uint64_t{static_cast<unsigned char>(bytes_[at++])} << (8 * i);
-      }
-      return number;
+      return number_at(bytes_, (at += count) - count, count);
     };
     const std::uint64_t magic = take(4);
     Message message{static_cast<Message::Kind>(take(1)), take(8), static_cast<int>(take(4)),
                     static_cast<int>(take(4)), take(8)};
     const std::size_t length = take(4);
-    garbage_ =
-        magic != wire_magic || message.kind > Message::Kind::farewell || length > longest_text;
+    garbage_ = magic != wire_magic || message.kind > Message::last_kind || length > longest_text;
     if (garbage_ || bytes_.size() < at + length) return std::nullopt;
     message.text = bytes_.substr(at, length);
     bytes_.erase(0, at + length);

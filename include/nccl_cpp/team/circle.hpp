@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <iterator>
@@ -23,7 +24,11 @@ struct Roster {
   int rank;
   int size;
   std::vector<int> absent;
+  unsigned term = 0;  // Of the desk that took the roll call.
 };
+
+/// The serial number of the latest claims of one rank that the desk has let pass.
+using Passed = std::atomic<std::uint64_t>;
 
 /// Whether an abort can still give a wrong answer to a rank that has not heard of the failure.
 enum class Clearance : std::uint8_t { granted, not_yet, never };
@@ -44,6 +49,9 @@ class LazyCircle {
   [[nodiscard]] virtual bool is_current() const noexcept { return true; }
   virtual Clearance clearance(const Fate& /*failed*/) { return Clearance::granted; }
 
+  /// How many desks it has lost, and with them their ledgers.
+  std::atomic<unsigned> term{0};
+
   std::shared_ptr<Fate> fate_of(std::uint64_t name) {
     const std::lock_guard<std::mutex> lock(mutex);
     entry(name).was_used = true;
@@ -51,9 +59,10 @@ class LazyCircle {
   }
 
   /// From `hold` to `drop`, the end of this process fails the communicator. Holds are counted.
-  void hold(const Fate& fate, int rank) {
+  void hold(const Fate& fate, int rank, Mode mode = Mode::unknown) {
     const std::lock_guard<std::mutex> lock(mutex);
-    if (++entry(fate.name).held[rank] == 1) send({Kind::hold, fate.name, rank});
+    ++entry(fate.name).held[rank];
+    send({Kind::hold, fate.name, rank, 0, static_cast<std::uint64_t>(mode)});
   }
 
   void drop(const Fate& fate, int rank) {
@@ -75,6 +84,23 @@ class LazyCircle {
     const std::lock_guard<std::mutex> lock(mutex);
     if (fate.fail(cause, rank)) send(Message::of(Kind::failure, fate.name, rank, cause));
     changed.notify_all();
+  }
+
+  /// Sends a message of claims. Its verdict goes to `passed`; a mismatch fails the communicator.
+  void submit(const Message& claims, const std::shared_ptr<Passed>& passed) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    entry(claims.subject).passed[claims.rank] = passed;
+    send(claims);
+  }
+
+  /// As `Ledger::diagnose`. Empty if the desk does not answer at once.
+  std::string diagnose(const Fate& fate) {
+    std::unique_lock<std::mutex> lock(mutex);
+    entry(fate.name).diagnosis.reset();
+    send({Kind::question, fate.name});
+    await(lock, Deadline(std::chrono::milliseconds(150)),
+          [&] { return entry(fate.name).diagnosis || fate.failed(); });
+    return entry(fate.name).diagnosis.value_or("");
   }
 
   /// A rank that has gone without closing the communicator, or -1.
@@ -134,6 +160,8 @@ class LazyCircle {
     bool heard_by_all = false;
     bool was_used = false;  // Otherwise it keeps news that came ahead of its communicator.
     MaybeId id;
+    std::map<int, std::shared_ptr<Passed>> passed;
+    std::optional<std::string> diagnosis;
   };
   struct Seat {
     Message request;
@@ -191,8 +219,13 @@ class LazyCircle {
     if (message.kind == Kind::gone &&
         std::count(known.gone.begin(), known.gone.end(), message.rank) == 0) {
       known.gone.push_back(message.rank);
-      known.deserter = message.rank;
+      if (message.value == 0) known.deserter = message.rank;
     }
+    if (message.kind == Kind::verdict) {
+      const std::shared_ptr<Passed>& passed = known.passed[message.rank];
+      if (passed && *passed < message.value) *passed = message.value;
+    }
+    if (message.kind == Kind::diagnosis) known.diagnosis = message.text;
     if (message.kind == Kind::id && message.text.size() == sizeof(ncclUniqueId)) {
       message.text.copy(known.id.emplace().internal, sizeof(ncclUniqueId));
     }
@@ -200,7 +233,7 @@ class LazyCircle {
 
   Roster to_roster(const Message& message, int old_size) {
     Entry& born = entry(message.value);
-    Roster roster{born.fate, message.rank, old_size, unpack_ranks(message.text)};
+    Roster roster{born.fate, message.rank, old_size, unpack_ranks(message.text), term};
     for (const int absent : roster.absent) {
       roster.rank -= static_cast<int>(absent < message.rank);
       --roster.size;
@@ -222,9 +255,14 @@ using Circle = LazyCircle<>;
 /// A circle within one process, which has its own desk.
 template <class = void>
 class LazyLocalCircle final : public Circle {
+ public:
+  explicit LazyLocalCircle(std::uint64_t seed)
+      : desk_(seed, [this](int /*client*/, const Message& message) { receive(message); }) {}
+
+ private:
   void send(const Message& message) override { desk_.handle({0, true}, message); }
 
-  Desk desk_{0, [this](int /*client*/, const Message& message) { receive(message); }};
+  Desk desk_;
 };
 using LocalCircle = LazyLocalCircle<>;
 

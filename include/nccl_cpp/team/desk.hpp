@@ -6,16 +6,17 @@
 #include <iterator>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/team/message.hpp"
+#include "nccl_cpp/team/ledger.hpp"
 
 namespace nccl_cpp::detail {
 
-/// The rendezvous without its sockets: takes roll calls, and passes on ids and news of failure.
-/// It never blocks and has no clock.
+/// The rendezvous without its sockets: takes roll calls, passes on ids and news of failure, and
+/// keeps the ledgers of checked communicators. It never blocks and has no clock.
 template <class = void>
 class LazyDesk {
  public:
@@ -40,13 +41,18 @@ class LazyDesk {
       case Kind::seat:
       case Kind::reseat: return seat(client, message);
       case Kind::close_roll: close(message.subject, true); return true;
-      case Kind::hold: hold(client, message.subject, message.rank); return true;
+      case Kind::hold:
+        hold(client, message.subject, message.rank);
+        compare_modes(message);
+        return true;
       case Kind::drop:
         if (message.value == 1) send_(everyone, {Kind::gone, message.subject, message.rank});
         drop(message.subject, message.rank);
         return true;
       case Kind::failure: fail(message); return true;
       case Kind::id: send_(everyone, message); return true;
+      case Kind::claims: return take_claims(client, message);
+      case Kind::question: send_(client.number, diagnose(message)); return true;
       default: return false;
     }
   }
@@ -80,9 +86,11 @@ class LazyDesk {
   /// One communicator, for as long as a rank holds it.
   struct Record {
     std::map<int, int> holders;  // From rank to client.
-    std::map<int, bool> gone;
+    std::set<int> gone;
     std::optional<Message> failure;
     std::optional<Message> host;
+    std::map<std::uint64_t, int> modes;  // A rank for each `Mode`.
+    Ledger ledger;
   };
 
   void hold(Client client, std::uint64_t name, int rank) {
@@ -96,11 +104,63 @@ class LazyDesk {
     }
   }
 
+  void compare_modes(const Message& hold) {
+    std::map<std::uint64_t, int>& modes = records_[hold.subject].modes;
+    modes.emplace(hold.value, hold.rank);
+    const auto on = modes.find(static_cast<std::uint64_t>(Mode::checked));
+    const auto off = modes.find(static_cast<std::uint64_t>(Mode::unchecked));
+    if (on == modes.end() || off == modes.end()) return;
+    fail(Message::of(Kind::failure, hold.subject, hold.rank,
+                     {Fault::Kind::mismatch,
+                      concat("ranks disagree on checked mode: it is on for rank ", on->second,
+                             " and off for rank ", off->second,
+                             "; give all the same NCCL_CPP_CHECK and Options::checked")}));
+  }
+
+  bool take_claims(Client client, const Message& message) {
+    if (message.size < 1 || message.size > most_in_roll) return false;
+    const auto found = records_.find(message.subject);
+    if (found == records_.end() || found->second.gone.count(message.rank) != 0) {
+      send_(client.number, {Kind::verdict, message.subject, message.rank, 0, message.value});
+      return true;
+    }
+    audit(message.subject, [&](Record& record) {
+      for (const auto& verdict : record.ledger.take(client.number, message)) {
+        send_(verdict.client, verdict.message);
+      }
+    });
+    return true;
+  }
+
+  /// Makes a change to a healthy communicator, and fails it if its ledger then finds a fault.
+  template <class Change>
+  void audit(std::uint64_t name, const Change& change) {
+    Record& record = records_[name];
+    if (record.failure) return;
+    try {
+      change(record);
+      record.ledger.require_presence(record.gone);
+    } catch (const Fault& fault) {
+      fail(Message::of(Kind::failure, name, -1, fault));
+    }
+  }
+
+  [[nodiscard]] Message diagnose(const Message& question) const {
+    const auto found = records_.find(question.subject);
+    return {Kind::diagnosis,
+            question.subject,
+            0,
+            0,
+            0,
+            found != records_.end() ? found->second.ledger.diagnose() : ""};
+  }
+
   void drop(std::uint64_t name, int rank) {
     const auto record = records_.find(name);
     if (record == records_.end()) return;
     record->second.holders.erase(rank);
-    record->second.gone[rank] = true;
+    record->second.gone.insert(rank);
+    audit(name, [](Record& /*changed*/) {});
     if (std::optional<Message>& host = record->second.host; host && host->rank == rank) {
       host.reset();
       send_(everyone, {Kind::host, name, -1});
@@ -161,7 +221,7 @@ class LazyDesk {
       send_(client.number, {Kind::gone, message.subject, message.rank});
       return false;
     }
-    for (const int rank : unpack_ranks(message.text)) record.gone[rank] = true;
+    for (const int rank : unpack_ranks(message.text)) record.gone.insert(rank);
     return true;
   }
 
@@ -194,8 +254,8 @@ class LazyDesk {
                                                            roll.first.size, " did not come")});
     }
     for (const int rank : absent) {
-      record->second.gone[rank] = true;
-      send_(everyone, {Kind::gone, subject, rank});
+      record->second.gone.insert(rank);
+      send_(everyone, {Kind::gone, subject, rank, 0, 1});
     }
     const std::uint64_t name = last_name_ = mix(last_name_, 1U);
     const std::string packed = pack_ranks(absent);

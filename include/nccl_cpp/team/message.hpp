@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/random.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -12,6 +14,8 @@ namespace nccl_cpp::detail {
 /// The most ranks in a roll call. A list of them all still fits a socket's buffer.
 inline constexpr int most_in_roll = 16384;
 
+enum class Mode : std::uint8_t { unknown, unchecked, checked };
+
 /// What ranks and their `Desk` tell each other.
 struct Message {
   enum class Kind : std::uint8_t {
@@ -20,7 +24,7 @@ struct Message {
     seat,        // In the roll call that starts a job.
     reseat,      // In a roll call of survivors. text: ranks known to be gone.
     close_roll,  // The sender's deadline has passed.
-    hold,        // The sender has this rank.
+    hold,        // The sender has this rank. value: a `Mode`.
     drop,        // It has closed it or, if value is 1, its process is exiting with it open.
     ping,
     // Passed on.
@@ -29,12 +33,19 @@ struct Message {
     // From the desk.
     roster,     // value: the new communicator. text: the ranks that are absent.
     refusal,    // value and text: as for a failure.
-    gone,       // This rank has been lost, or left behind.
+    gone,       // This rank has been lost or, if value is 1, left behind.
     host,       // This rank's process runs the desk; -1 once it has been dropped.
     pong,       // All news has been sent.
     turn_away,  // text: why. The caller may try again.
     farewell,   // The desk's process is ending in good order.
+    // For checked mode: a rank's request, and then the desk's answer.
+    claims,     // value: a serial number. text: the claims.
+    verdict,    // value: that number. The rank may go on.
+    question,   // Why is this communicator stuck?
+    diagnosis,  // text: why.
   };
+
+  static constexpr Kind last_kind = Kind::diagnosis;
 
   Kind kind = Kind::ping;
   std::uint64_t subject = 0;  // A communicator, or the roll call that starts a job.
@@ -56,6 +67,17 @@ struct Message {
   }
 };
 
+/// Appends the lowest `count` bytes of a number, least significant first.
+inline void put_number(std::string& bytes, std::uint64_t number, std::size_t count) {
+  for (; count > 0; --count, number >>= 8U) bytes += static_cast<char>(number & 0xFFU);
+}
+
+inline std::uint64_t number_at(const std::string& bytes, std::size_t at, std::size_t count) {
+  std::uint64_t number = 0;
+  while (count-- > 0) number = number << 8U | static_cast<unsigned char>(bytes[at + count]);
+  return number;
+}
+
 inline std::string pack_ranks(const std::vector<int>& ranks) {
   std::string text;
   for (const int rank : ranks)
@@ -63,7 +85,8 @@ inline std::string pack_ranks(const std::vector<int>& ranks) {
   return text;
 }
 
-inline std::vector<int> unpack_ranks(const std::string& text) {
+template <class = void>
+std::vector<int> unpack_ranks(const std::string& text) {
   std::vector<int> ranks;
   for (std::size_t i = 0; i + 1 < text.size(); i += 2) {
     ranks.push_back(static_cast<unsigned char>(text[i]) +
@@ -73,7 +96,8 @@ inline std::vector<int> unpack_ranks(const std::string& text) {
 }
 
 /// For example "rank 2" or "ranks 0-3, 7", from an ascending list.
-inline std::string name_ranks(const std::vector<int>& ranks) {
+template <class = void>
+std::string name_ranks(const std::vector<int>& ranks) {
   constexpr std::size_t longest = 400;
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
@@ -83,6 +107,12 @@ inline std::string name_ranks(const std::vector<int>& ranks) {
     if (last != first) text += concat("-", ranks[last]);
   }
   return text;
+}
+
+inline std::uint64_t random_number() {
+  std::uint64_t number = 0;
+  if (getentropy(&number, sizeof number) != 0) throw Fault{Fault::Kind::error, "getentropy failed"};
+  return number;
 }
 
 /// Scatters two numbers into one, the same on every machine.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "nccl_cpp/backend/host/host_lifecycle.hpp"
+#include "nccl_cpp/core/independence.hpp"
 
 namespace nccl_cpp::detail {
 namespace host {
@@ -35,13 +36,23 @@ class HostBackend : public HostLifecycle {
   HostBackend() : HostLifecycle(emulated_library()) {}
 
   Progress poll(ncclComm_t comm) override {
+    look_for_deadlock();
     members.find(comm)->crew->world.throw_fault();
     return Progress::done;
   }
 
   void destroy(ncclComm_t comm) override {
     const std::shared_ptr<Member> member = members.remove(comm);
+    member->crew->world.note_return(member->place.rank);
     member->crew->world.drain(member->place.rank);
+  }
+
+  void note_return(ncclComm_t comm) override {
+    // A failed rank may have lost its handle.
+    quietly([&] {
+      const std::shared_ptr<Member> member = members.find(comm);
+      member->crew->world.note_return(member->place.rank);
+    });
   }
 
   void revoke(ncclComm_t comm) override {
@@ -90,7 +101,6 @@ class HostBackend : public HostLifecycle {
   Progress launch(const Call& call) override {
     return grouped(*this, [&] {
       const bool had_failed = std::exchange(process::host_group->has_failed, true);
-      admit(call);
       members.find(call.comm)->sabotage.strike();
       process::host_group->has_failed = had_failed;
       process::host_group->calls.push_back(call);
@@ -143,10 +153,17 @@ class HostBackend : public HostLifecycle {
       lead->order_after(stream->mark());
     }
     const int rank = member.place.rank;
-    lead->push([crew = member.crew, rank, ticket = member.crew->world.take_ticket(rank),
-                is_stalled = member.sabotage.is_stalled(), calls = std::move(calls)] {
-      crew->world.run(rank, is_stalled ? World::never : ticket, calls);
-    });
+    const std::shared_ptr<Crew>& crew = member.crew;
+    const std::uint64_t taken = crew->world.take_ticket(rank, lead->key());
+    const std::uint64_t ticket = member.sabotage.is_stalled() ? World::never : taken;
+    auto probe = [crew, ticket, first = calls.front()] {
+      Hindrance hindrance = crew->world.hindrance(ticket, first);
+      hindrance.condemn = [crew](const Fault& fault) { crew->world.condemn(fault); };
+      return hindrance;
+    };
+    lead->push(
+        [crew, rank, ticket, calls = std::move(calls)] { crew->world.run(rank, ticket, calls); },
+        std::move(probe));
     for (const auto& stream : others) stream->order_after(lead->mark());
   }
 };

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -46,14 +48,27 @@ class HostDevices : public Backend {
       throw Fault{Fault::Kind::error, concat("out of memory for ", bytes, " bytes"), ncclSuccess,
                   cudaErrorMemoryAllocation};
     }
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      const auto begin = reinterpret_cast<std::uintptr_t>(memory);
+      blocks_[begin] = {true, current_device(), begin + bytes};
+    }
     // Fresh pages are zero, which would hide a read of memory that nothing wrote.
     return std::memset(memory, 0xCD, bytes);
   }
   void deallocate(void* memory) override {
+    (std::lock_guard<std::mutex>(mutex_), blocks_.erase(reinterpret_cast<std::uintptr_t>(memory)));
     const std::shared_ptr<void> until_passed(memory, [](void* block) { std::free(block); });
     streams_.for_each([&](Worker& stream) {
       if (stream.device() == current_device() && !stream.is_idle()) stream.push([until_passed] {});
     });
+  }
+  /// Any memory will do as device memory, but only that of a `Buffer` has a device and an end.
+  Memory locate(const void* address) override {
+    const auto at = reinterpret_cast<std::uintptr_t>(address);
+    const std::lock_guard<std::mutex> lock(mutex_);
+    auto block = blocks_.upper_bound(at);
+    return block != blocks_.begin() && at <= (--block)->second.end ? block->second : Memory{};
   }
   void copy(void* to, const void* from, std::size_t bytes, cudaStream_t /*stream*/) override {
     std::memcpy(to, from, bytes);
@@ -71,13 +86,14 @@ class HostDevices : public Backend {
       worker->push([this, stream] { streams_.remove(stream); });
     }
   }
+  int device_of(cudaStream_t stream) override { return streams_.find(stream)->device(); }
   bool stream_is_idle(cudaStream_t stream) noexcept override {
     bool idle = true;
     quietly([&] { idle = streams_.find(stream)->is_idle(); });
     return idle;
   }
-  bool await_stream(cudaStream_t stream, Seconds /*waited*/) override {
-    return worker(stream, current_device())->await();
+  bool await_stream(cudaStream_t stream, Seconds waited) override {
+    return sleep(waited, [&] { return worker(stream, current_device())->await(); });
   }
 
   template <class Function>
@@ -101,9 +117,9 @@ class HostDevices : public Backend {
     const auto mark = events_.find(event)->mark;
     return !mark || mark->time();
   }
-  bool await_event(cudaEvent_t event, Seconds /*waited*/) override {
+  bool await_event(cudaEvent_t event, Seconds waited) override {
     const auto mark = events_.find(event)->mark;
-    if (mark && !mark->time(wait_step)) return false;
+    if (mark && !sleep(waited, [&] { return mark->time(wait_step).has_value(); })) return false;
     if (mark) mark->rethrow();
     return true;
   }
@@ -111,7 +127,17 @@ class HostDevices : public Backend {
     return time_of(end) - time_of(start);
   }
 
+  void await_peers(Seconds waited) override {
+    sleep(
+        waited, [&] { return back_off(waited * 10), false; }, false);
+  }
+
  protected:
+  /// Looks for a deadlock that no thread can end.
+  void look_for_deadlock() {
+    detective_.look([&] { return hindrances(); });
+  }
+
   std::shared_ptr<Worker> worker(cudaStream_t stream, int device) {
     if (stream != cudaStreamLegacy && stream != cudaStreamPerThread) return streams_.find(stream);
     const auto thread = stream == cudaStreamLegacy ? std::thread::id() : std::this_thread::get_id();
@@ -127,6 +153,25 @@ class HostDevices : public Backend {
     std::shared_ptr<Mark> mark;
   };
 
+  Hindrances hindrances() {
+    Hindrances all;
+    streams_.for_each([&](const Worker& stream) { stream.add_to(all); });
+    return all;
+  }
+
+  /// Takes one `step` of a wait, and throws instead if nothing in the process can move. A caller
+  /// that `polls` leaves the other kinds of deadlock to that, which can say more.
+  template <class Step>
+  bool sleep(Seconds waited, const Step& step, bool polls = true) {
+    const Sleeper sleeper(waited);
+    if (waited < Detective::patience || !sleeper.is_one_of_all()) return step();
+    const Hindrances all = hindrances();
+    const std::string report = describe_standstill(all);
+    if (report.empty() || (polls && !Deadlock(all).tasks.empty()) || !sleeper.is_one_of_all())
+      return step();
+    throw Fault{Fault::Kind::timeout, report};
+  }
+
   Clock::time_point time_of(cudaEvent_t handle) {
     const auto event = events_.find(handle);
     if (!event->mark || (event->flags & cudaEventDisableTiming) != 0) {
@@ -141,6 +186,8 @@ class HostDevices : public Backend {
   Handles<cudaEvent_t, HostEvent> events_{"event"};
   std::mutex mutex_;
   std::map<std::pair<int, std::thread::id>, std::shared_ptr<Worker>> default_streams_;
+  std::map<std::uintptr_t, Memory> blocks_;
+  Detective detective_;
 };
 
 }  // namespace host

@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/backend/host/drivers.hpp"
 #include "nccl_cpp/backend/host/host_devices.hpp"
 #include "nccl_cpp/backend/host/sabotage.hpp"
-#include "nccl_cpp/backend/host/strictness.hpp"
 #include "nccl_cpp/backend/host/world.hpp"
 
 namespace nccl_cpp::detail::host {

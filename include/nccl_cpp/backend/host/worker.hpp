@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <cstdio>
 #include <deque>
 #include <exception>
@@ -13,6 +14,8 @@
 #include <utility>
 
 #include "nccl_cpp/backend/backend.hpp"
+#include "nccl_cpp/backend/host/deadlock.hpp"
+#include "nccl_cpp/backend/host/standstill.hpp"
 
 namespace nccl_cpp::detail::host {
 
@@ -33,11 +36,12 @@ class Mark {
   }
   /// Rethrows what a function of its stream threw, if no wait has done so yet.
   std::function<void()> rethrow;
+  const void* stream = nullptr;
 
   /// When the stream passed it, if it does within `patience`.
   std::optional<Clock::time_point> time(std::chrono::milliseconds patience = {}) {
     std::unique_lock<std::mutex> lock(mutex_);
-    passed_.wait_for(lock, patience, [&] { return time_.has_value(); });
+    if (patience.count() > 0) passed_.wait_for(lock, patience, [&] { return time_.has_value(); });
     return time_;
   }
 
@@ -52,7 +56,12 @@ class Mark {
 class Worker {
  public:
   explicit Worker(int device) : device_(device) {
-    std::thread([state = state_] { state->run(); }).detach();
+    std::thread([state = state_] {
+      Standstill& all = process::standstill();
+      ++all.epoch, ++all.workers;
+      state->run();
+      --all.workers, ++all.epoch;
+    }).detach();
   }
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
@@ -64,15 +73,21 @@ class Worker {
 
   [[nodiscard]] int device() const noexcept { return device_; }
 
-  void push(std::function<void()> task) {
+  /// Names it in a `Hindrance`.
+  [[nodiscard]] const void* key() const noexcept { return state_.get(); }
+
+  /// Any thread may call `probe`, at any time, to learn what the task waits for.
+  void push(std::function<void()> task, std::function<Hindrance()> probe = nullptr) {
     const std::lock_guard<std::mutex> lock(state_->mutex);
-    state_->tasks.push_back(std::move(task));
+    ++process::standstill().epoch;
+    state_->tasks.push_back({std::move(task), std::move(probe)});
     state_->busy = true;
     state_->has_work.notify_one();
   }
 
   std::shared_ptr<Mark> mark() {
     auto mark = std::make_shared<Mark>();
+    mark->stream = key();
     mark->rethrow = [state = state_] {
       const std::lock_guard<std::mutex> lock(state->mutex);
       state->rethrow();
@@ -82,7 +97,24 @@ class Worker {
   }
 
   void order_after(const std::shared_ptr<Mark>& mark) {
-    push([mark] { mark->await(); });
+    push([mark] { mark->await(); },
+         [mark, device = device_] {
+           Hindrance hindrance;
+           hindrance.waiters = {
+               concat("stream of device ", device, ": waits for an event of another")};
+           if (!mark->time()) hindrance.needs = {{mark->stream}};
+           return hindrance;
+         });
+  }
+
+  /// Adds what its task waits for, if it has one.
+  void add_to(Hindrances& all) const {
+    std::unique_lock<std::mutex> lock(state_->mutex);
+    if (!state_->busy) return;
+    const std::function<Hindrance()> probe = state_->probe;
+    const std::uint64_t task = state_->started;
+    lock.unlock();
+    (all[key()] = probe ? probe() : Hindrance{}).task = task;
   }
 
   [[nodiscard]] bool is_idle() const {
@@ -99,11 +131,17 @@ class Worker {
   }
 
  private:
+  struct Task {
+    std::function<void()> run;
+    std::function<Hindrance()> probe;
+  };
   struct State {
     std::mutex mutex;
     std::condition_variable has_work;
     std::condition_variable idle;
-    std::deque<std::function<void()>> tasks;
+    std::deque<Task> tasks;
+    std::function<Hindrance()> probe;  // Of the one that runs.
+    std::uint64_t started = 0;
     std::exception_ptr error;
     bool busy = false;
     bool closed = false;
@@ -125,7 +163,9 @@ class Worker {
       for (;;) {
         has_work.wait(lock, [&] { return closed || !tasks.empty(); });
         if (tasks.empty()) return warn_if_unclaimed();
-        std::function<void()> task = std::move(tasks.front());
+        std::function<void()> task = std::move(tasks.front().run);
+        probe = std::move(tasks.front().probe);
+        ++started;
         tasks.pop_front();
         lock.unlock();
         std::exception_ptr thrown;
@@ -136,6 +176,8 @@ class Worker {
         }
         task = nullptr;
         lock.lock();
+        probe = nullptr;
+        ++process::standstill().epoch;
         if (!error) error = std::move(thrown);
         busy = !tasks.empty();
         if (!busy) idle.notify_all();

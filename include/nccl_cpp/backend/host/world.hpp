@@ -14,6 +14,7 @@
 
 #include "nccl_cpp/backend/backend.hpp"
 #include "nccl_cpp/backend/host/collectives.hpp"
+#include "nccl_cpp/backend/host/deadlock.hpp"
 
 namespace nccl_cpp::detail::host {
 
@@ -61,8 +62,9 @@ class World {
   }
 
   /// A rank's launches run one after another, whatever their streams, as they do in NCCL.
-  std::uint64_t take_ticket(int rank) {
+  std::uint64_t take_ticket(int rank, const void* stream) {
     const std::lock_guard<std::mutex> lock(mutex_);
+    seat_of(rank).streams.push_back(stream);
     return seat_of(rank).tickets++;
   }
 
@@ -83,6 +85,7 @@ class World {
       seat.changed.wait(lock, [&] { return stopped() || seat.open == 0; });
     }
     ++seat.served;
+    seat.streams.pop_front();
     seat.changed.notify_all();
   }
 
@@ -91,9 +94,56 @@ class World {
     fail_locked(fault);
   }
 
+  /// As `fail`, but the launches stay stuck until they are aborted.
+  void condemn(const Fault& fault) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (!deadlock_) deadlock_ = fault;
+  }
+
   void throw_fault() {
     const std::lock_guard<std::mutex> lock(mutex_);
-    if (fault_) throw Fault(*fault_);
+    if (fault_ || deadlock_) throw Fault(fault_ ? *fault_ : *deadlock_);
+  }
+
+  void note_return(int rank) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    seat_of(rank).has_returned = true;
+  }
+
+  /// What the launch that has `ticket`, and begins with `first`, waits for.
+  Hindrance hindrance(std::uint64_t ticket, const Call& first) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const Seat& seat = seat_of(first.context.rank);
+    Hindrance found;
+    if (fault_ || deadlock_ || seat.aborted || ticket == never || ticket < seat.served)
+      return found;
+    const auto waits = [&](const Call& call, const char* rest) {
+      found.waiters.push_back(concat("rank ", call.context.rank, " on device ", call.device, ": ",
+                                     call, " waits for", rest));
+    };
+    const auto need = [&](int rank) {
+      const Seat& peer = seat_of(rank);
+      if (peer.aborted) return;
+      const void* stream = peer.streams.empty() ? nullptr : peer.streams.front();
+      found.needs.push_back(
+          {stream, rank, stream == nullptr && peer.has_returned, found.waiters.size() - 1});
+    };
+    if (ticket > seat.served) {
+      waits(first, " this rank's earlier call, on another stream");
+      found.needs.push_back({seat.streams.front()});
+    } else if (!seat.collectives.empty()) {
+      waits(*seat.collectives.front(), "");
+      for (int rank = 0; rank < first.context.size; ++rank) {
+        if (seat_of(rank).collectives.empty()) need(rank);
+      }
+    } else {
+      for (const auto* transfers : {&seat.sends, &seat.recvs}) {
+        for (const auto& [peer, calls] : *transfers) {
+          if (!calls.empty()) waits(*calls.front(), ""), need(peer);
+        }
+      }
+    }
+    return found;
   }
 
   /// Withdraws the rank's calls. As in NCCL, its peers are not told.
@@ -123,6 +173,8 @@ class World {
   struct Seat {
     bool taken = false;
     bool aborted = false;
+    bool has_returned = false;
+    std::deque<const void*> streams;  // Of the launches that have not ended.
     std::uint64_t tickets = 0;
     std::uint64_t served = 0;
     std::size_t open = 0;  // Posted and not yet carried out.
@@ -190,6 +242,7 @@ class World {
   std::size_t joined_ = 0;
   std::size_t arrived_ = 0;  // Seats with a collective posted.
   std::optional<Fault> fault_;
+  std::optional<Fault> deadlock_;
 };
 
 }  // namespace nccl_cpp::detail::host
