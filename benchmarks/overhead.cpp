@@ -181,6 +181,35 @@ void waits(nc::Communicator<>& comm, SpinBarrier& barrier) {
   barrier.meet(comm);
 }
 
+/// An 8-byte all-reduce and its wait in checked mode, beside the same in plain C.
+void checked_mode(const char* ranks, const nc::Communicator<>& parent, SpinBarrier& barrier) {
+  nc::Options options;
+  options.checked = true;
+  const nc::Communicator<> comm = parent.split(0, 0, options);
+  const nc::Stream stream(comm);
+  nc::Buffer<float> data(2, comm);
+  data.copy_from({0, 0}, stream);
+  ncclComm_t raw_comm = comm.native_handle();
+  cudaStream_t raw = stream.native_handle();
+  const Medians m = compare(
+      4001, [&] { barrier.meet(comm); },
+      [&] {
+        check(ncclAllReduce(data.data(), data.data(), 2, ncclFloat, ncclSum, raw_comm, raw));
+        check(cudaStreamSynchronize(raw));
+      },
+      [&] {
+        nc::all_reduce(comm, data, nc::sum, stream);
+        comm.wait(stream);
+      });
+  if (comm.rank() == 0) {
+    std::printf(
+        "\nChecked mode, ranks %s, us: plain %.2f, checked %.2f, added %.2f all-reduces, noise "
+        "%+.2f\n",
+        ranks, m.plain * 1e6, m.ours * 1e6, m.ours / m.plain - 1, m.plain_again / m.plain - 1);
+  }
+  barrier.meet(comm);
+}
+
 void on_linked_ranks(SpinBarrier& barrier) {
   setenv("NCCL_CPP_ROOT", "127.0.0.1:0", 1);
   std::promise<std::string> store;
@@ -190,6 +219,7 @@ void on_linked_ranks(SpinBarrier& barrier) {
         rank, 2, rank % nc::device_count(), [&](const std::string& text) { store.set_value(text); },
         [&] { return value.get(); });
     waits(comm, barrier);
+    checked_mode("linked by TCP", comm, barrier);
   };
   auto other = std::async(std::launch::async, run, 1);
   run(0);
@@ -210,7 +240,10 @@ int main() try {
     return 0;
   }
   SpinBarrier barrier;
-  nc::run_ranks(2, [&](nc::Communicator<>& comm) { two_ranks(comm, barrier); });
+  nc::run_ranks(2, [&](nc::Communicator<>& comm) {
+    two_ranks(comm, barrier);
+    checked_mode("in one process", comm, barrier);
+  });
   on_linked_ranks(barrier);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -24,3 +24,4 @@ install(FILES cmake/nccl_cppFindCuda.cmake cmake/nccl_cppFindNccl.cmake cmake/nc
               "${PROJECT_BINARY_DIR}/nccl_cppConfigVersion.cmake"
         DESTINATION "${package_folder}")
 install(FILES "${PROJECT_BINARY_DIR}/nccl_cpp.pc" DESTINATION "${CMAKE_INSTALL_DATADIR}/pkgconfig")
+install(PROGRAMS tools/nccl_cpp_diverge.py TYPE BIN RENAME nccl_cpp_diverge)

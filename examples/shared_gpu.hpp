@@ -25,8 +25,9 @@ inline void stay_local() {
   setenv("NCCL_RAS_ENABLE", "0", 0);
 }
 
-inline bool threads_can_share() {
-  return nccl_cpp::library_version() >= nccl_cpp::Version{2, 30, 3};
+template <class B = nccl_cpp::Linked>
+bool threads_can_share() {
+  return nccl_cpp::library_version<B>() >= nccl_cpp::Version{2, 30, 3};
 }
 
 /// Must come before the process's first CUDA call.
@@ -56,9 +57,10 @@ pid_t spawn(const Body& body) {
 }
 
 /// Asks in a child process: once CUDA has started, this one could not fork or change its settings.
-inline int count_gpus() {
+template <class B = nccl_cpp::Linked>
+int count_gpus() {
   int status = 0;
-  waitpid(spawn([] { return nccl_cpp::device_count(); }), &status, 0);
+  waitpid(spawn([] { return nccl_cpp::device_count<B>(); }), &status, 0);
   return WIFEXITED(status) ? WEXITSTATUS(status) : 0;
 }
 
@@ -67,19 +69,45 @@ inline void pose_as_host(int rank) {
   setenv("NCCL_HOSTID", ("host" + std::to_string(rank)).c_str(), 1);
 }
 
+/// Takes rank 0's id to the other processes, which are all forked after this was made.
+class IdPipe {
+ public:
+  IdPipe() { require(pipe(ends_.data()) == 0); }
+
+  template <class B = nccl_cpp::Linked>
+  [[nodiscard]] nccl_cpp::UniqueId share(int rank, int ranks) const {
+    nccl_cpp::UniqueId id;
+    if (rank != 0) return require(read(ends_[0], &id, sizeof id) == sizeof id), id;
+    // Even an empty one, so that the others fail too instead of waiting.
+    const auto hand_out = [&] {
+      for (int other = 1; other < ranks; ++other)
+        require(write(ends_[1], &id, sizeof id) == sizeof id);
+    };
+    try {
+      id = nccl_cpp::UniqueId::create<B>();
+    } catch (const nccl_cpp::Error&) {
+      hand_out();
+      throw;
+    }
+    hand_out();
+    return id;
+  }
+
+ private:
+  static void require(bool works) {
+    if (!works) throw std::runtime_error("the pipe for NCCL's id failed");
+  }
+
+  std::array<int, 2> ends_{};
+};
+
 /// Calls `function(comm)` in a process for each rank.
 template <class Function>
 void run_processes(int ranks, int gpus, const Function& function) {
-  std::array<int, 2> ids{};
-  if (pipe(ids.data()) != 0) throw std::runtime_error("cannot make a pipe");
+  const IdPipe ids;
   const auto run_rank = [&](int rank) {
     pose_as_host(rank);
-    auto id = rank == 0 ? nccl_cpp::UniqueId::create() : nccl_cpp::UniqueId();
-    for (int other = 1; rank == 0 && other < ranks; ++other) {
-      if (write(ids[1], &id, sizeof id) != sizeof id) return 1;
-    }
-    if (rank != 0 && read(ids[0], &id, sizeof id) != sizeof id) return 1;
-    nccl_cpp::Communicator comm(id, rank, ranks, rank % gpus);
+    nccl_cpp::Communicator comm(ids.share(rank, ranks), rank, ranks, rank % gpus);
     function(comm);
     comm.close();
     return 0;

@@ -18,7 +18,7 @@ class NcclCpp(ConanFile):  # type: ignore[misc]  # Conan has no type hints.
         root = Path(self.recipe_folder).parents[1]
         for name in ("CMakeLists.txt", "LICENSE"):
             Path(self.export_sources_folder, name).write_bytes((root / name).read_bytes())
-        for name in ("cmake", "include"):
+        for name in ("cmake", "include", "tools"):
             copy(self, "*", root / name, Path(self.export_sources_folder, name))
 
     def layout(self) -> None:
@@ -41,5 +41,4 @@ class NcclCpp(ConanFile):  # type: ignore[misc]  # Conan has no type hints.
         # The package's own config file finds NCCL, which one that Conan writes could not.
         self.cpp_info.set_property("cmake_find_mode", "none")
         self.cpp_info.builddirs = ["share/nccl_cpp"]
-        self.cpp_info.bindirs = []
         self.cpp_info.libdirs = []

@@ -5,7 +5,7 @@ file(REMOVE_RECURSE "${build}")
 
 vcpkg_execute_required_process(
   COMMAND "${CMAKE_COMMAND}" -S "${SOURCE_PATH}" -B "${build}" -DNCCL_CPP_BUILD_TESTS=OFF
-          "-DCMAKE_INSTALL_PREFIX=${CURRENT_PACKAGES_DIR}"
+          "-DCMAKE_INSTALL_PREFIX=${CURRENT_PACKAGES_DIR}" "-DCMAKE_INSTALL_BINDIR=tools/${PORT}"
   WORKING_DIRECTORY "${CURRENT_BUILDTREES_DIR}" LOGNAME configure)
 vcpkg_execute_required_process(COMMAND "${CMAKE_COMMAND}" --install "${build}"
   WORKING_DIRECTORY "${CURRENT_BUILDTREES_DIR}" LOGNAME install)

@@ -1,0 +1,193 @@
+#!/usr/bin/env python3
+"""Reads the files that failed ranks left in NCCL_CPP_DUMP_DIR, and names the first call at which
+the ranks diverge and the ranks that left no file. Exits with 1 if there is either, and with 2 if
+the folder cannot be read."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Iterable, Iterator, Optional, Tuple
+
+# A sender and a receiver, or None for the collectives.
+Series = Optional[Tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Call:
+    series: Series
+    number: int
+    position: int  # In its rank's file.
+    terms: dict[str, object]  # What the ranks must agree on.
+    text: str
+
+
+@dataclass(frozen=True)
+class Dump:
+    communicator: str
+    name: str
+    rank: int
+    size: int
+    error: str
+    calls: list[Call]
+    is_complete: bool  # The recorder has dropped no call.
+
+
+@dataclass(frozen=True)
+class Divergence:
+    headline: str
+    calls: dict[int, Call]  # By rank.
+
+
+def read_call(fields: dict[str, Any], rank: int, position: int) -> Call:
+    series: Series = None
+    text = str(fields["operation"])
+    if fields["type"] is not None:
+        text += f" of {fields['count']} x {fields['type']}"
+    if fields["reduction"] is not None:
+        text += f", {fields['reduction']}"
+    if fields["root"] is not None:
+        text += f", root {fields['root']}"
+    if fields["to"] is not None:
+        series = (rank, int(fields["to"]))
+        text += f" to {fields['to']}"
+    if fields["from"] is not None:
+        series = (int(fields["from"]), rank)
+        text += f" from {fields['from']}"
+    terms = {
+        "operation": None if series else fields["operation"],
+        "element type": fields["type"],
+        "count": fields["count"],
+        "reduction": fields["reduction"],
+        "root": fields["root"],
+    }
+    text += f" ({fields['file']}:{fields['line']})"
+    return Call(series, int(fields["number"]), position, terms, text)
+
+
+def read_dump(path: Path) -> Dump:
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] != "nccl_cpp.calls":
+            raise ValueError("it is not from nccl_cpp")
+        if fields["version"] != 1:
+            raise ValueError(f"its format is version {fields['version']}; this tool reads 1")
+        rank, size = int(fields["rank"]), int(fields["size"])
+        if not 0 <= rank < size <= 1 << 20:
+            raise ValueError(f"there is no rank {rank} of {size}")
+        calls = [read_call(call, rank, i) for i, call in enumerate(fields["calls"])]
+        names = str(fields["communicator"]), str(fields["name"])
+        return Dump(*names, rank, size, str(fields["error"]), calls, fields["total"] == len(calls))
+    except KeyError as error:
+        raise ValueError(f"{path}: it has no {error}") from error
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    ordered = sorted(ranks)
+    runs = []
+    for _, pairs in itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        run = [rank for _, rank in pairs]
+        runs.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]))
+    return ("ranks " if len(ordered) > 1 else "rank ") + ", ".join(runs)
+
+
+def tabulate(calls: dict[int, Call]) -> Iterator[str]:
+    rows = defaultdict(list)
+    for rank in sorted(calls):
+        rows[calls[rank].text].append(rank)
+    width = max((len(name_ranks(ranks)) + 1 for ranks in rows.values()), default=0)
+    for text, ranks in rows.items():
+        yield f"  {name_ranks(ranks) + ':':{width}} {text}"
+
+
+def divergences(dumps: dict[int, Dump]) -> Iterator[Divergence]:
+    """The first of each series."""
+    made: dict[Series, dict[int, dict[int, Call]]] = defaultdict(lambda: defaultdict(dict))
+    latest = {}
+    for rank, dump in dumps.items():
+        for call in dump.calls:
+            made[call.series][call.number][rank] = call
+            latest[call.series, rank] = call.number
+
+    def lacks(rank: int, series: Series, number: int) -> bool:
+        """False if the call may have left the rank's recorder."""
+        if (series, rank) in latest:
+            return latest[series, rank] < number
+        return rank in dumps and dumps[rank].is_complete
+
+    for series, numbered in made.items():
+        for number, calls in sorted(numbered.items()):
+            title = f"collective #{number}"
+            if series:
+                title = f"transfer #{number} from rank {series[0]} to rank {series[1]}"
+            first = next(iter(calls.values())).terms
+            terms = [t for t in first if any(call.terms[t] != first[t] for call in calls.values())]
+            absent = [rank for rank in series or dumps if lacks(rank, series, number)]
+            faults = [f"ranks disagree on the {terms[0]}"] if terms else []
+            faults += [f"{name_ranks(absent)} never made this call"] if absent else []
+            if faults:
+                yield Divergence(f"{title}: {'; '.join(faults)}", calls)
+                break
+
+
+def earliest(found: list[Divergence]) -> list[Divergence]:
+    """Those that come after no other on any rank; failing that, first on some rank."""
+    first: dict[int, int] = {}
+    for divergence in found:
+        for rank, call in divergence.calls.items():
+            first[rank] = min(first.get(rank, call.position), call.position)
+
+    def leads(divergence: Divergence) -> list[bool]:
+        return [call.position == first[rank] for rank, call in divergence.calls.items()]
+
+    return [one for one in found if all(leads(one))] or [one for one in found if any(leads(one))]
+
+
+def report(dumps: dict[int, Dump]) -> bool:
+    """Prints what one communicator's files show. Returns whether that is a fault."""
+    lowest = dumps[min(dumps)]
+    name = f" ({lowest.name})" if lowest.name else ""
+    cause = lowest.error.partition("\n")[0]
+    print(f"communicator {lowest.communicator}{name} of {lowest.size} failed: {cause}")
+    missing = set(range(lowest.size)) - set(dumps)
+    if missing:
+        print(f"{name_ranks(missing)} left no file: killed, frozen, or writing to another folder")
+    found = earliest(list(divergences(dumps)))
+    for divergence in found:
+        print(divergence.headline, *tabulate(divergence.calls), sep="\n")
+    if not found:
+        last = {rank: dump.calls[-1] for rank, dump in dumps.items() if dump.calls}
+        print("the calls on record do not diverge; the last are", *tabulate(last), sep="\n")
+    return bool(missing or found)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder: Path = parser.parse_args().folder
+    communicators: dict[str, dict[int, Dump]] = defaultdict(dict)
+    try:
+        paths = [path for path in folder.iterdir() if path.match("nccl_cpp-*.json")]
+        for path in sorted(paths, key=lambda path: (path.stat().st_mtime, path)):
+            dump = read_dump(path)
+            communicators[dump.communicator][dump.rank] = dump
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    if not communicators:
+        parser.error(f"{folder} has no file named nccl_cpp-*.json")
+    has_fault = False
+    for i, dumps in enumerate(communicators.values()):
+        print(end="\n" if i else "")
+        has_fault |= report(dumps)
+    return int(has_fault)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
