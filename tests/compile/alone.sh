@@ -2,7 +2,7 @@
 # usage: alone.sh INCLUDE_FOLDER SHARE CHECK_ONLY_FLAG COMPILER [ARGUMENT...]
 # Compiles each header as the only include of a file, then all of them into two files of one program.
 # With NCCL_CPP_TEST_SHARES=n, only every nth header is compiled alone, starting at SHARE.
-# Skips if the compiler is not installed. mpi.hpp comes first in launch/mpi_member.cpp instead.
+# Skips if the compiler is not installed. mpi.hpp and nvtx.hpp come first in their own tests instead.
 set -euo pipefail
 
 include=$1 share=$2 check_only=$3
@@ -19,7 +19,7 @@ while read -r header; do
     echo "$header does not compile alone"
     exit 1
   }
-done < <(find "$include" -name '*.hpp' ! -name mpi.hpp -printf '%P\n' | sort)
+done < <(find "$include" -name '*.hpp' ! -name mpi.hpp ! -name nvtx.hpp -printf '%P\n' | sort)
 
 echo 'void* other() { return &nccl_cpp::detail::process::registry(); }' >>"$scratch/one.cpp"
 echo 'void* other(); int main() { return other() != &nccl_cpp::detail::process::registry(); }' \

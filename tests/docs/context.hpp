@@ -12,6 +12,10 @@
 #include <nccl_cpp/mpi.hpp>
 #endif
 
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nccl_cpp/nvtx.hpp>
+#endif
+
 namespace nc = nccl_cpp;
 
 extern nc::Communicator<> comm;

@@ -127,6 +127,7 @@ TEST_CASE("a seeded sweep of 1,000 fault points ends with no hang, wrong result 
 }
 
 TEST_CASE("a failure reaches the ranks that its garbage would, through another communicator") {
+  if (all_is_checked()) SKIP("a checked collective that a rank stays away from is never queued");
   // Rows and columns of a 2 x 2 grid. Rank 0 aborts its row, with or without the column's sum
   // queued.
   for (const bool is_queued : {true, false}) {

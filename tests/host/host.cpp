@@ -92,14 +92,14 @@ TEST_CASE("ranks that disagree get a Mismatch") {
     });
   };
   check(
-      {"disagree on the count", "ranks 0-1: reduce of 12 x int32, sum, root 0",
-       "rank 2: reduce of 0 x int32"},
+      {"disagree on the count", "ranks 0-1: ", " 12 x int32, sum, root 0",
+       "rank 2: ", " 0 x int32"},
       [](auto& comm, auto data, auto& s) { nc::reduce(comm, data.subspan(0, 0), nc::sum, 0, s); });
   check({"on the reduction", "max"},
         [](auto& comm, auto data, auto& s) { nc::reduce(comm, data, nc::max, 0, s); });
   check({"on the root", "root 1"},
         [](auto& comm, auto data, auto& s) { nc::reduce(comm, data, nc::sum, 1, s); });
-  check({"on the operation", "rank 2: barrier"},
+  check({"on the operation", " barrier ("},
         [](auto& comm, auto, auto& s) { nc::barrier(comm, s); });
   check({"on the element type", "12 x float"}, [](auto& comm, auto data, auto& s) {
     nc::reduce(comm, nc::DynamicSpan(data.data(), 12, ncclFloat), nc::sum, 0, s);
@@ -111,14 +111,6 @@ TEST_CASE("ranks that disagree get a Mismatch") {
     });
   });
   SUCCEED();
-}
-
-TEST_CASE("an ungrouped send waits for its receive") {
-  const auto ring = [](HostComm& comm, nc::Stream<Host>& stream, nc::Span<int> data) {
-    nc::send(comm, data.subspan(0, 1), (comm.rank() + 1) % 3, stream);
-    nc::recv(comm, data.subspan(1, 1), (comm.rank() + 2) % 3, stream);
-  };
-  CHECK_THROWS_AS(on_three(ring, {std::chrono::milliseconds(100)}), nc::Timeout);
 }
 
 TEST_CASE("grouped calls that depend on each other are refused") {

@@ -19,6 +19,7 @@ install_package() {
   succeeds cmake -S "$source_folder" -B package-build -DNCCL_CPP_BUILD_TESTS=OFF -DNCCL_ROOT=/nowhere
   succeeds cmake --install package-build --prefix "$scratch/first"
   mv first "moved prefix"
+  succeeds "moved prefix/bin/nccl_cpp_diverge" --help
   export nccl_cpp_ROOT="$scratch/moved prefix"
 }
 

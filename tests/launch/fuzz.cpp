@@ -50,10 +50,30 @@ void read_conversation(const std::string& bytes) {
   for (std::size_t at = 0; at + 2 < bytes.size(); at += 3) {
     const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(bytes[at + i]); };
     wire += detail::encode(
-        {static_cast<Message::Kind>(byte(0) % 16), byte(0) / 128U, byte(1) % 5 - 1, byte(1) / 64,
+        {static_cast<Message::Kind>(byte(0) % 20), byte(0) / 128U, byte(1) % 5 - 1, byte(1) / 64,
          byte(2) % 4U, detail::pack_ranks(std::vector<int>(byte(2) / 128U, byte(2) / 16 % 8))});
   }
   read_socket(wire);
+}
+
+/// Well-formed claims of three ranks, with few enough values that they meet.
+void read_claims(const std::string& bytes) {
+  std::string wire = detail::encode({Message::Kind::hold});
+  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    const int first = static_cast<unsigned char>(bytes[at]);
+    const unsigned second = static_cast<unsigned char>(bytes[at + 1]);
+    detail::Claim claim{{"send", second % 4, second / 255, "int32", "", -1, -1, -1, "", 0},
+                        0,
+                        second / 4 % 8,
+                        second / 254,
+                        true};
+    (first / 3 % 2 == 0 ? claim.call.to : claim.call.from) = first / 6 % 5 - 1;
+    Message message{Message::Kind::claims, 0, first % 3, 3};
+    detail::pack(claim, message.text);
+    require(detail::unpack_claims(message).at(0).peer() == claim.peer());
+    wire += detail::encode(message);
+  }
+  read_socket(wire + detail::encode({Message::Kind::question}));
 }
 
 /// Each line is a value, and its first byte picks the variable.
@@ -105,6 +125,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string bytes(reinterpret_cast<const char*>(data), size);
   read_socket(bytes);
   read_conversation(bytes);
+  read_claims(bytes.substr(0, 64));
   read_variables(bytes);
   return 0;
 }

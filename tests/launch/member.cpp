@@ -81,7 +81,7 @@ void outlive_root(const Arguments& /*none*/) {
   check_sum(comm, stream);
   if (comm.rank() == 0) return;
   rest(2);
-  comm.wait(stream);
+  check_sum(comm, stream);
   rest(1);
   if (comm.rank() == 1) return comm.abort();
   Deadline(Seconds(20)).poll([&] { return !comm; });
@@ -149,6 +149,26 @@ void fork_child(const Arguments& /*none*/) {
   report(comm);
 }
 
+/// diverge [stalls]: in the 17th sum the last rank gives another count, or is busy elsewhere.
+void diverge(const Arguments& arguments) {
+  Comm comm = nc::from_launcher<Tested>();
+  const Stream stream(comm);
+  Buffer<float> data(1024, comm);
+  const bool is_last = comm.rank() == comm.size() - 1;
+  for (int step = 0; step < 16; ++step) check_sum(comm, stream);
+  rest(0.3);
+  Solo::get().hangs = true;
+  if (is_last && !arguments.empty()) {
+    Deadline(Seconds(20)).poll([&] { return !comm; });
+    rest(0.3);
+    _exit(0);
+  }
+  if (!arguments.empty()) comm.set_timeout(Seconds(1));
+  nc::all_reduce(comm, data.subspan(0, is_last ? 1000 : 1024), nc::sum, stream,
+                 {"train.cpp", is_last ? 91 : 88});
+  comm.wait(stream, {"train.cpp", 95});
+}
+
 /// In use on the GPU, by all processes.
 long gpu_mib() {
   std::size_t free = 0;
@@ -195,6 +215,7 @@ int main(int argc, char** argv) try {
       {"block_outside", block_outside},
       {"static", keep_static},
       {"fork", fork_child},
+      {"diverge", diverge},
       {"cycles", cycles}};
   scenes.at(argc > 1 ? argv[1] : "")({argv + std::min(argc, 2), argv + argc});
 } catch (const std::exception& error) {

@@ -17,6 +17,7 @@ fi
 export CUDA_MODULE_LOADING=LAZY  # Only ranks that are threads need more, and it slows each start.
 folder=$(mktemp -d)
 trap 'rm -r "$folder"' EXIT
+diverge=$(dirname "$0")/../../tools/nccl_cpp_diverge.py
 
 # usage: job RANKS VICTIM ARGUMENT...
 # Leaves in $output what the ranks printed, and how those but VICTIM ended. Then it kills VICTIM.
@@ -28,6 +29,7 @@ job() {
     (
       if [[ $transport == sockets ]]; then export NCCL_HOSTID=host$rank; fi
       export RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=$ranks LOCAL_WORLD_SIZE=$ranks NCCL_CPP_TOKEN=$log
+      if [[ $rank == "${checks_alone-}" ]]; then export NCCL_CPP_CHECK=1; fi
       if [[ $rank == "$victim" ]]; then exec "$member" "$@"; fi
       exec timeout -s KILL "${limit-90}" "$member" "$@"
     ) >"$log.$rank" 2>&1 &
@@ -112,6 +114,37 @@ forked() {
   has "the process that forked this one" "0: the child exited" "0: rank 0 of 2" "0: status 0" "1: status 0"
 }
 
+mismatch() {
+  export NCCL_CPP_CHECK=1 NCCL_CPP_DUMP_DIR=$folder/mismatch
+  local rows=("ranks 0-2: 1024 x float, sum (train.cpp:88)" "rank 3: 1000 x float, sum (train.cpp:91)")
+  job 4 - diverge
+  has {0..2}" of 4 (train.cpp:88): all_reduce #17: ranks disagree on the count" "3 of 4 (train.cpp:91): all_reduce #17" "${rows[@]}"
+  fails "$diverge" "$NCCL_CPP_DUMP_DIR"
+  echo "$output"
+  has "collective #17: ranks disagree on the count ranks 0-2: all_reduce of 1024 x float"
+}
+
+# usage: straggler 0|1      Unchecked or checked. The rank that is busy elsewhere leaves a file too.
+straggler() {
+  export NCCL_CPP_CHECK=$1 NCCL_CPP_DUMP_DIR=$folder/straggler$1
+  job 3 - diverge stalls
+  has "timed out after 1000 ms" "the latest calls of rank 0:" "all_reduce #17 of 1024 x float, sum (train.cpp:88)"
+  if (($1)); then has "all_reduce #17: rank 2 never arrived"; fi
+  fails "$diverge" "$NCCL_CPP_DUMP_DIR"
+  echo "$output"
+  has "collective #17: rank 2 never made this call"
+}
+
+half_checked() {
+  checks_alone=1 job 2 - report
+  has "0: status 1" "1: status 1" "ranks disagree on checked mode: it is on for rank 1 and off for rank 0"
+}
+
+checked_without_root() {
+  NCCL_CPP_CHECK=1 outlive_root
+  has "calls are no longer compared"
+}
+
 cycles() {
   limit=280 job 2 - cycles 200
   has {0,1}": added: 0 threads, 0 descriptors, 0 MiB on the GPU"
@@ -121,11 +154,12 @@ cycles() {
 
 scenes=("$@")
 if (($# == 0)); then
-  scenes=("watchdog "{synchronise,free} blocked_free static forked "recover 0 killed" "recover 2 killed" "recover 3 stopped"
+  scenes=(mismatch "straggler "{0,1} half_checked
+    "watchdog "{synchronise,free} blocked_free static forked "recover 0 killed" "recover 2 killed" "recover 3 stopped"
     "trial "{0,2}" never_started before_init" "trial "{0,2}" "{stalled,leaves}" mid_run"
     "trial "{0,2}" "{killed,stopped}" "{before_init,before_first_call,mid_run,at_teardown} "trial 2 leaves at_teardown")
   # These are about the rendezvous alone.
-  if [[ $transport == solo ]]; then scenes+=(outlive_root "stagger "{0.002,0.005,0.01} "stagger 0.1 abrupt"); fi
+  if [[ $transport == solo ]]; then scenes+=(outlive_root checked_without_root  "stagger "{0.002,0.005,0.01} "stagger 0.1 abrupt"); fi
 fi
 failures=0
 running=0

@@ -105,3 +105,18 @@ TEST_CASE("streams are non-blocking by default and take a priority") {
   CHECK(settings(Stream(0, greatest, nc::StreamKind::blocking)) == std::pair{greatest, 0U});
   expect_refusal({"no device 99"}, [] { Stream(99); });
 }
+
+TEST_CASE("one thread may drive checked ranks inside a raw group") {
+  AllRanks ranks(checked());
+  const auto in_raw_group = [&](const auto& body) {
+    expect(ncclGroupStart() == ncclSuccess);
+    ranks.each(body);
+    expect(ncclGroupEnd() == ncclSuccess);
+  };
+  for (int i = 0; i < 3; ++i) {
+    in_raw_group([&](Comm& comm, Stream& stream, Buffer<int>& data) {
+      nc::all_reduce(comm, data, i == 0 ? nc::Reduction(nc::sum) : nc::Reduction(nc::max), stream);
+    });
+    CHECK(ranks.values() == ranks.summed());
+  }
+}

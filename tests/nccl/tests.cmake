@@ -1,6 +1,6 @@
 # The suite on real NCCL. Each of these skips where there is no GPU.
 
-add_executable(test_nccl support/use_gpu.cpp nccl/graphs.cpp nccl/raw.cpp)
+add_executable(test_nccl support/use_gpu.cpp nccl/checked.cpp nccl/graphs.cpp nccl/raw.cpp)
 target_link_libraries(test_nccl PRIVATE harness suite nccl_cpp::nccl_cpp)
 target_compile_definitions(test_nccl PRIVATE NCCL_CPP_TEST_BACKEND=Linked)
 target_link_options(test_nccl PRIVATE LINKER:-z,now)
@@ -56,5 +56,8 @@ add_gpu_test(2_processes 2 "${processes}" 2 "$<TARGET_FILE:test_nccl>")
 # Without the tests whose raw calls expect a blocking communicator.
 add_gpu_test(non_blocking 2 test_nccl "-#" "~[#raw]")
 set_property(TEST gpu.non_blocking APPEND PROPERTY ENVIRONMENT NCCL_COMM_BLOCKING=0)
+add_gpu_test(checked_threads 3 test_nccl)
+add_gpu_test(checked_processes 2 "${processes}" 2 "$<TARGET_FILE:test_nccl>")
+set_property(TEST gpu.checked_threads gpu.checked_processes APPEND PROPERTY ENVIRONMENT NCCL_CPP_CHECK=1)
 add_gpu_test(large 2 test_nccl [large])
 add_gpu_test(dynamic 2 "${processes}" 2 "$<TARGET_FILE:test_dynamic>")

@@ -84,7 +84,7 @@ TEST_CASE("shrink goes on past a rank whose absence has failed the communicator"
       [](Comm& comm) {
         const Stream stream(comm);
         expect_usable(comm, stream);
-        nc::barrier(comm, stream);
+        meet_threads();
         if (comm.rank() == 0) return;
         comm.set_timeout(milliseconds(500));
         expect_throws<nc::Timeout>({}, [&] { nc::barrier(comm, stream); });
@@ -104,16 +104,24 @@ TEST_CASE("revoke stops stuck work and leaves a handle that NCCL can shrink") {
     auto data = buffer_of({1}, comm, stream);
     expect_usable(comm, stream);
     nc::barrier(comm, stream);
+    meet_threads();
     if (comm.rank() == 0) {
       if (!ranks_are_threads()) std::this_thread::sleep_for(milliseconds(4000));
       meet_threads();
       return comm.abort();
     }
-    nc::all_reduce(comm, data, nc::sum, stream);
+    // In checked mode this call would block, and the ranks do have a way to meet.
+    if (all_is_checked()) {
+      std::this_thread::sleep_for(milliseconds(300));
+    } else {
+      nc::all_reduce(comm, data, nc::sum, stream);
+    }
     comm.revoke();
     comm.revoke();
     expect_throws<nc::Error>({"was revoked"}, [&] { comm.wait(stream); });
-    expect_refusal({"no way to meet"}, [&] { static_cast<void>(comm.reform()); });
+    if (!all_is_checked()) {
+      expect_refusal({"no way to meet"}, [&] { static_cast<void>(comm.reform()); });
+    }
     const Comm rest = comm.shrink({0});
     expect(rest.size() == comm.size() - 1);
     expect_usable(rest, stream);

@@ -36,7 +36,7 @@ TEST_CASE("an option takes effect or is an error") {
   }
   const auto comms = create();
   expect_usable(comms[0], Stream(0));
-  expect_refusal({"no option but timeout"},
+  expect_refusal({"none of NCCL's config options"},
                  [&] { Comm::borrow(comms[0].native_handle(), options); });
   if (on_gpu()) {
     options.net_name = "NoSuchNetwork";

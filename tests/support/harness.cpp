@@ -45,6 +45,23 @@ nc::UniqueId shared_id() {
   return nc::UniqueId::from_bytes(bytes);
 }
 
+void play_bare(const std::function<void(Comm&, Stream&)>& body, const nc::Options& options) {
+  const nc::UniqueId id = process_rank() < 0 ? nc::UniqueId::create<Tested>() : shared_id();
+  std::vector<std::future<void>> ranks;
+  for (int rank = 0; rank < rank_count(); ++rank) {
+    if (process_rank() >= 0 && rank != process_rank()) continue;
+    ranks.push_back(
+        std::async(process_rank() < 0 ? std::launch::async : std::launch::deferred, [&, rank] {
+          tested_backend()->select_device(device_of(rank));
+          Comm comm(id, rank, rank_count(), device_of(rank), options);
+          Stream stream(comm);
+          body(comm, stream);
+          comm.close();
+        }));
+  }
+  for (auto& rank : ranks) rank.get();
+}
+
 }  // namespace
 
 bool ranks_are_threads() { return process_rank() < 0; }
@@ -52,6 +69,14 @@ bool ranks_are_threads() { return process_rank() < 0; }
 int rank_count() { return setting("NCCL_CPP_TEST_RANKS", 2); }
 
 nc::Options patient() { return {std::chrono::seconds(60)}; }
+
+bool all_is_checked() { return nc::detail::is_checked({}); }
+
+nc::Options checked() {
+  nc::Options options = patient();
+  options.checked = true;
+  return options;
+}
 
 void meet_threads() {
   if (process_rank() >= 0) return;
@@ -69,35 +94,32 @@ Ints local_devices() {
   return devices;
 }
 
-void on_ranks(const std::function<void(Comm&, Stream&)>& body) {
+void play(const std::function<void(Comm&, Stream&)>& body, const nc::Options& options) {
+  if (process_rank() >= 0) return play_bare(body, options);
   const auto run = [&](Comm& comm) {
     Stream stream(comm);
     body(comm, stream);
-    nc::barrier(comm, stream);
   };
-  if (process_rank() < 0) {
-    REQUIRE_NOTHROW(nc::run_ranks<Tested>(rank_count(), run, patient()));
-    return;
-  }
-  on_bare_ranks([&](Comm& comm, Stream& /*unused*/) { run(comm); });
+  nc::run_ranks<Tested>(rank_count(), run, options);
 }
 
-void on_bare_ranks(const std::function<void(Comm&, Stream&)>& body) {
-  const nc::UniqueId id = process_rank() < 0 ? nc::UniqueId::create<Tested>() : shared_id();
-  std::vector<std::future<void>> ranks;
-  for (int rank = 0; rank < rank_count(); ++rank) {
-    if (process_rank() >= 0 && rank != process_rank()) continue;
-    ranks.push_back(
-        std::async(process_rank() < 0 ? std::launch::async : std::launch::deferred, [&, rank] {
-          tested_backend()->select_device(device_of(rank));
-          Comm comm(id, rank, rank_count(), device_of(rank), patient());
-          Stream stream(comm);
-          body(comm, stream);
-          comm.close();
-        }));
-  }
-  for (auto& rank : ranks) REQUIRE_NOTHROW(rank.get());
+void on_ranks(const std::function<void(Comm&, Stream&)>& body) {
+  const auto run = [&](Comm& comm, Stream& stream) {
+    body(comm, stream);
+    nc::barrier(comm, stream);
+  };
+  REQUIRE_NOTHROW(play(run, patient()));
 }
+
+void on_bare_ranks(const std::function<void(Comm&, Stream&)>& body, const nc::Options& options) {
+  REQUIRE_NOTHROW(play_bare(body, options));
+}
+
+Setting::Setting(const char* name, const std::string& value)
+    : name_(name), old_(nc::detail::variable(name)) {
+  setenv(name, value.c_str(), 1);
+}
+Setting::~Setting() { old_.empty() ? unsetenv(name_) : setenv(name_, old_.c_str(), 1); }
 
 AllRanks::AllRanks(const nc::Options& options)
     : comms(Comm::for_devices(local_devices(), options)) {
@@ -169,9 +191,10 @@ int main(int argc, char** argv) try {
     return skipped;
   }
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // So that a hang shows where it is.
-  std::printf("%s %s, %d ranks as %s\n", on_gpu() ? "NCCL" : "Host with the header of NCCL",
+  std::printf("%s %s, %d ranks as %s%s\n", on_gpu() ? "NCCL" : "Host with the header of NCCL",
               to_string(nc::library_version<Tested>()).c_str(), rank_count(),
-              process_rank() < 0 ? "threads" : "processes");
+              process_rank() < 0 ? "threads" : "processes",
+              all_is_checked() ? ", all checked" : "");
   return Catch::Session().run(argc, argv) == 0 ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -39,11 +39,34 @@ int rank_count();
 /// A deadline that only a hang reaches.
 nc::Options patient();
 
+/// Whether NCCL_CPP_CHECK has put the whole suite in checked mode.
+bool all_is_checked();
+
+/// `patient()` in checked mode.
+nc::Options checked();
+
 /// Runs `body` on every rank: on threads or, under processes.sh, as this process's one rank.
 void on_ranks(const std::function<void(Comm&, Stream&)>& body);
 
 /// The same with ranks that each join by a bare id, and with no barrier at the end.
-void on_bare_ranks(const std::function<void(Comm&, Stream&)>& body);
+void on_bare_ranks(const std::function<void(Comm&, Stream&)>& body,
+                   const nc::Options& options = patient());
+
+/// `on_ranks` with no barrier at the end, which throws what a rank throws.
+void play(const std::function<void(Comm&, Stream&)>& body, const nc::Options& options);
+
+/// Sets an environment variable while it lives.
+class Setting {
+ public:
+  Setting(const char* name, const std::string& value);
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+  ~Setting();
+
+ private:
+  const char* name_;
+  std::string old_;
+};
 
 /// Waits, without the GPU, for the other ranks if they are threads. NCCL cannot make or free a
 /// communicator while a kernel on the same GPU waits for the thread that does so.

@@ -53,7 +53,9 @@ std::string issued(int code, nc::detail::Operation operation, int root,
   call.root = root;
   calls.clear();
   try {
-    nc::detail::NcclBackend(fake_library(code)).launch(call);
+    nc::detail::NcclBackend backend(fake_library(code));
+    backend.admit(call);
+    backend.launch(call);
   } catch (const nc::detail::Fault& fault) {
     return fault.text.substr(0, fault.text.find(" ("));
   }

@@ -1,0 +1,15 @@
+# What helps to debug a job from outside it.
+
+add_program_test(tools.diverge 0 tools "${CMAKE_CURRENT_LIST_DIR}/diverge.sh")
+
+if(TARGET doctor)
+  add_program_test(tools.doctor 0 tools "${CMAKE_CURRENT_LIST_DIR}/doctor.sh" "$<TARGET_FILE:doctor>" no_gpu)
+  add_gpu_test(doctor 0 "${CMAKE_CURRENT_LIST_DIR}/doctor.sh" "$<TARGET_FILE:doctor>" gpu)
+endif()
+
+if(EXISTS "${_nccl_cpp_cuda_include_dir}/nvtx3/nvToolsExt.h")
+  set(has_nvtx ON)
+  target_sources(test_no_gpu PRIVATE tools/nvtx.cpp)
+else()
+  add_skipped_test(tools.nvtx tools "no NVTX headers")
+endif()
