@@ -102,7 +102,8 @@ void show_shared_memory() {
   fact("Shared memory", !exists ? "none"
                                 : std::to_string(free_mib) + " MiB free of " +
                                       std::to_string(shared.f_blocks * shared.f_frsize >> 20U));
-  if (free_mib <= 64) {
+  const char* disabled = std::getenv("NCCL_SHM_DISABLE");
+  if (free_mib <= 64 && (disabled == nullptr || std::strtol(disabled, nullptr, 0) != 1)) {
     problem("/dev/shm is too small for NCCL to count on",
             "enlarge it, as with docker run --shm-size=1g, or set NCCL_SHM_DISABLE=1");
   }

@@ -35,13 +35,14 @@ class Dump:
     size: int
     error: str
     calls: list[Call]
-    is_complete: bool  # The recorder has dropped no call.
+    counts: dict[Series, int]  # Also of the calls that have left the recorder.
 
 
 @dataclass(frozen=True)
 class Divergence:
     headline: str
     calls: dict[int, Call]  # By rank.
+    positions: dict[int, int]  # By rank; -1 if the call has left its recorder.
 
 
 def read_call(fields: dict[str, Any], rank: int, position: int) -> Call:
@@ -82,7 +83,11 @@ def read_dump(path: Path) -> Dump:
             raise ValueError(f"there is no rank {rank} of {size}")
         calls = [read_call(call, rank, i) for i, call in enumerate(fields["calls"])]
         names = str(fields["communicator"]), str(fields["name"])
-        return Dump(*names, rank, size, str(fields["error"]), calls, fields["total"] == len(calls))
+        counts: dict[Series, int] = {None: int(fields["collectives"])}
+        for link in fields["transfers"]:
+            counts[int(link["peer"]), rank] = int(link["receives"])
+            counts[rank, int(link["peer"])] = int(link["sends"])
+        return Dump(*names, rank, size, str(fields["error"]), calls, counts)
     except KeyError as error:
         raise ValueError(f"{path}: it has no {error}") from error
     except (ValueError, TypeError, OverflowError) as error:
@@ -110,30 +115,34 @@ def tabulate(calls: dict[int, Call]) -> Iterator[str]:
 def divergences(dumps: dict[int, Dump]) -> Iterator[Divergence]:
     """The first of each series."""
     made: dict[Series, dict[int, dict[int, Call]]] = defaultdict(lambda: defaultdict(dict))
-    latest = {}
     for rank, dump in dumps.items():
         for call in dump.calls:
             made[call.series][call.number][rank] = call
-            latest[call.series, rank] = call.number
 
-    def lacks(rank: int, series: Series, number: int) -> bool:
-        """False if the call may have left the rank's recorder."""
-        if (series, rank) in latest:
-            return latest[series, rank] < number
-        return rank in dumps and dumps[rank].is_complete
-
-    for series, numbered in made.items():
-        for number, calls in sorted(numbered.items()):
+    for series in dict.fromkeys(series for dump in dumps.values() for series in dump.counts):
+        counts = {r: dumps[r].counts.get(series, 0) for r in series or dumps if r in dumps}
+        first_lacking = {min(counts.values()) + 1} - {max(counts.values()) + 1}
+        for number in sorted(first_lacking.union(made[series])):
+            calls = made[series][number]
             title = f"collective #{number}"
             if series:
                 title = f"transfer #{number} from rank {series[0]} to rank {series[1]}"
-            first = next(iter(calls.values())).terms
-            terms = [t for t in first if any(call.terms[t] != first[t] for call in calls.values())]
-            absent = [rank for rank in series or dumps if lacks(rank, series, number)]
+            terms = [
+                term
+                for call in calls.values()
+                for term, value in call.terms.items()
+                if value != calls[min(calls)].terms[term]
+            ]
+            absent = [rank for rank, count in counts.items() if count < number]
             faults = [f"ranks disagree on the {terms[0]}"] if terms else []
             faults += [f"{name_ranks(absent)} never made this call"] if absent else []
             if faults:
-                yield Divergence(f"{title}: {'; '.join(faults)}", calls)
+                faults += [] if calls else ["it has left the recorders"]
+                positions = {
+                    rank: calls[rank].position if rank in calls else -1
+                    for rank in counts.keys() - absent
+                }
+                yield Divergence(f"{title}: {'; '.join(faults)}", calls, positions)
                 break
 
 
@@ -141,11 +150,11 @@ def earliest(found: list[Divergence]) -> list[Divergence]:
     """Those that come after no other on any rank; failing that, first on some rank."""
     first: dict[int, int] = {}
     for divergence in found:
-        for rank, call in divergence.calls.items():
-            first[rank] = min(first.get(rank, call.position), call.position)
+        for rank, position in divergence.positions.items():
+            first[rank] = min(first.get(rank, position), position)
 
     def leads(divergence: Divergence) -> list[bool]:
-        return [call.position == first[rank] for rank, call in divergence.calls.items()]
+        return [position == first[rank] for rank, position in divergence.positions.items()]
 
     return [one for one in found if all(leads(one))] or [one for one in found if any(leads(one))]
 
@@ -158,7 +167,8 @@ def report(dumps: dict[int, Dump]) -> bool:
     print(f"communicator {lowest.communicator}{name} of {lowest.size} failed: {cause}")
     missing = set(range(lowest.size)) - set(dumps)
     if missing:
-        print(f"{name_ranks(missing)} left no file: killed, frozen, or writing to another folder")
+        why = "killed, frozen, already closed, or writing to another folder"
+        print(f"{name_ranks(missing)} left no file: {why}")
     found = earliest(list(divergences(dumps)))
     for divergence in found:
         print(divergence.headline, *tabulate(divergence.calls), sep="\n")

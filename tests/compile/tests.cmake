@@ -19,18 +19,21 @@ foreach(block IN LISTS blocks)
   set_tests_properties(${name} PROPERTIES LABELS compile)
 endforeach()
 
+set(share 0)
 function(add_alone_test name)
   add_test(NAME alone.${name} COMMAND "${CMAKE_CURRENT_LIST_DIR}/alone.sh"
-           "${PROJECT_SOURCE_DIR}/include" ${ARGN} ${includes})
+           "${PROJECT_SOURCE_DIR}/include" ${share} ${ARGN} ${includes})
+  math(EXPR share "${share} + 1")
+  set(share ${share} PARENT_SCOPE)
   set_tests_properties(alone.${name} PROPERTIES LABELS alone SKIP_RETURN_CODE 77 COST 100)
 endfunction()
 
 foreach(standard 17 20)
   foreach(compiler g++ clang++)
-    add_alone_test(${compiler}.${standard} ${standard} -fsyntax-only ${compiler} -std=c++${standard} -pthread
+    add_alone_test(${compiler}.${standard} -fsyntax-only ${compiler} -std=c++${standard} -pthread
                    ${NCCL_CPP_WARNINGS} -Werror)
   endforeach()
   # Stops after nvcc's own front end; the host compiler's turn is tested above.
-  add_alone_test(nvcc.${standard} ${standard} --ptx "${NCCL_CPP_NVCC}" -std=c++${standard} -x cu
+  add_alone_test(nvcc.${standard} --ptx "${NCCL_CPP_NVCC}" -std=c++${standard} -x cu
                  -Werror all-warnings)
 endforeach()

@@ -116,3 +116,97 @@ TEST_CASE("every feature has its name") {
   CHECK(to_string(nc::Feature::native_gather) == "native_gather");
   CHECK(nc::all_features.back() == nc::Feature::grow);
 }
+
+TEST_CASE("a rank that has gone ahead of one in its process keeps doing so") {
+  auto comms = Comm::for_devices({0, 1}, checked());
+  for (Comm& comm : comms) comm.set_timeout(std::chrono::seconds(2));
+  for (const Comm& comm : comms) {
+    std::async(std::launch::async, [&] {
+      for (int i = 0; i < 3; ++i) nc::broadcast(comm, nc::Span<int>(), 0, nullptr);
+    }).get();
+  }
+  for (const Comm& comm : comms) CHECK_NOTHROW(comm.wait(nullptr));
+}
+
+TEST_CASE("a new thread is not taken for one that has ended") {
+  const auto comms = Comm::for_devices({0, 1}, checked());
+  const auto on_new_threads = [&](int late, const auto& call) {
+    const auto run = [&](int rank) {
+      if (rank == late) std::this_thread::sleep_for(std::chrono::milliseconds(30));
+      call(comms[static_cast<std::size_t>(rank)]);
+    };
+    auto first = std::async(std::launch::async, run, 1 - late);
+    auto second = std::async(std::launch::async, run, late);
+    CHECK_NOTHROW(first.get());
+    CHECK_NOTHROW(second.get());
+  };
+  on_new_threads(0, [](const Comm& comm) { nc::barrier(comm, nullptr); });
+  on_new_threads(0, [](const Comm& comm) {
+    expect_throws<nc::Mismatch>(
+        {"the root"}, [&] { nc::broadcast(comm, nc::Span<int>(), comm.rank(), nullptr); });
+  });
+  const auto serial = [] {
+    return std::async(std::launch::async, nc::detail::process::thread_serial).get();
+  };
+  const std::uint64_t earlier = serial();
+  CHECK(serial() > earlier);
+}
+
+TEST_CASE("a communicator that was moved out of run_ranks is still compared") {
+  std::vector<Comm> kept(2);
+  nc::run_ranks<Tested>(
+      2, [&](Comm& comm) { std::swap(kept[static_cast<std::size_t>(comm.rank())], comm); },
+      checked());
+  expect_throws<nc::Mismatch>({"broadcast #1: ranks disagree on the root"}, [&] {
+    const Group group;
+    for (const Comm& comm : kept) nc::broadcast(comm, nc::Span<int>(), comm.rank(), nullptr);
+  });
+}
+
+TEST_CASE("memory that begins where a Buffer ends is not taken for part of it") {
+  Buffer<char> data(16, 3);
+  CHECK(tested_backend()->locate(data.data() + 15).device == 3);
+  CHECK(tested_backend()->locate(data.data() + 16).device == -1);
+}
+
+TEST_CASE("a group that Host refuses is not recorded") {
+  const auto comms = Comm::for_devices({0});
+  Buffer<int> data(1, 0);
+  expect_refusal({"no fixed order"}, [&] {
+    const Group group;
+    for (int i = 0; i < 2; ++i) nc::all_reduce(comms[0], data, nc::sum, nullptr);
+  });
+  CHECK(comms[0].recent_calls().empty());
+}
+
+TEST_CASE("a bare rank whose peer is not checked asks about that") {
+  const Setting off("NCCL_CPP_CHECK", "0");
+  const auto id = nc::UniqueId::create<Tested>();
+  auto peer = std::async(std::launch::async, [&] { return Comm(id, 1, 2, 1); });
+  nc::Options options = checked();
+  options.timeout = std::chrono::milliseconds(500);
+  expect_throws<nc::Timeout>({"is checked mode on for every rank?"},
+                             [&] { Comm(id, 0, 2, 0, options); });
+  CHECK(peer.get().rank() == 1);
+}
+
+TEST_CASE("sends that wait for each other are named until a wait has covered them") {
+  namespace detail = nc::detail;
+  detail::Ledger ledger;
+  const auto make = [&](int rank, std::uint64_t launch, bool sends, bool follows_wait = false) {
+    detail::Claim claim{{}, rank, launch, 0, true, false, follows_wait};
+    claim.call.operation = sends ? "send" : "recv";
+    claim.call.number = (launch + 1) / 2;
+    (sends ? claim.call.to : claim.call.from) = 1 - rank;
+    detail::Message message{detail::Message::Kind::claims, 0, rank, 2, launch};
+    pack(claim, message.text);
+    ledger.take(0, message);
+  };
+  for (std::uint64_t launch = 1; launch <= 200; ++launch) {
+    make(0, launch, launch % 2 == 1);
+    make(1, launch, launch <= 2 ? launch == 1 : launch % 2 == 0);
+  }
+  CHECK(ledger.diagnose().find("wait for each other") != std::string::npos);
+  make(0, 201, true, true);
+  CHECK(ledger.diagnose().find("rank 1 never called recv") != std::string::npos);
+}

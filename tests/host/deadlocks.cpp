@@ -1,5 +1,8 @@
 // Host ends a deadlock that it can prove, and nothing else. No deadline here is ever reached.
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <future>
 #include <nccl_cpp/host.hpp>
@@ -85,6 +88,18 @@ TEST_CASE("waiting for a rank that has returned or closed is a deadlock") {
   expect_deadlock({line}, [&] { body(ranks.comms[0], ranks.streams[0]); });
 }
 
+TEST_CASE("a forked child does not count its parent's threads") {
+  const Stream stream(0);
+  stream.synchronize();
+  const nc::detail::Dormant dormant;
+  const pid_t child = fork();
+  if (child == 0)
+    _exit(nc::detail::process::standstill().workers + nc::detail::process::dormant_threads());
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+}
+
 #if NCCL_CPP_HAS_SPLIT
 TEST_CASE("two communicators in different orders on one stream are a deadlock") {
   const Setting off("NCCL_CPP_CHECK", "0");
@@ -127,6 +142,33 @@ TEST_CASE("so are threads that each wait before the call that the other needs") 
       });
     });
   }
+}
+
+TEST_CASE("a thread that closes is one of those") {
+  skip_beside_other_threads();
+  const Setting off("NCCL_CPP_CHECK", "0");
+  expect_deadlock({"every thread waits"}, [] {
+    on_pair([](Pair& p) {
+      p.rank == 0 ? p.sum_first(p.stream) : p.sum_second(p.stream);
+      p.rank == 0 ? p.first.close() : p.second.close();
+    });
+  });
+}
+
+TEST_CASE("only the wait whose deadline comes first is ended, since its thread may then go on") {
+  const Setting off("NCCL_CPP_CHECK", "0");
+  const auto body = [](Comm& comm) {
+    Pair p{comm};
+    if (p.rank == 0) {
+      rest(150);
+      p.second.set_timeout(std::chrono::seconds(1));
+      p.sum_second(p.other);
+      expect_throws<nc::Timeout>({}, [&] { p.second.wait(p.other); });
+    }
+    p.sum_first(p.stream);
+    p.first.wait(p.stream);
+  };
+  CHECK_NOTHROW(nc::run_ranks<Tested>(2, body, patient()));
 }
 
 TEST_CASE("a slow rank, a slow kernel and a helper thread are no deadlock") {

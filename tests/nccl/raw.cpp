@@ -120,3 +120,19 @@ TEST_CASE("one thread may drive checked ranks inside a raw group") {
     CHECK(ranks.values() == ranks.summed());
   }
 }
+
+TEST_CASE("it may make several calls there for one rank before it turns to the next") {
+  AllRanks ranks(checked());
+  std::vector<Buffer<int>> more;
+  ranks.each([&](Comm& comm, Stream& stream, Buffer<int>&) {
+    more.push_back(buffer_of({1}, comm, stream));
+  });
+  expect(ncclGroupStart() == ncclSuccess);
+  ranks.each([&](Comm& comm, Stream& stream, Buffer<int>& data) {
+    nc::all_reduce(comm, data, nc::sum, stream);
+    nc::all_reduce(comm, more[static_cast<std::size_t>(comm.rank())], nc::sum, stream);
+  });
+  expect(ncclGroupEnd() == ncclSuccess);
+  CHECK(ranks.values() == ranks.summed());
+  CHECK(more[0].to_vector(ranks.streams[0]) == Ints{rank_count()});
+}

@@ -289,9 +289,12 @@ TEST_CASE("checked mode names each mistake", "[proof]") {
 }
 
 TEST_CASE("without checked mode, each of those tests fails", "[proof]") {
-  if (on_gpu()) SKIP("NCCL itself would hang or go wrong");
+  local_devices();
   const Setting off("NCCL_CPP_CHECK", "0");
   for (const proof::Mistake& mistake : proof::mistakes) {
+    // NCCL would hang on the others, and Host always refuses dependent calls.
+    if (on_gpu() ? mistake.outcome != proof::Outcome::refusal : &mistake == &proof::mistakes.back())
+      continue;
     INFO(mistake.name);
     CHECK_THROWS_AS(
         play([&](Comm& comm, Stream& stream) { verify(mistake, comm, stream); }, patient()),

@@ -83,6 +83,7 @@ TEST_CASE("a profiler gets a range for each operation and group") {
   options.profiler.end = [] { ranges.emplace_back("end"); };
   const auto body = [](Comm& comm, Stream& stream) {
     Buffer<float> data(4, comm);
+    ranges.clear();
     nc::all_reduce(comm, data, nc::sum, stream, {"a.cpp", 1});
     (Group({"a.cpp", 2}), nc::broadcast(comm, data, 0, stream, {"a.cpp", 3}));
     comm.wait(stream);

@@ -13,16 +13,19 @@ fails "$diverge" "$here/dumps_v1"
 has "collective #17: ranks disagree on the count" "ranks 0, 2: all_reduce of 1024 x float, sum (train.cpp:88)" \
   "rank 3: all_reduce of 1000 x float, sum (train.cpp:91)" "rank 1 left no file"
 
-# usage: dump RANK TOTAL [OPERATION:NUMBER:COUNT:TO:FROM]...     One of two ranks.
+# usage: dump RANK COLLECTIVES:SENDS:RECEIVES [OPERATION:NUMBER:COUNT:TO:FROM]...     One of two ranks.
 dump() {
-  local rank=$1 total=$2 call calls='' operation number count to from
+  local rank=$1 call calls='' operation number count to from collectives sends receives
+  IFS=: read -r collectives sends receives <<<"$2"
   for call in "${@:3}"; do
     IFS=: read -r operation number count to from <<<"$call"
     calls+="${calls:+,}{\"operation\": \"$operation\", \"number\": $number, \"count\": $count, \"type\": \"int8\",
       \"reduction\": null, \"root\": null, \"to\": ${to:-null}, \"from\": ${from:-null}, \"file\": \"a.cpp\", \"line\": 1}"
   done
   echo "{\"format\": \"nccl_cpp.calls\", \"version\": 1, \"communicator\": \"1\", \"name\": \"\", \"rank\": $rank,
-    \"size\": 2, \"device\": 0, \"error\": \"why\", \"total\": $total, \"calls\": [$calls]}" >"$folder/nccl_cpp-1-rank$rank.json"
+    \"size\": 2, \"device\": 0, \"error\": \"why\", \"collectives\": $collectives,
+    \"transfers\": [{\"peer\": $((1 - rank)), \"sends\": $sends, \"receives\": $receives}],
+    \"calls\": [$calls]}" >"$folder/nccl_cpp-1-rank$rank.json"
 }
 lacks() { if [[ $output == *"$1"* ]]; then fail "it has '$1'"; fi; }
 
@@ -32,21 +35,31 @@ fails "$diverge" "$folder/missing"
 has "No such file"
 
 # A transfer goes wrong first, and a collective only because of it.
-dump 0 3 send:1:4:1 send:2:4:1 all_gather:1:1
-dump 1 2 recv:1:4::0 recv:2:5::0
+dump 0 1:2:0 send:1:4:1 send:2:4:1 all_gather:1:1
+dump 1 0:0:2 recv:1:4::0 recv:2:5::0
 fails "$diverge" "$folder"
 has "transfer #2 from rank 0 to rank 1: ranks disagree on the count" "rank 1: recv of 5 x int8 from 0"
 lacks "collective #1"
 
 # Each waits for what the other never does.
-dump 0 1 recv:1:4::1
-dump 1 1 all_gather:1:1
+dump 0 0:0:1 recv:1:4::1
+dump 1 1:0:0 all_gather:1:1
 fails "$diverge" "$folder"
 has "transfer #1 from rank 1 to rank 0: rank 1 never made this call" "collective #1: rank 0 never made this call"
 
+# The counts show a missing call long after it has left the recorders.
+dump 0 900:3:0 all_gather:900:1
+dump 1 900:0:2 all_gather:900:1
+fails "$diverge" "$folder"
+has "transfer #3 from rank 0 to rank 1: rank 1 never made this call; it has left the recorders"
+dump 0 900:0:0 all_gather:899:1 all_gather:900:1
+dump 1 5:0:0 all_gather:5:1
+fails "$diverge" "$folder"
+has "collective #6: rank 1 never made this call"
+
 # What has left one rank's recorder is not taken to be missing.
-dump 0 900 all_gather:7:1 send:9:4:1 all_gather:8:1
-dump 1 900 all_gather:8:1
+dump 0 8:9:0 all_gather:7:1 send:9:4:1 all_gather:8:1
+dump 1 8:0:9 all_gather:8:1
 succeeds "$diverge" "$folder"
 has "do not diverge" "ranks 0-1: all_gather of 1 x int8"
 

@@ -100,15 +100,15 @@ class Backend {
   virtual bool is_capturing(cudaStream_t /*stream*/) noexcept { return false; }
   /// Answers at once and disturbs nothing, so any thread may ask.
   virtual bool stream_is_idle(cudaStream_t stream) noexcept = 0;
-  /// One step of a wait that has lasted `waited` so far: gives up after a few milliseconds.
-  virtual bool await_stream(cudaStream_t stream, Seconds waited) = 0;
+  /// One step of a wait: gives up after a few milliseconds.
+  virtual bool await_stream(cudaStream_t stream, const Waiting& waiting) = 0;
 
   virtual cudaEvent_t create_event(unsigned flags) = 0;
   virtual void destroy_event(cudaEvent_t event) = 0;
   virtual void record_event(cudaEvent_t event, cudaStream_t stream) = 0;
   virtual void order_after(cudaStream_t stream, cudaEvent_t event) = 0;
   virtual bool event_has_passed(cudaEvent_t event) = 0;
-  virtual bool await_event(cudaEvent_t event, Seconds waited) = 0;
+  virtual bool await_event(cudaEvent_t event, const Waiting& waiting) = 0;
   virtual Seconds time_between(cudaEvent_t start, cudaEvent_t end) = 0;
 
   virtual ncclUniqueId unique_id() = 0;
@@ -132,8 +132,10 @@ class Backend {
 
   /// The rank will make no more calls.
   virtual void note_return(ncclComm_t /*comm*/) {}
-  /// One step of a wait that only a call on another rank can end. `waited` is 0 in the first.
-  virtual void await_peers(Seconds waited) { back_off(waited); }
+  /// One step of a wait that only a call on another rank can end.
+  virtual void await_peers(const Waiting& waiting) { back_off(waiting.waited); }
+  /// Whether grouped calls that depend on each other are refused even outside checked mode.
+  [[nodiscard]] virtual bool is_strict() const noexcept { return false; }
 
   virtual void group_start() = 0;
   virtual Progress group_end() = 0;

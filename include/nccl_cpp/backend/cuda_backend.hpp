@@ -43,9 +43,11 @@ class CudaBackend : public Backend {
   Memory locate(const void* address) override {
     cudaPointerAttributes found{};
     // Before CUDA 11, ordinary host memory is an error.
-    if (cudaPointerGetAttributes(&found, address) != cudaSuccess) cudaGetLastError();
-    if (found.devicePointer == nullptr) return {false};
+    if (cudaPointerGetAttributes(&found, address) != cudaSuccess)
+      return cudaGetLastError(), Memory{false};
 #if CUDART_VERSION >= 10000
+    // The pointer alone would not tell: it is null on a thread that has made no CUDA call yet.
+    if (found.type == cudaMemoryTypeUnregistered && found.devicePointer == nullptr) return {false};
     const bool is_managed = found.type == cudaMemoryTypeManaged;
     const bool is_local = found.type == cudaMemoryTypeDevice;
 #else
@@ -83,8 +85,9 @@ class CudaBackend : public Backend {
     exchange_capture_mode(mode);
     return idle;
   }
-  bool await_stream(cudaStream_t stream, Seconds waited) override {
-    return await(waited, [&] { return is_ready(cudaStreamQuery(stream), "cudaStreamQuery"); });
+  bool await_stream(cudaStream_t stream, const Waiting& waiting) override {
+    return await(waiting.waited,
+                 [&] { return is_ready(cudaStreamQuery(stream), "cudaStreamQuery"); });
   }
 
   cudaEvent_t create_event(unsigned flags) override {
@@ -104,8 +107,8 @@ class CudaBackend : public Backend {
   bool event_has_passed(cudaEvent_t event) override {
     return is_ready(cudaEventQuery(event), "cudaEventQuery");
   }
-  bool await_event(cudaEvent_t event, Seconds waited) override {
-    return await(waited, [&] { return event_has_passed(event); });
+  bool await_event(cudaEvent_t event, const Waiting& waiting) override {
+    return await(waiting.waited, [&] { return event_has_passed(event); });
   }
   Seconds time_between(cudaEvent_t start, cudaEvent_t end) override {
     float milliseconds = 0;

@@ -39,16 +39,13 @@ class Library {
     if (!has(feature) || !release_has(header_version, feature)) refuse(feature);
   }
 
+  [[nodiscard]] bool allows(const Call& call) const noexcept {
+    bool all = true;
+    for_each_need(call, [&](Feature feature) { all = all && has(feature); });
+    return all;
+  }
   void require_for(const Call& call) const {
-    if (call.operation >= Operation::gather && call.operation != Operation::barrier) {
-      require(Feature::send_recv);
-    }
-    if (call.reduction == ReductionCode::none) return;
-    if (call.reduction == ReductionCode::avg) require(Feature::avg);
-    const Type type = call.element.type;
-    if (type == Type::uint8 || type == Type::uint32) require(Feature::unsigned_types);
-    if (type == Type::bfloat16) require(Feature::bfloat16);
-    if (type == Type::fp8_e4m3 || type == Type::fp8_e5m2) require(Feature::fp8);
+    for_each_need(call, [&](Feature feature) { require(feature); });
   }
 
   /// Whether some calls cannot share a group, so that `require_for_group` must see each pair.
@@ -85,6 +82,19 @@ class Library {
   }
 
  private:
+  template <class Visit>
+  static void for_each_need(const Call& call, const Visit& visit) {
+    if (call.operation >= Operation::gather && call.operation != Operation::barrier) {
+      visit(Feature::send_recv);
+    }
+    if (call.reduction == ReductionCode::none) return;
+    if (call.reduction == ReductionCode::avg) visit(Feature::avg);
+    const Type type = call.element.type;
+    if (type == Type::uint8 || type == Type::uint32) visit(Feature::unsigned_types);
+    if (type == Type::bfloat16) visit(Feature::bfloat16);
+    if (type == Type::fp8_e4m3 || type == Type::fp8_e5m2) visit(Feature::fp8);
+  }
+
   static constexpr std::uint64_t bit(Feature feature) noexcept {
     return std::uint64_t{1} << static_cast<unsigned>(feature);
   }

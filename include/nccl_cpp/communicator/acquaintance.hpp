@@ -130,7 +130,14 @@ Team convene(const std::vector<RankPtr>& ranks, const Context& context) {
 template <class = void>
 std::vector<RankPtr> acquaint(std::vector<RankPtr> owners, const Context& context) {
   if (!owners.front()->is_checked || owners.front()->is_whole) return owners;
-  const Team team = context.attempt([&] { return convene(owners, context); });
+  const Team team = context.attempt([&] {
+    try {
+      return convene(owners, context);
+    } catch (const Timeout& error) {
+      const std::string text = error.what();
+      throw Timeout(text.substr(0, text.find('\n')) + "; is checked mode on for every rank?");
+    }
+  });
   std::vector<RankPtr> ranks;
   for (const RankPtr& owner : owners) {
     Rank& old = *owner;

@@ -22,7 +22,8 @@ namespace nccl_cpp::detail {
 template <class = void>
 class LazyComparison {
  public:
-  LazyComparison(Rank& rank, const Context& context) : rank_(&rank), context_(context) {}
+  LazyComparison(Rank& rank, const Context& context)
+      : rank_(&rank), context_(context), earlier_(rank.recorder.collectives()) {}
 
   [[nodiscard]] bool is_of(const Rank* rank) const noexcept { return rank == rank_; }
 
@@ -41,10 +42,11 @@ class LazyComparison {
   void submit() {
     // A message must fit a socket's buffer, so each is answered before the next is sent.
     constexpr std::size_t enough_bytes = 8192;
-    is_new_driver_ =
-        rank_->driver.exchange(std::this_thread::get_id()) != std::this_thread::get_id();
     std::stable_partition(claims_.begin(), claims_.end(),
                           [](const Claim& claim) { return !claim.is_collective(); });
+    is_new_driver_ = rank_->driver.exchange(process::thread_serial()) != process::thread_serial();
+    claims_.front().follows_wait =
+        (std::lock_guard<std::mutex>(process::registry().mutex), !rank_->may_be_running());
     std::string bytes;
     for (std::size_t i = 0; i < claims_.size(); ++i) {
       if (bytes.size() >= enough_bytes) {
@@ -97,14 +99,14 @@ class LazyComparison {
         const Seconds slept = asleep ? asleep->waited() : Seconds(0);
         if (!asleep) asleep.emplace(Seconds::max());
         try {
-          rank.backend.await_peers(slept);
+          rank.backend.await_peers({slept, deadline.end(), false});
         } catch (const Fault& deadlock) {
           rank.fail(deadlock);
         }
       }
     }
-    const bool is_unchecked =
-        has_lost_desk();  // Read first: what ended the desk may fail the rank.
+    // Read first: what ended the desk may fail the rank.
+    const bool is_unchecked = has_lost_desk();
     if (rank.fate->failed()) rank.raise_failure(context_);
     if (is_unchecked && !std::exchange(rank.knows_desk_is_lost, true)) {
       warn(context_,
@@ -124,7 +126,9 @@ class LazyComparison {
           fellow->recorder.collectives() >= rank_->recorder.collectives()) {
         continue;
       }
-      if (fellow->driver == std::this_thread::get_id()) return Seconds(0);
+      const bool has_gone_ahead = fellow->recorder.collectives() < earlier_;
+      if (has_gone_ahead || (!is_new_driver_ && fellow->driver == process::thread_serial()))
+        return Seconds(0);
       if (is_new_driver_) patience = std::min(Seconds(1), rank_->timeout.load() / 4);
     }
     return patience;
@@ -132,6 +136,7 @@ class LazyComparison {
 
   Rank* rank_;
   Context context_;
+  std::uint64_t earlier_;  // How many collectives the rank made before this launch.
   std::vector<Claim> claims_;
   bool is_new_driver_ = false;
 };

@@ -7,7 +7,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -129,7 +128,7 @@ std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding, con
     const Membership membership{founding.first_rank + static_cast<int>(ranks.size()), founding.size,
                                 device};
     ranks.push_back(std::make_shared<Rank>(backend, membership, team, founding.options));
-    if (devices.size() == 1) ranks.back()->driver = std::this_thread::get_id();
+    if (devices.size() == 1) ranks.back()->driver = process::thread_serial();
     ranks.back()->join();
   }
   try {

@@ -12,11 +12,15 @@
 namespace nccl_cpp::detail {
 
 template <class = void>
-[[noreturn, gnu::cold, gnu::noinline]] void raise_launch_fault(Rank& rank, const Fault& fault,
-                                                               Context context) {
-  if (fault.is_refusal() && !rank.fate->failed()) context.raise(fault);
-  rank.fail(fault);
-  rank.raise_failure(context);
+[[noreturn, gnu::cold, gnu::noinline]] void raise_launch_fault(const RankPtr& rank,
+                                                               const Fault& fault, const char* name,
+                                                               const char* file, int line) {
+  const Context context = rank->context(name, {file, line});
+  if (fault.is_refusal() && !rank->fate->failed()) context.raise(fault);
+  rank->given_up = true;
+  rank->fail(fault);
+  stop_failed({rank});
+  rank->raise_failure(context);
 }
 
 inline bool sends_to_self(const Call& call) noexcept { return call.to == call.context.rank; }
@@ -24,7 +28,7 @@ inline bool receives_from_self(const Call& call) noexcept { return call.from == 
 
 /// Refuses a transfer from a rank to itself unless both halves are there and agree.
 template <class = void>
-[[gnu::noinline]] void check_self_transfer(const Call* send, const Call* recv) {
+void check_self_transfer(const Call* send, const Call* recv) {
   if (send == nullptr || recv == nullptr) {
     const Call& call = send != nullptr ? *send : *recv;
     call.context.refuse("peer ", call.context.rank, " is this rank itself, which needs a matching ",
@@ -44,26 +48,23 @@ inline Fault per_thread_stream_fault(Fault::Kind kind) {
 }
 
 /// Refuses what the launch would, so that it is neither recorded nor compared.
-template <class Implementation>
-void admit(Rank& rank, const Call& call, const StreamState& stream) try {
-  if (rank.fate->failed()) rank.raise_failure(call.context.copy());
+template <class = void>
+void admit(Rank& rank, Call& call, const StreamState& stream) {
+  call.comm = rank.live_handle(call.context);
   if (stream.handle == cudaStreamPerThread && rank.is_non_blocking)
-    throw per_thread_stream_fault(Fault::Kind::unsupported);
-  static_cast<Implementation&>(rank.backend).admit(call);
-} catch (const Fault& fault) {
-  call.context.copy().raise(fault);
+    call.context.raise(per_thread_stream_fault(Fault::Kind::unsupported));
+  call.context.attempt([&] { rank.backend.admit(call); });
+  if (rank.is_checked) inspect(rank.backend, call, stream);
 }
 
 template <class = void>
-[[gnu::noinline]] void hold_back(Queue& queue, const RankPtr& rank, Call call, StreamState stream) {
-  call.comm = rank->live_handle(call.context);
-  admit<Backend>(*rank, call, stream);
+void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream) {
+  admit(*rank, call, stream);
   call.context.attempt([&] {
     const Library& library = rank->backend.library();
     if (!library.limits_groups()) return;
     for (const QueuedCall& earlier : queue.calls) library.require_for_group(earlier.call, call);
   });
-  if (rank->is_checked) inspect(rank->backend, call, stream);
   queue.add(rank, call, stream);
 }
 
@@ -75,29 +76,34 @@ template <class = void>
   if (stream == cudaStreamPerThread) throw per_thread_stream_fault(Fault::Kind::error);
 }
 
-/// Hands an admitted and recorded call to the backend. `then` runs before the gate opens again.
+/// Hands a recorded call to the backend, and opens the gate, which the caller has taken.
 template <class Implementation, class Then>
-void launch_alone(Rank& rank, Call& call, const StreamState& stream, const Then& then) {
-  const std::lock_guard<Gate> inside = rank.enter(call.context);
-  check_for_contagion(rank, call.stream);
-  call.comm = rank.live_handle(call.context);
-  try {
-    Lane& lane = label_lane(rank, stream, call.context);
-    rank.gate.begin_visit(rank.launches, Visit::call);
-    if (static_cast<Implementation&>(rank.backend).launch(call) == Progress::pending)
-      settle_launch(rank, call.comm, call.stream);
-    note_launch(rank, lane);
-    then();
-  } catch (const Fault& fault) {
-    raise_launch_fault(rank, fault, call.context.copy());
-  }
+void launch_alone(const RankPtr& owner, const Call& call, const StreamState& stream,
+                  const Then& then) try {
+  Rank& rank = *owner;
+  const std::lock_guard<Gate> inside(rank.gate, std::adopt_lock);
+  Lane& lane = label_lane(rank, stream, call.context);
+  rank.gate.begin_visit(rank.launches, Visit::call);
+  if (static_cast<Implementation&>(rank.backend).launch(call) == Progress::pending)
+    settle_launch(rank, call.comm, lane.stream.handle);
+  note_launch(rank, lane);
+  then();
+} catch (const Fault& fault) {
+  raise_launch_fault(owner, fault, call.context.name, call.context.site.file,
+                     call.context.site.line);
 }
 
-/// The way of a call under a watchdog, a profiler or checked mode.
+/// The way of a call that needs more than a launch.
 template <class = void>
-[[gnu::noinline]] void launch_observed(Rank& rank, Call call, StreamState stream) {
+[[gnu::noinline]] void dispatch_with_care(const RankPtr& owner, Call call, StreamState stream) try {
+  if (Queue* queue = process::open_queue) return hold_back(*queue, owner, call, stream);
+  if (sends_to_self(call) || receives_from_self(call)) {
+    check_self_transfer(sends_to_self(call) ? &call : nullptr,
+                        receives_from_self(call) ? &call : nullptr);
+  }
+  Rank& rank = *owner;
+  admit(rank, call, stream);
   const ProfilerRange range(rank.options.profiler, call);
-  if (rank.is_checked) inspect(rank.backend, call, stream);
   if (rank.is_compared()) {
     Comparison comparison(rank, call.context);
     comparison.add(call);
@@ -106,32 +112,41 @@ template <class = void>
   } else {
     rank.recorder.note(call);
   }
-  launch_alone<Backend>(rank, call, stream, [&] {
+  std::unique_lock<Gate> inside = rank.enter();
+  if (inside) check_for_contagion(rank, call.stream);
+  call.comm = rank.live_handle(call.context);
+  if (!rank.needs_care) rank.calm_at = rank.failures_seen;
+  inside.release();
+  launch_alone<Backend>(owner, call, stream, [&] {
     if (rank.watchdog) rank.watchdog->follow(call.stream, call.context);
   });
+} catch (...) {
+  stop_failed({owner});
+  throw;
 }
 
-/// The one path of every operation: into the open group, or else straight to the backend.
+/// The one path of every operation. It goes straight to the backend if nothing in the process has
+/// failed since the rank's last call.
 ///
 /// Each public operation is flattened, with all of this inlined into it. What leaves the fast path
 /// takes copies, so the `Call` stays in registers and the backend's switch folds away.
 template <class Implementation>
-void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) try {
-  if (Queue* queue = process::open_queue)
-    return hold_back(*queue, owner, call.copy(), stream.copy());
-  if (!call.is_collective() && (sends_to_self(call) || receives_from_self(call))) {
-    const Call copy = call.copy();
-    check_self_transfer(sends_to_self(call) ? &copy : nullptr,
-                        receives_from_self(call) ? &copy : nullptr);
-  }
+void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
   Rank& rank = *owner;
-  admit<Implementation>(rank, call, stream);
-  if (rank.is_observed) return launch_observed(rank, call.copy(), stream.copy());
-  rank.recorder.note(call);
-  launch_alone<Implementation>(rank, call, stream, [] {});
-} catch (...) {
-  stop_failed({owner});
-  throw;
+  const bool is_plain =
+      process::open_queue == nullptr && rank.backend.library().allows(call) &&
+      (call.is_collective() || !(sends_to_self(call) || receives_from_self(call)));
+  if (__builtin_expect(is_plain && rank.gate.try_lock(), 1)) {
+    call.comm = rank.handle.load(std::memory_order_acquire);
+    const bool is_calm =
+        rank.calm_at == process::failures.load(std::memory_order_relaxed) && !rank.fate->failed();
+    if (__builtin_expect(is_calm, 1)) {
+      rank.recorder.note(call);
+      return launch_alone<Implementation>(owner, call, stream, [] {});
+    }
+    rank.gate.unlock();
+  }
+  dispatch_with_care(owner, call.copy(), stream.copy());
 }
 
 }  // namespace nccl_cpp::detail

@@ -38,7 +38,7 @@ template <class = void>
 void record_and_compare(const Queue& queue, const Context& context) {
   std::vector<Call> checked;
   for (const QueuedCall& queued : queue.calls) {
-    if (queued.rank->is_checked) checked.push_back(queued.call);
+    if (queued.rank->is_checked || queued.rank->backend.is_strict()) checked.push_back(queued.call);
   }
   context.attempt([&] { check_independent(checked); });
   std::vector<Comparison> comparisons;

@@ -23,6 +23,13 @@ inline void back_off(Seconds waited) {
                                                   std::chrono::milliseconds(1)));
 }
 
+/// A wait, as one of its steps sees it.
+struct Waiting {
+  Seconds waited{0};             // 0 in the first step.
+  Seconds end = Seconds::max();  // When it gives up, from the clock's epoch.
+  bool polls = true;             // It asks its communicators for errors between steps.
+};
+
 /// A time limit, which may be infinite, that started when this was made.
 class Deadline {
  public:
@@ -32,6 +39,7 @@ class Deadline {
 
   [[nodiscard]] Seconds waited() const noexcept { return Clock::now() - start_; }
   [[nodiscard]] Seconds left() const noexcept { return limit_ - waited(); }
+  [[nodiscard]] Seconds end() const noexcept { return start_.time_since_epoch() + limit_; }
   [[nodiscard]] bool passed() const noexcept { return waited() > limit_; }
 
   /// Whether `done()` becomes true in time.

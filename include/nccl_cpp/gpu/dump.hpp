@@ -5,6 +5,8 @@
 
 #include <array>
 #include <cerrno>
+#include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <mutex>
@@ -48,11 +50,17 @@ void write_dump(const Rank& rank) {
   for (const RecordedCall& call : rank.recorder.last()) {
     calls += concat(calls.empty() ? "" : ",", "\n  ", to_json(call));
   }
-  const std::string json = json_object(
-      "\n ", "format", json_string("nccl_cpp.calls"), "version", 1, "communicator",
-      json_string(id.data()), "name", json_string(rank.options.comm_name), "rank", rank.rank,
-      "size", rank.size, "device", rank.device, "error", json_string(rank.failure().text), "total",
-      rank.recorder.total(), "calls", "[" + calls + "]");
+  std::string transfers;
+  rank.recorder.for_each_peer([&](std::size_t peer, std::uint64_t sends, std::uint64_t receives) {
+    transfers += concat(transfers.empty() ? "" : ",", "\n  ",
+                        json_object(" ", "peer", peer, "sends", sends, "receives", receives));
+  });
+  const std::string json =
+      json_object("\n ", "format", json_string("nccl_cpp.calls"), "version", 1, "communicator",
+                  json_string(id.data()), "name", json_string(rank.options.comm_name), "rank",
+                  rank.rank, "size", rank.size, "device", rank.device, "error",
+                  json_string(rank.failure().text), "collectives", rank.recorder.collectives(),
+                  "transfers", "[" + transfers + "]", "calls", "[" + calls + "]");
 
   const std::string path =
       concat(rank.dump_folder, "/nccl_cpp-", id.data(), "-rank", rank.rank, ".json");

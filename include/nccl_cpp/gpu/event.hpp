@@ -92,8 +92,9 @@ class Event {
     detail::refuse_inside_group(context);
     detail::Wait waiting(context);
     watch(waiting);
-    waiting.until(
-        [&](detail::Seconds waited) { return state_.backend->await_event(state_.handle, waited); });
+    waiting.until([&](const detail::Waiting& so_far) {
+      return state_.backend->await_event(state_.handle, so_far);
+    });
   }
 
   /// The time from `start` to this event. Both must have passed.

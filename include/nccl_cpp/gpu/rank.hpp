@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "nccl_cpp/backend/backend.hpp"
+#include "nccl_cpp/core/thread_serial.hpp"
 #include "nccl_cpp/gpu/gate.hpp"
 #include "nccl_cpp/gpu/recorder.hpp"
 #include "nccl_cpp/gpu/stream_ref.hpp"
@@ -80,7 +81,8 @@ struct LazyRank : Membership, Team, std::enable_shared_from_this<LazyRank<Lazy>>
   const std::unique_ptr<Watchdog> watchdog;
   const bool is_non_blocking = backend.is_non_blocking(options);
   const bool is_checked = detail::is_checked(options);
-  const bool is_observed = watchdog || is_checked || options.profiler.begin != nullptr;
+  const bool needs_care =
+      watchdog || is_checked || is_non_blocking || options.profiler.begin != nullptr;
   std::atomic<bool> borrowed{false};        // The handle is for someone else to end.
   std::shared_ptr<Fate> abort_flag = fate;  // Equal for communicators that NCCL aborts together.
   std::atomic<bool> departed{false};        // Its owner is done with it.
@@ -98,15 +100,16 @@ struct LazyRank : Membership, Team, std::enable_shared_from_this<LazyRank<Lazy>>
   std::atomic<Lane*> recent_lane{nullptr};   // Written under the gate. Its last call is a visit's.
   std::uint64_t launches = 0;                // Under the gate.
   unsigned failures_seen = 0;                // Under the gate.
-  void* barrier_byte = nullptr;              // Allocated by the first barrier.
+  std::uint64_t calm_at = UINT64_MAX;  // Under the gate: `failures_seen`, if it needs no care.
+  void* barrier_byte = nullptr;        // Allocated by the first barrier.
 
   Recorder recorder;
   std::string dump_folder;  // Set before the rank is registered.
   std::once_flag dumped;
 
   // For comparing its calls with the other ranks'.
-  std::atomic<std::thread::id> driver{std::thread::id()};  // Who made its last call, if known.
-  std::uint64_t claims = 0;                                // How many messages it has sent.
+  std::atomic<std::uint64_t> driver{0};  // The thread that made its last call, if known.
+  std::uint64_t claims = 0;              // How many messages it has sent.
   const std::shared_ptr<Passed> passed = std::make_shared<Passed>(0);
   bool knows_desk_is_lost = false;
 

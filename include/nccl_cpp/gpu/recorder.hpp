@@ -20,19 +20,27 @@ class Recorder {
   static constexpr std::uint64_t kept = 255;
 
   void note(const Call& call) {
-    if (call.is_collective()) {
-      const std::uint64_t number = collectives_.load(std::memory_order_relaxed) + 1;
-      collectives_.store(number, std::memory_order_relaxed);
-      return write(call, Role::collective, number, call.count, call.root);
-    }
-    if (transfers_.empty()) count_transfers(call.context.size);
-    if (call.to >= 0) write(call, Role::send, ++with(call.to).sends, call.in_count, call.to);
-    if (call.from >= 0) write(call, Role::recv, ++with(call.from).recvs, call.out_count, call.from);
+    if (call.is_collective())
+      return write(call, Role::collective, next(collectives_), call.count, call.root);
+    if (!has_transfers_.load(std::memory_order_relaxed)) count_transfers(call.context.size);
+    if (call.to >= 0) write(call, Role::send, next(with(call.to).sends), call.in_count, call.to);
+    if (call.from >= 0)
+      write(call, Role::recv, next(with(call.from).recvs), call.out_count, call.from);
   }
 
   /// How many calls have been noted, and how many of them were collectives.
   [[nodiscard]] std::uint64_t total() const noexcept { return total_; }
   [[nodiscard]] std::uint64_t collectives() const noexcept { return collectives_; }
+
+  /// Calls `visit(peer, sends, receives)` for each peer with which there has been a transfer.
+  template <class Visit>
+  void for_each_peer(const Visit& visit) const {
+    for (std::size_t peer = 0; has_transfers_ && peer < transfers_.size(); ++peer) {
+      const std::uint64_t sends = transfers_[peer].sends;
+      const std::uint64_t recvs = transfers_[peer].recvs;
+      if (sends + recvs != 0) visit(peer, sends, recvs);
+    }
+  }
 
   /// Up to `most` of the latest calls, oldest first.
   template <class = void>
@@ -66,13 +74,21 @@ class Recorder {
   using Words = Fields<const char*, std::uint64_t>;
 
   struct Transfers {
-    std::uint64_t sends = 0;
-    std::uint64_t recvs = 0;
+    std::atomic<std::uint64_t> sends{0};
+    std::atomic<std::uint64_t> recvs{0};
   };
+
+  /// With one writer, this needs no locked instruction.
+  static std::uint64_t next(std::atomic<std::uint64_t>& counter) noexcept {
+    const std::uint64_t number = counter.load(std::memory_order_relaxed) + 1;
+    counter.store(number, std::memory_order_relaxed);
+    return number;
+  }
 
   Transfers& with(int peer) noexcept { return transfers_[static_cast<std::size_t>(peer)]; }
   [[gnu::cold, gnu::noinline]] void count_transfers(int ranks) {
     transfers_ = std::vector<Transfers>(static_cast<std::size_t>(ranks));
+    has_transfers_ = true;
   }
 
   template <class T>
@@ -121,7 +137,8 @@ class Recorder {
 
   std::atomic<std::uint64_t> total_{0};
   std::atomic<std::uint64_t> collectives_{0};
-  std::vector<Transfers> transfers_;  // By peer, from the first transfer on.
+  std::atomic<bool> has_transfers_{false};
+  std::vector<Transfers> transfers_;  // By peer, once it has any.
   std::array<Slot, kept + 1> slots_{};
 };
 

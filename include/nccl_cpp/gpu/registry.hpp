@@ -203,8 +203,8 @@ template <class = void>
 template <class = void>
 Lane& label_lane(Rank& rank, const StreamState& stream, const Context& context) {
   Lane* lane = rank.recent_lane.load(std::memory_order_relaxed);
-  if (lane == nullptr || lane->key != key_of(stream.handle) ||
-      lane->stream.backend != stream.backend) {
+  // The key of a per-thread stream is never its handle.
+  if (lane == nullptr || lane->key != stream.handle || lane->stream.backend != stream.backend) {
     lane = switch_lane(rank, stream.copy());
   }
   lane->last_call.set(context);

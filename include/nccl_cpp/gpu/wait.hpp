@@ -51,23 +51,26 @@ class LazyWait {
   void run() {
     std::size_t next = 0;
     const std::vector<Target>& streams = lists_->streams;
-    until([&](Seconds waited) {
-      while (next < streams.size() && streams[next].await(waited)) ++next;
+    until([&](const Waiting& waiting) {
+      while (next < streams.size() && streams[next].await(waiting)) ++next;
       return next == streams.size();
     });
   }
 
-  /// Waits until `step(waited)`, which blocks only briefly, returns true. Unless `proves_finished`,
-  /// the work on streams that cannot be asked is still taken to be running afterwards.
+  /// Waits until `step(waiting)`, which blocks only briefly, returns true. Unless
+  /// `proves_finished`, the work on streams that cannot be asked is still taken to be running
+  /// afterwards.
   template <class Step>
   void until(const Step& step, bool proves_finished = true) {
     is_attending_ = true;
     count_waiters(1);
     const auto start = Clock::now();
+    Seconds limit = Seconds::max();
+    for (const Watch& watch : lists_->watches) limit = std::min(limit, watch.rank->timeout.load());
     for (Seconds waited{0};; waited = Clock::now() - start) {
       bool done = false;
       try {
-        done = step(waited);
+        done = step(Waiting{waited, start.time_since_epoch() + limit});
       } catch (const Fault& fault) {
         if (!fault.is_refusal()) fail_all(fault);
         stop_failed_ranks();
@@ -89,10 +92,10 @@ class LazyWait {
     int device;
     StreamState stream;
 
-    [[nodiscard]] bool await(Seconds waited) const {
-      if (!stream.is_default()) return backend->await_stream(stream.handle, waited);
+    [[nodiscard]] bool await(const Waiting& waiting) const {
+      if (!stream.is_default()) return backend->await_stream(stream.handle, waiting);
       const DeviceGuard guard(*backend, device);
-      return backend->await_stream(stream.handle, waited);
+      return backend->await_stream(stream.handle, waiting);
     }
   };
   struct Lists {
@@ -208,12 +211,15 @@ bool flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our
   }
   std::optional<Errand> device;
   bool is_complete = false;
-  const auto step = [&](Seconds waited) {
+  const auto step = [&](const Waiting& waiting) {
     if (device) return is_complete = device->await();
-    if (waited.count() > 0) back_off(waited);
-    const std::lock_guard<std::mutex> lock(registry.mutex);
+    std::unique_lock<std::mutex> lock(registry.mutex);
     if (rank->fate->failed()) return is_complete = true;  // The wait throws if that work matters.
-    if (Registry::is_seen_running(*rank)) return false;
+    if (Registry::is_seen_running(*rank)) {
+      lock.unlock();
+      rank->backend.await_peers(waiting);
+      return false;
+    }
     is_complete = !rank->may_be_running();
     if (is_complete || reach == Reach::our_streams || registry.has_other_work(*rank, false))
       return true;

@@ -41,9 +41,8 @@ void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSi
     try {
       const Context context = ranks[i]->context("run_ranks", site);
       context.attempt([&] { ranks[i]->backend.select_device(ranks[i]->device); });
-      ranks[i]->driver = std::this_thread::get_id();
+      ranks[i]->driver = process::thread_serial();
       function(comms[i]);
-      const Dormant dormant;
       if (latest) latest->backend.note_return(latest->handle);
       if (latest && !latest->given_up) flush(latest, context);
     } catch (const RankDied&) {
@@ -51,9 +50,10 @@ void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSi
     } catch (...) {
       give_up(i, std::current_exception());
     }
-    // Nobody need wait for this thread, in a roll call or to free a failed communicator.
+    // Nobody need wait for this thread, in a roll call or to free a failed communicator. A healthy
+    // one that was moved out is its new owner's.
     for (const RankPtr& rank : {latest, ranks[i]}) {
-      if (!rank) continue;
+      if (!rank || (rank != latest && !rank->fate->failed())) continue;
       rank->let_go = true;
       rank->leave();
     }

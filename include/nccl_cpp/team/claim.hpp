@@ -22,6 +22,7 @@ struct Claim {
   std::uint64_t followers = 0;  // Of a collective: how many more its group has.
   bool is_alone = false;        // The launch has no other claim.
   bool is_captured = false;
+  bool follows_wait = false;  // All earlier launches of the rank are known to have ended.
 
   [[nodiscard]] int peer() const noexcept { return std::max(call.to, call.from); }
   [[nodiscard]] bool is_collective() const noexcept { return peer() < 0; }
@@ -34,7 +35,7 @@ void for_each_field(AnyClaim& claim, const Visit& visit) {
   auto& call = claim.call;
   each(call.operation, call.number, call.count, call.type, call.reduction, call.root, call.to,
        call.from, call.file, call.line, claim.launch, claim.followers, claim.is_alone,
-       claim.is_captured);
+       claim.is_captured, claim.follows_wait);
 }
 
 /// A number is 8 bytes, least significant first. A text is its last 1,024 bytes and a zero.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <set>
 #include <string>
@@ -33,6 +34,7 @@ class LazyLedger {
     const std::vector<Claim> claims = unpack_claims(message);
     for (const Claim& claim : claims) {
       last_[claim.rank] = claim.call;
+      if (claim.follows_wait) lone_.erase(claim.rank);
       if (!claim.is_collective()) {
         take_half(claim);
         continue;
@@ -88,10 +90,10 @@ class LazyLedger {
   void take_half(const Claim& claim) {
     // The other half of a transfer may be a raw call, and then never comes.
     constexpr std::size_t most_halves = 100000;
-    constexpr std::size_t most_lone = 16;
+    constexpr std::size_t most_lone = 1024;  // About then, a stuck stream blocks its host.
     if (claim.is_alone) {
-      std::vector<Lone>& lone = lone_[claim.rank];
-      if (lone.size() == most_lone) lone.erase(lone.begin());
+      std::deque<Lone>& lone = lone_[claim.rank];
+      if (lone.size() == most_lone) lone.pop_front();
       lone.push_back({claim});
     }
     const bool sends = claim.call.to >= 0;
@@ -109,8 +111,9 @@ class LazyLedger {
   }
 
   void pair(const Claim& own, const Claim& other) {
-    for (Lone& lone : lone_[own.rank]) {
-      if (lone.claim.launch == own.launch) lone.partner = other.launch;
+    std::deque<Lone>& all = lone_[own.rank];
+    for (auto lone = all.rbegin(); lone != all.rend() && lone->claim.launch >= own.launch; ++lone) {
+      if (lone->claim.launch == own.launch) lone->partner = other.launch;
     }
   }
 
@@ -184,7 +187,7 @@ class LazyLedger {
   int size_ = 0;
   std::map<std::uint64_t, Collective> collectives_;              // Those that some rank lacks.
   std::map<std::tuple<int, int, std::uint64_t>, Claim> halves_;  // By sender, receiver and number.
-  std::map<int, std::vector<Lone>> lone_;                        // The latest of each rank.
+  std::map<int, std::deque<Lone>> lone_;                         // Those that may be running.
   std::map<int, RecordedCall> last_;
 };
 using Ledger = LazyLedger<>;

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <mutex>
 #include <set>
-#include <thread>
 #include <vector>
 
 #include "nccl_cpp/core/call.hpp"
+#include "nccl_cpp/core/thread_serial.hpp"
 
 namespace nccl_cpp::detail::host {
 
@@ -23,7 +23,7 @@ class Drivers {
     for (const Call* call : calls) check(*call);
     for (const Call* call : calls) {
       History& rank = history(call->context.rank);
-      rank.driver = std::this_thread::get_id();
+      rank.driver = process::thread_serial();
       if (call->is_collective()) ++rank.collectives;
       if (call->to >= 0) rank.sent_to.insert(call->to);
       if (call->from >= 0) rank.received_from.insert(call->from);
@@ -32,7 +32,7 @@ class Drivers {
 
  private:
   struct History {
-    std::thread::id driver;
+    std::uint64_t driver = 0;
     std::uint64_t collectives = 0;
     std::set<int> sent_to;
     std::set<int> received_from;
@@ -44,7 +44,7 @@ class Drivers {
     const int rank = call.context.rank;
     const History& self = history(rank);
     const auto refuse_if = [&](bool waits, int peer) {
-      if (!waits || peer == rank || history(peer).driver != std::this_thread::get_id()) return;
+      if (!waits || peer == rank || history(peer).driver != process::thread_serial()) return;
       throw Fault{Fault::Kind::error,
                   concat("this thread also made rank ", peer, "'s matching call, in which NCCL ",
                          "can block; put the calls of both ranks in one Group")};

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "nccl_cpp/backend/host/host_lifecycle.hpp"
-#include "nccl_cpp/core/independence.hpp"
 
 namespace nccl_cpp::detail {
 namespace host {
@@ -74,6 +73,8 @@ class HostBackend : public HostLifecycle {
     }
   }
 
+  [[nodiscard]] bool is_strict() const noexcept override { return true; }
+
   void group_start() override {
     if (process::host_group == nullptr) process::host_group = new OpenGroup();
     ++process::host_group->depth;
@@ -84,7 +85,6 @@ class HostBackend : public HostLifecycle {
     const std::unique_ptr<OpenGroup> group(std::exchange(process::host_group, nullptr));
     for (ncclComm_t comm : group->aborted) members.remove(comm);
     if (group->has_failed) return Progress::done;
-    check_independent(group->calls);
     start(group->calls);
     return Progress::done;
   }

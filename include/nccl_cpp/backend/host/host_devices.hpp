@@ -68,7 +68,7 @@ class HostDevices : public Backend {
     const auto at = reinterpret_cast<std::uintptr_t>(address);
     const std::lock_guard<std::mutex> lock(mutex_);
     auto block = blocks_.upper_bound(at);
-    return block != blocks_.begin() && at <= (--block)->second.end ? block->second : Memory{};
+    return block != blocks_.begin() && at < (--block)->second.end ? block->second : Memory{};
   }
   void copy(void* to, const void* from, std::size_t bytes, cudaStream_t /*stream*/) override {
     std::memcpy(to, from, bytes);
@@ -92,8 +92,8 @@ class HostDevices : public Backend {
     quietly([&] { idle = streams_.find(stream)->is_idle(); });
     return idle;
   }
-  bool await_stream(cudaStream_t stream, Seconds waited) override {
-    return sleep(waited, [&] { return worker(stream, current_device())->await(); });
+  bool await_stream(cudaStream_t stream, const Waiting& waiting) override {
+    return sleep(waiting, [&] { return worker(stream, current_device())->await(); });
   }
 
   template <class Function>
@@ -117,9 +117,9 @@ class HostDevices : public Backend {
     const auto mark = events_.find(event)->mark;
     return !mark || mark->time();
   }
-  bool await_event(cudaEvent_t event, Seconds waited) override {
+  bool await_event(cudaEvent_t event, const Waiting& waiting) override {
     const auto mark = events_.find(event)->mark;
-    if (mark && !sleep(waited, [&] { return mark->time(wait_step).has_value(); })) return false;
+    if (mark && !sleep(waiting, [&] { return mark->time(wait_step).has_value(); })) return false;
     if (mark) mark->rethrow();
     return true;
   }
@@ -127,9 +127,8 @@ class HostDevices : public Backend {
     return time_of(end) - time_of(start);
   }
 
-  void await_peers(Seconds waited) override {
-    sleep(
-        waited, [&] { return back_off(waited * 10), false; }, false);
+  void await_peers(const Waiting& waiting) override {
+    sleep(waiting, [&] { return back_off(waiting.waited * 10), false; });
   }
 
  protected:
@@ -159,16 +158,18 @@ class HostDevices : public Backend {
     return all;
   }
 
-  /// Takes one `step` of a wait, and throws instead if nothing in the process can move. A caller
-  /// that `polls` leaves the other kinds of deadlock to that, which can say more.
+  /// Takes one `step` of a wait, and throws instead if nothing in the process can move. A wait
+  /// that polls leaves the other kinds of deadlock to that, which can say more.
   template <class Step>
-  bool sleep(Seconds waited, const Step& step, bool polls = true) {
-    const Sleeper sleeper(waited);
-    if (waited < Detective::patience || !sleeper.is_one_of_all()) return step();
+  bool sleep(const Waiting& waiting, const Step& step) {
+    const Sleeper sleeper(waiting);
+    if (waiting.waited < Detective::patience || !sleeper.is_first_of_all()) return step();
     const Hindrances all = hindrances();
     const std::string report = describe_standstill(all);
-    if (report.empty() || (polls && !Deadlock(all).tasks.empty()) || !sleeper.is_one_of_all())
+    if (report.empty() || (waiting.polls && !Deadlock(all).tasks.empty()) ||
+        !sleeper.is_first_of_all())
       return step();
+    ++process::standstill().epoch;
     throw Fault{Fault::Kind::timeout, report};
   }
 

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -20,25 +21,26 @@ struct Standstill {
 
   std::mutex mutex;
   std::uint64_t sleepers_epoch = 0;
-  int sleepers = 0;  // Threads that have looked during that epoch, and had to wait on.
+  int sleepers = 0;      // Threads that have looked during that epoch, and had to wait on.
+  Seconds first_end{0};  // Of their deadlines.
 };
 
 }  // namespace host
 
 namespace process {
 NCCL_CPP_DETAIL_SHARED inline host::Standstill& standstill() {
-  static auto* const instance = new host::Standstill();
-  return *instance;
+  static PerProcess<host::Standstill> instance([] { instance.renew(); });
+  return instance.get();
 }
 }  // namespace process
 
 namespace host {
 
-/// One step of a thread's wait, which has lasted `waited`.
+/// One step of a thread's wait.
 class Sleeper {
  public:
-  explicit Sleeper(Seconds waited)
-      : epoch_(waited.count() == 0 ? ++all_.epoch : all_.epoch.load()) {
+  explicit Sleeper(const Waiting& waiting)
+      : epoch_(waiting.waited.count() == 0 ? ++all_.epoch : all_.epoch.load()), end_(waiting.end) {
     static thread_local std::uint64_t last_epoch = 0;
     static thread_local unsigned steps = 0;
     steps = epoch_ == last_epoch ? steps + 1 : 0;
@@ -48,9 +50,12 @@ class Sleeper {
     if (all_.sleepers_epoch < epoch_) {
       all_.sleepers_epoch = epoch_;
       all_.sleepers = 0;
+      all_.first_end = end_;
     }
     is_counted_ = all_.sleepers_epoch == epoch_;
-    all_.sleepers += static_cast<int>(is_counted_);
+    if (!is_counted_) return;
+    ++all_.sleepers;
+    all_.first_end = std::min(all_.first_end, end_);
   }
   Sleeper(const Sleeper&) = delete;
   Sleeper& operator=(const Sleeper&) = delete;
@@ -60,22 +65,24 @@ class Sleeper {
     all_.sleepers -= static_cast<int>(all_.sleepers_epoch == epoch_);
   }
 
-  /// Whether, under `run_ranks`, no thread is awake but those of streams.
-  [[nodiscard]] bool is_one_of_all() const {
-    const int dormant = process::dormant_threads;
+  /// Whether, under `run_ranks`, no thread is awake but those of streams, and this one's deadline
+  /// comes first. Its thread may then go on to make the calls that the others wait for.
+  [[nodiscard]] bool is_first_of_all() const {
+    const int dormant = process::dormant_threads();
     if (!is_counted_ || dormant == 0) return false;
     constexpr int monitor = 1;
     const std::lock_guard<std::mutex> lock(all_.mutex);
     const int known = all_.sleepers + all_.workers + dormant + monitor;
     struct stat threads {};  // The folder has two links more than it has entries.
-    return stat("/proc/self/task", &threads) == 0 &&
+    return end_ <= all_.first_end && stat("/proc/self/task", &threads) == 0 &&
            threads.st_nlink == static_cast<nlink_t>(known) + 2 &&
-           process::dormant_threads == dormant && all_.epoch == epoch_;
+           process::dormant_threads() == dormant && all_.epoch == epoch_;
   }
 
  private:
   Standstill& all_ = process::standstill();
   std::uint64_t epoch_;
+  Seconds end_;
   bool is_counted_ = false;
 };
 
