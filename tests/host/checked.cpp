@@ -61,7 +61,7 @@ TEST_CASE("a seeded mix of correct collectives and transfers trips nothing, one 
       const auto step = [&](bool errs) {
         const int from = below(comm.size());
         const int to = (from + 1 + below(comm.size() - 1)) % comm.size();
-        const auto count = static_cast<std::size_t>(below(8) + int{errs && comm.rank() == to});
+        const std::size_t count = random() % 8 + std::size_t{errs && comm.rank() == to};
         const int kind = below(3);
         const Group group;
         if (kind != 0) nc::broadcast(comm, data.subspan(32, count), from, stream);

@@ -29,6 +29,7 @@ job() {
     (
       if [[ $transport == sockets ]]; then export NCCL_HOSTID=host$rank; fi
       export RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=$ranks LOCAL_WORLD_SIZE=$ranks NCCL_CPP_TOKEN=$log
+      # shellcheck disable=SC2030
       if [[ $rank == "${checks_alone-}" ]]; then export NCCL_CPP_CHECK=1; fi
       if [[ $rank == "$victim" ]]; then exec "$member" "$@"; fi
       exec timeout -s KILL "${limit-90}" "$member" "$@"
@@ -115,6 +116,7 @@ forked() {
 }
 
 mismatch() {
+  # shellcheck disable=SC2031
   export NCCL_CPP_CHECK=1 NCCL_CPP_DUMP_DIR=$folder/mismatch
   local rows=("ranks 0-2: 1024 x float, sum (train.cpp:88)" "rank 3: 1000 x float, sum (train.cpp:91)")
   job 4 - diverge
