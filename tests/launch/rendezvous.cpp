@@ -288,6 +288,9 @@ TEST_CASE("a rank distrusts its results before a peer may abort unheard") {
 
 TEST_CASE("survivors re-form without a stalled rank, which is then told so") {
   on_linked_ranks<Tested>(4, [](Comm& comm) {
+    // Or a rank that is still starting would get the failure that a reform begins with.
+    static std::atomic<int> started{0};
+    for (++started; started % 4 != 0;) std::this_thread::sleep_for(milliseconds(1));
     if (comm.rank() == 2) {
       std::this_thread::sleep_for(milliseconds(2500));
       return expect_throws<nc::Error>({"gone on without this one"},

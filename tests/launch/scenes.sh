@@ -138,8 +138,10 @@ straggler() {
 }
 
 half_checked() {
-  checks_alone=1 job 2 - report
-  has "0: status 1" "1: status 1" "ranks disagree on checked mode: it is on for rank 1 and off for rank 0"
+  checks_alone=0 job 2 - report
+  has "0: status 1" "ranks disagree on checked mode: it is on for rank 0 and off for rank 1"
+  # A solo rank needs no other, and may be done before it hears.
+  [[ $transport == solo ]] || has "1: status 1"
 }
 
 checked_without_root() {
