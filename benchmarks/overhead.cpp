@@ -1,9 +1,5 @@
-// What the library adds to plain NCCL. Each figure is the median of interleaved rounds of plain C,
-// the library, and plain C again; the two plain series against each other are the noise.
+// What the library adds to plain NCCL.
 
-#include <algorithm>
-#include <array>
-#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <ctime>
@@ -13,49 +9,15 @@
 #include <stdexcept>
 #include <vector>
 
+#include "method.hpp"
 #include "shared_gpu.hpp"
 
-namespace nc = nccl_cpp;
-
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-void check(ncclResult_t result) {
-  if (result != ncclSuccess) throw std::runtime_error(ncclGetErrorString(result));
-}
-void check(cudaError_t result) {
-  if (result != cudaSuccess) throw std::runtime_error(cudaGetErrorString(result));
-}
 
 double thread_seconds() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
-}
-
-/// Seconds.
-struct Medians {
-  double plain, ours, plain_again;
-};
-
-/// `align` runs before each timed piece. The order is shuffled, and the same on every rank.
-template <class Align, class Plain, class Ours>
-Medians compare(std::size_t rounds, const Align& align, const Plain& plain, const Ours& ours) {
-  std::array<std::vector<double>, 3> times;
-  std::array<std::size_t, 3> order{0, 1, 2};
-  std::mt19937 random(1);
-  for (std::size_t round = 0; round < rounds; ++round) {
-    std::shuffle(order.begin(), order.end(), random);
-    for (const std::size_t series : order) {
-      align();
-      const auto start = Clock::now();
-      series == 1 ? ours() : plain();
-      times[series].push_back(std::chrono::duration<double>(Clock::now() - start).count());
-    }
-  }
-  for (auto& series : times) std::sort(series.begin(), series.end());
-  return {times[0][rounds / 2], times[1][rounds / 2], times[2][rounds / 2]};
 }
 
 /// The cheapest real call: a one-rank all-reduce in place, for which NCCL launches nothing.
@@ -83,20 +45,6 @@ void one_rank() {
   std::printf("One rank, ns per call: plain %.1f, nccl_cpp %.1f, added %+.1f, noise %+.1f\n",
               m.plain * ns, m.ours * ns, (m.ours - m.plain) * ns, (m.plain_again - m.plain) * ns);
 }
-
-/// Starts two threads together without a system call, which would add its own jitter.
-class SpinBarrier {
- public:
-  void meet(const nc::Communicator<>& comm) {
-    const unsigned round = arrivals_++ / 2;
-    while (arrivals_ < 2 * (round + 1)) {
-      if (!comm) throw std::runtime_error("the other rank failed");
-    }
-  }
-
- private:
-  std::atomic<unsigned> arrivals_{0};
-};
 
 /// One all-reduce from call to completion, and then twenty back to back under one wait.
 void two_ranks(nc::Communicator<>& comm, SpinBarrier& barrier) {

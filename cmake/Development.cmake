@@ -26,3 +26,34 @@ set_target_properties(nccl_cpp::host PROPERTIES INTERFACE_INCLUDE_DIRECTORIES ""
 get_filename_component(nccl_include "${_nccl_cpp_nccl_header}" DIRECTORY)
 target_include_directories(nccl_cpp::host INTERFACE "${nccl_include}" "${_nccl_cpp_cuda_include_dir}")
 include_directories("${PROJECT_SOURCE_DIR}/include")
+
+# The nvcc of the toolkit in use, if it has C++20 and cuda::stream_ref.
+file(STRINGS "${_nccl_cpp_cuda_include_dir}/cuda_runtime_api.h" cuda REGEX "^#define CUDART_VERSION")
+string(REGEX MATCH "[0-9]+" cuda "${cuda}")
+if(cuda GREATER_EQUAL 12040)
+  find_program(NCCL_CPP_NVCC nvcc NO_DEFAULT_PATH PATHS "${_nccl_cpp_cuda_include_dir}/../bin"
+               "${_nccl_cpp_cuda_include_dir}/../../../bin")
+endif()
+
+# usage: target_cuda_source(TARGET FILE [NVCC_ARGUMENT...])
+# A command instead of CMake's CUDA language, which needs a complete toolkit.
+function(target_cuda_source target file)
+  get_filename_component(name "${file}" NAME_WE)
+  add_custom_command(OUTPUT ${name}.o
+    COMMAND "${NCCL_CPP_NVCC}" -Werror all-warnings
+            "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>" -MD -MF ${name}.d
+            ${ARGN} -c "${CMAKE_CURRENT_SOURCE_DIR}/${file}" -o ${name}.o
+    DEPENDS "${file}" DEPFILE ${name}.d COMMAND_EXPAND_LISTS VERBATIM)
+  target_sources(${target} PRIVATE ${name}.o)
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
+endfunction()
+
+# Never built: it gives clang-tidy a way to read CUDA files as plain C++.
+function(add_cuda_lint name)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+  target_compile_features(${name} PRIVATE cxx_std_20)
+  target_compile_definitions(${name} PRIVATE THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
+  target_include_directories(${name} SYSTEM PRIVATE "${_nccl_cpp_cuda_include_dir}/cccl")
+  target_link_libraries(${name} PRIVATE nccl_cpp::host)
+endfunction()

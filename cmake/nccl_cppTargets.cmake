@@ -88,7 +88,7 @@ function(_nccl_cpp_define_targets include)
     get_target_property(type ${nccl_target} TYPE)
     if(NOT type STREQUAL "SHARED_LIBRARY")
       # Our references to newer functions are weak, and a weak one pulls nothing out of an archive.
-      target_link_options(nccl_cpp::nccl_cpp INTERFACE "$<HOST_LINK:LINKER:-u,ncclSend,-u,ncclRecv>")
+      target_link_options(nccl_cpp::nccl_cpp INTERFACE "$<HOST_LINK:LINKER:-u,ncclSend,-u,ncclRecv,-u,ncclMemAlloc,-u,ncclCommRegister,-u,ncclParamGetParameter,-u,ncclSetEncryption>")
       target_link_libraries(nccl_cpp::nccl_cpp INTERFACE rt)
     endif()
   endif()

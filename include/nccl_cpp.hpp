@@ -1,6 +1,7 @@
 #pragma once
 
-// Everything that needs neither nvcc nor the `Dynamic` or `Host` backend.
+// Everything that needs neither nvcc, MPI, NCCL's device header nor the `Dynamic` or `Host`
+// backend.
 
 #include "nccl_cpp/backend/info.hpp"
 #include "nccl_cpp/communicator/communicator.hpp"
@@ -13,13 +14,22 @@
 #include "nccl_cpp/launch/from_launcher.hpp"
 #include "nccl_cpp/launch/from_store.hpp"
 #include "nccl_cpp/launch/run_ranks.hpp"
+#include "nccl_cpp/memory/one_sided.hpp"
+#include "nccl_cpp/memory/registration.hpp"
+#include "nccl_cpp/memory/suspend.hpp"
 #include "nccl_cpp/operations/all_gather.hpp"
+#include "nccl_cpp/operations/all_gather_v.hpp"
 #include "nccl_cpp/operations/all_reduce.hpp"
 #include "nccl_cpp/operations/all_to_all.hpp"
+#include "nccl_cpp/operations/all_to_all_v.hpp"
 #include "nccl_cpp/operations/barrier.hpp"
 #include "nccl_cpp/operations/broadcast.hpp"
 #include "nccl_cpp/operations/gather.hpp"
+#include "nccl_cpp/operations/gather_v.hpp"
 #include "nccl_cpp/operations/reduce.hpp"
 #include "nccl_cpp/operations/reduce_scatter.hpp"
+#include "nccl_cpp/operations/reduce_scatter_v.hpp"
 #include "nccl_cpp/operations/scatter.hpp"
+#include "nccl_cpp/operations/scatter_v.hpp"
 #include "nccl_cpp/operations/send_recv.hpp"
+#include "nccl_cpp/operations/values.hpp"

@@ -28,9 +28,11 @@ foreach(library linked_library loaded_library)
 endforeach()
 
 # The one suite for every backend.
-add_library(suite OBJECT suite/checked.cpp suite/communicator.cpp suite/deadlines.cpp suite/failure.cpp
-            suite/group.cpp suite/mistakes.cpp suite/offspring.cpp suite/operations.cpp
-            suite/owners.cpp suite/proof.cpp suite/recorder.cpp suite/sweep.cpp suite/versions.cpp)
+add_library(suite OBJECT suite/checked.cpp suite/communicator.cpp suite/deadlines.cpp
+            suite/failure.cpp suite/group.cpp suite/memory.cpp suite/mistakes.cpp
+            suite/offspring.cpp suite/operations.cpp suite/owners.cpp suite/proof.cpp
+            suite/recorder.cpp suite/reductions.cpp suite/sweep.cpp suite/tuning.cpp
+            suite/uneven.cpp suite/values.cpp suite/versions.cpp)
 target_link_libraries(suite PUBLIC test_settings linked_library ${CMAKE_DL_LIBS})
 target_compile_definitions(suite PRIVATE
   NCCL_CPP_TEST_PLUGIN="$<TARGET_FILE:loaded_library>")
@@ -47,8 +49,9 @@ function(add_skipped_test name label reason)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${label})
 endfunction()
 
-add_executable(test_host host/checked.cpp host/core.cpp host/deadlocks.cpp host/faults.cpp host/host.cpp host/release.cpp
-               launch/rendezvous.cpp launch/variables.cpp)
+add_executable(test_host host/checked.cpp host/core.cpp host/deadlocks.cpp host/faults.cpp
+               host/host.cpp host/release.cpp launch/rendezvous.cpp launch/variables.cpp
+               suite/kernels.cpp)
 target_link_libraries(test_host PRIVATE harness use_host suite)
 foreach(ranks 2 3 8)
   add_program_test(host.${ranks}_ranks ${ranks} host test_host)

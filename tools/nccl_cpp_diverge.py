@@ -117,7 +117,8 @@ def divergences(dumps: dict[int, Dump]) -> Iterator[Divergence]:
     made: dict[Series, dict[int, dict[int, Call]]] = defaultdict(lambda: defaultdict(dict))
     for rank, dump in dumps.items():
         for call in dump.calls:
-            made[call.series][call.number][rank] = call
+            if call.number != 0:  # A one-sided call has no other half.
+                made[call.series][call.number][rank] = call
 
     for series in dict.fromkeys(series for dump in dumps.values() for series in dump.counts):
         counts = {r: dumps[r].counts.get(series, 0) for r in series or dumps if r in dumps}

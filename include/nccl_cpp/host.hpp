@@ -14,6 +14,11 @@ struct detail::BackendOf<Host> {
   static host::HostBackend& get() { return process::host_backend(); }
 };
 
+template <>
+struct detail::HostOf<Host> {
+  using Type = host::HostBackend;
+};
+
 /// Makes the rank's `nth_call`, counting operations on `comm` from 1 and from now, go wrong.
 inline void inject_fault(const Communicator<Host>& comm, HostFault fault, long long nth_call = 1,
                          CallSite site = CallSite::current()) {

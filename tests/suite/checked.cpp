@@ -116,7 +116,7 @@ TEST_CASE("a collective that a rank has left before fails without waiting for th
 
 #if NCCL_CPP_HAS_SPLIT
 TEST_CASE("a child is checked if its parent is, or if its own options say so") {
-  if (!nc::supports<Tested>(nc::Feature::split)) SKIP("this library lacks it");
+  need(nc::Feature::split);
   for (const bool parent_is_checked : {true, false}) {
     on_bare_ranks(
         [&](Comm& comm, Stream& stream) {
@@ -130,7 +130,7 @@ TEST_CASE("a child is checked if its parent is, or if its own options say so") {
 }
 
 TEST_CASE("ranks that disagree on checked mode get an error") {
-  if (!nc::supports<Tested>(nc::Feature::split)) SKIP("this library lacks it");
+  need(nc::Feature::split);
   local_devices();
   const Setting off("NCCL_CPP_CHECK", "0");
   const auto body = [](Comm& comm, Stream& stream) {

@@ -8,10 +8,6 @@ namespace {
 
 using std::chrono::milliseconds;
 
-void need(nc::Feature feature) {
-  if (!nc::supports<Tested>(feature)) SKIP("this library lacks it");
-}
-
 }  // namespace
 
 #if NCCL_CPP_HAS_SPLIT

@@ -66,6 +66,10 @@ void play_bare(const std::function<void(Comm&, Stream&)>& body, const nc::Option
 
 bool ranks_are_threads() { return process_rank() < 0; }
 
+void need(nc::Feature feature) {
+  if (!nc::supports<Tested>(feature)) SKIP("this library lacks " + to_string(feature));
+}
+
 int rank_count() { return setting("NCCL_CPP_TEST_RANKS", 2); }
 
 nc::Options patient() { return {std::chrono::seconds(60)}; }

@@ -33,6 +33,9 @@ bool gpu_reduces_fp8();
 
 bool ranks_are_threads();
 
+/// Skips the test unless the library has it.
+void need(nc::Feature feature);
+
 /// From NCCL_CPP_TEST_RANKS.
 int rank_count();
 

@@ -30,5 +30,6 @@ target_compile_options(everything PRIVATE -O0)
 
 add_program_test(versions.headers 0 versions "${CMAKE_CURRENT_LIST_DIR}/headers.sh" "${releases}"
                  "${CMAKE_CXX_COMPILER}" ${NCCL_CPP_WARNINGS} -Werror)
+add_program_test(versions.coverage 0 versions "${CMAKE_CURRENT_LIST_DIR}/coverage.sh" "${releases}")
 add_program_test(versions.loading 0 versions "${CMAKE_CURRENT_LIST_DIR}/loading.sh" "${releases}"
                  "$<TARGET_FILE:probe>" "$<TARGET_FILE:nccl1_double>" "${CMAKE_CXX_COMPILER}")

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/backend/chore.hpp"
 #include "nccl_cpp/backend/library.hpp"
 #include "nccl_cpp/core/call.hpp"
 #include "nccl_cpp/core/deadline.hpp"
@@ -32,7 +34,8 @@ struct Founding {
   int size;
   std::vector<int> devices;
   Options options;
-  bool joins_growth = false;  // The id is that of a communicator that grows.
+  bool joins_growth = false;   // The id is that of a communicator that grows.
+  std::vector<NamedId> ids{};  // All of them, if the start has several.
 };
 
 /// One rank's part in making a communicator from another.
@@ -116,7 +119,10 @@ class Backend {
   virtual void create(const Founding& founding, Birth& birth) = 0;
   virtual void derive(ncclComm_t parent, const Derivation& derivation, Birth& birth) = 0;
   /// Whether an abort of such a child or of its parent also ends the other's kernels.
-  [[nodiscard]] virtual bool shares_abort_flag(Derivation::Kind /*kind*/) const { return false; }
+  [[nodiscard]] virtual bool shares_abort_flag(Derivation::Kind /*kind*/,
+                                               const Options& /*parent*/) const {
+    return false;
+  }
   [[nodiscard]] virtual bool is_non_blocking(const Options& options) const {
     return !options.blocking.value_or(true);
   }
@@ -143,13 +149,46 @@ class Backend {
   virtual void admit(const Call& call) = 0;
   virtual Progress launch(const Call& call) = 0;
 
+  // Each of these is called only if the library has its feature.
+
+  virtual void* allocate_registrable(std::size_t bytes) { return allocate(bytes); }
+  virtual void deallocate_registrable(void* memory) { deallocate(memory); }
+  /// Inside a group; it is done once the communicator has settled after the group's end.
+  virtual void begin_chore(ncclComm_t /*comm*/, Chore& /*chore*/) {}
+  /// Releases its handle. The device is idle.
+  virtual void undo_chore(ncclComm_t /*comm*/, const Chore& /*chore*/) {}
+  virtual bool is_symmetric(void* window) { return window != nullptr; }
+  virtual void* peer_address(void* /*window*/, int /*peer*/) { return nullptr; }
+  virtual MemoryStats memory_stats(ncclComm_t /*comm*/) { return {}; }
+  /// Fills an `ncclCommProperties_t`.
+  virtual void query_properties(ncclComm_t /*comm*/, void* /*properties*/) {}
+  /// Launches nothing.
+  virtual Seconds estimate(const std::vector<Call>& /*calls*/) { return Seconds(0); }
+  /// Null turns it off.
+  virtual void set_encryption(const char* /*key*/) {}
+  virtual std::string parameter(const std::string& /*name*/) { return {}; }
+  virtual std::vector<std::string> parameter_names() { return {}; }
+
  private:
   Library library_;
 };
 
+/// Launches a call in the terms that NCCL has for it.
+template <class Implementation>
+Progress launch_lowered(Implementation& backend, const Call& call) {
+  if (call.needs_lowering()) return static_cast<Backend&>(backend).launch(call.lowered());
+  return backend.launch(call);
+}
+
 /// Leads from a backend's public name to its one instance, through `static Backend& get()`.
 template <class B>
 struct BackendOf;
+
+/// The class whose `enqueue` runs a function in place of a kernel; void for a backend on a GPU.
+template <class B>
+struct HostOf {
+  using Type = void;
+};
 
 /// Selects a device and puts the caller's back afterwards.
 class DeviceGuard {

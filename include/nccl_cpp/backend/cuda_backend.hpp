@@ -36,7 +36,10 @@ class CudaBackend : public Backend {
 
   void* allocate(std::size_t bytes) override {
     void* memory = nullptr;
-    check(cudaMalloc(&memory, bytes), "cudaMalloc of ", bytes, " bytes");
+    const int mode = exchange_capture_mode(relaxed);
+    const cudaError_t result = cudaMalloc(&memory, bytes);
+    exchange_capture_mode(mode);
+    check(result, "cudaMalloc of ", bytes, " bytes");
     return memory;
   }
   void deallocate(void* memory) override { check(cudaFree(memory), "cudaFree"); }
@@ -122,7 +125,8 @@ class CudaBackend : public Backend {
   }
 
  private:
-  /// In any other mode, a query or a free invalidates a capture that another thread has open.
+  /// In any other mode, a query, an allocation or a free invalidates a capture that another thread
+  /// has open.
   static constexpr int relaxed = 2;
 
   static int exchange_capture_mode(int mode) noexcept {

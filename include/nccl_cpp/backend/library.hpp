@@ -39,10 +39,16 @@ class Library {
     if (!has(feature) || !release_has(header_version, feature)) refuse(feature);
   }
 
+  void require_option(const char* option, Version first) const {
+    if (version_ >= first && header_version >= first) return;
+    throw Fault{Fault::Kind::unsupported,
+                concat(needed(first), "the option ", option, "; ", describe())};
+  }
+
   [[nodiscard]] bool allows(const Call& call) const noexcept {
-    bool all = true;
-    for_each_need(call, [&](Feature feature) { all = all && has(feature); });
-    return all;
+    bool has_all = true;
+    for_each_need(call, [&](Feature feature) { has_all = has_all && has(feature); });
+    return has_all;
   }
   void require_for(const Call& call) const {
     for_each_need(call, [&](Feature feature) { require(feature); });
@@ -53,10 +59,10 @@ class Library {
     return has(Feature::groups) && !has(Feature::group_streams);
   }
 
-  void require_for_group(const Call& earlier, const Call& later) const {
+  void require_for_group(const Call& earlier, const Call& later, bool is_one_launch) const {
     if (earlier.comm != later.comm) return;
     if (earlier.stream != later.stream) require(Feature::group_streams);
-    if (has(Feature::repeated_transfers)) return;
+    if (has(Feature::repeated_transfers) || !is_one_launch) return;
     // NCCL 2.7 keeps one send and one receive for each peer, and silently drops an earlier one.
     for (int peer = 0; peer < later.context.size; ++peer) {
       if ((earlier.sends_to(peer) && later.sends_to(peer)) ||
@@ -67,12 +73,11 @@ class Library {
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void refuse(Feature feature) const {
-    const int patch = info(feature).patch;
     const bool is_old = !release_has(version_, feature) || !release_has(header_version, feature);
-    throw Fault{Fault::Kind::unsupported,
-                concat("NCCL 2.", info(feature).minor, patch != 0 ? concat(".", patch) : "",
-                       " is needed for ", info(feature).what, "; ", describe(),
-                       is_old ? "" : ", but that part of NCCL was not built or linked in")};
+    throw Fault{
+        Fault::Kind::unsupported,
+        concat(needed({2, info(feature).minor, info(feature).patch}), info(feature).what, "; ",
+               describe(), is_old ? "" : ", but that part of NCCL was not built or linked in")};
   }
 
   /// The major release decides the layout of every call.
@@ -87,7 +92,10 @@ class Library {
     if (call.operation >= Operation::gather && call.operation != Operation::barrier) {
       visit(Feature::send_recv);
     }
+    if (call.is_one_sided()) visit(Feature::one_sided);
+    if (call.extras.config != nullptr) visit(Feature::call_config);
     if (call.reduction == ReductionCode::none) return;
+    if (call.reduction == ReductionCode::pre_mul_sum) visit(Feature::pre_mul_sum);
     if (call.reduction == ReductionCode::avg) visit(Feature::avg);
     const Type type = call.element.type;
     if (type == Type::uint8 || type == Type::uint32) visit(Feature::unsigned_types);
@@ -97,6 +105,11 @@ class Library {
 
   static constexpr std::uint64_t bit(Feature feature) noexcept {
     return std::uint64_t{1} << static_cast<unsigned>(feature);
+  }
+
+  static std::string needed(Version first) {
+    return concat("NCCL 2.", first.minor, first.patch != 0 ? concat(".", first.patch) : "",
+                  " is needed for ");
   }
 
   static std::string name(Version version) {

@@ -5,15 +5,16 @@
 #if NCCL_CPP_HAS_GROUPS
 
 #include <cstddef>
+#include <memory>
 
-#include "nccl_cpp/backend/nccl2_lifecycle.hpp"
+#include "nccl_cpp/backend/nccl2_services.hpp"
 
 namespace nccl_cpp::detail {
 
 /// The seam over NCCL 2. Fallbacks go by the loaded library, not by the header.
-class NcclBackend final : public NcclLifecycle {
+class NcclBackend final : public NcclServices {
  public:
-  using NcclLifecycle::NcclLifecycle;
+  using NcclServices::NcclServices;
 
   void group_start() override { check(api.ncclGroupStart(), "ncclGroupStart"); }
   Progress group_end() override { return check(api.ncclGroupEnd(), "ncclGroupEnd"); }
@@ -30,7 +31,8 @@ class NcclBackend final : public NcclLifecycle {
   static bool uses_current_device(const Call& call) noexcept {
     return call.stream == cudaStreamLegacy || call.stream == cudaStreamPerThread ||
            (call.context.size == 1 &&
-            (call.in != call.out || call.reduction == ReductionCode::avg));
+            (call.in != call.out || call.reduction == ReductionCode::avg ||
+             call.reduction == ReductionCode::pre_mul_sum));
   }
 
   [[gnu::noinline]] Progress issue_on_its_device(Call call) {
@@ -38,10 +40,33 @@ class NcclBackend final : public NcclLifecycle {
     return issue(call);
   }
 
-  /// Data that is only moved goes as bytes, as it does inside NCCL, so every type works.
   Progress issue(const Call& c) {
+    if (c.reduction == ReductionCode::pre_mul_sum) return issue_pre_mul_sum(c.copy());
+    return issue(c, static_cast<ncclRedOp_t>(c.reduction));
+  }
+
+  /// NCCL copies an operator during the call, so none has to outlive it.
+  [[gnu::noinline]] Progress issue_pre_mul_sum(Call c) {
+    Factor& factor = c.extras.factor;
+    const bool on_host = factor.on_device == nullptr;
+    ncclRedOp_t op{};
+    check(api.ncclRedOpCreatePreMulSum(&op,
+                                       on_host ? &factor.bits : const_cast<void*>(factor.on_device),
+                                       to_nccl(c.element.type), static_cast<int>(on_host), c.comm),
+          "ncclRedOpCreatePreMulSum");
+    const auto destroy = [&](ncclRedOp_t* made) { api.ncclRedOpDestroy(*made, c.comm); };
+    return grouped(*this, [&] {
+      const std::unique_ptr<ncclRedOp_t, decltype(destroy)> until_issued(&op, destroy);
+      issue(c, op);
+    });
+  }
+
+  /// Data that is only moved goes as bytes, as it does inside NCCL, so every type works.
+  Progress issue(const Call& c, ncclRedOp_t op) {
     const ncclDataType_t type = to_nccl(c.element.type);
-    const auto op = static_cast<ncclRedOp_t>(c.reduction);
+#if NCCL_CPP_HAS_CALL_CONFIG
+    if (c.extras.config != nullptr) return issue_configured(c.copy(), op);
+#endif
     switch (c.operation) {
       case Operation::all_reduce:
         return check(api.ncclAllReduce(c.in, c.out, c.count, type, op, c.comm, c.stream),
@@ -78,8 +103,49 @@ class NcclBackend final : public NcclLifecycle {
       case Operation::send: return send(c, 0, c.in_bytes(), c.to);
       case Operation::recv: return recv(c, 0, c.out_bytes(), c.from);
       case Operation::send_recv: break;
+      default: return issue_one_sided(c.copy());
     }
     return issue_as_group(c.copy());
+  }
+
+#if NCCL_CPP_HAS_CALL_CONFIG
+  [[gnu::noinline]] Progress issue_configured(Call c, ncclRedOp_t op) {
+    const ncclCollConfig_t config = to_config(*c.extras.config);
+    const ncclDataType_t type = to_nccl(c.element.type);
+    const void* in = c.in != nullptr || c.operation != Operation::broadcast ? c.in : c.out;
+    const auto call = [&](auto function, auto... middle) {
+      return check(function(in, c.out, middle..., c.comm, c.stream, &config),
+                   "the call with a CallConfig");
+    };
+    switch (c.operation) {
+      case Operation::all_reduce: return call(api.ncclAllReduceConfig, c.count, type, op);
+      case Operation::reduce: return call(api.ncclReduceConfig, c.count, type, op, c.root);
+      case Operation::reduce_scatter: return call(api.ncclReduceScatterConfig, c.count, type, op);
+      case Operation::broadcast: return call(api.ncclBroadcastConfig, c.bytes(), ncclChar, c.root);
+      case Operation::all_gather: return call(api.ncclAllGatherConfig, c.bytes(), ncclChar);
+      case Operation::gather: return call(api.ncclGatherConfig, c.bytes(), ncclChar, c.root);
+      case Operation::scatter: return call(api.ncclScatterConfig, c.bytes(), ncclChar, c.root);
+      default: return call(api.ncclAlltoAllConfig, c.bytes(), ncclChar);
+    }
+  }
+#endif
+
+  [[gnu::noinline]] Progress issue_one_sided([[maybe_unused]] Call c) {
+#if NCCL_CPP_HAS_ONE_SIDED
+    const int index = c.extras.signal_index;
+    const int context = c.extras.signal_context;
+    if (c.operation == Operation::wait_signal) {
+      ncclWaitSignalDesc_t wanted{static_cast<int>(c.count), c.from, index, context};
+      return check(api.ncclWaitSignal(1, &wanted, c.comm, c.stream), "ncclWaitSignal");
+    }
+    if (c.count == 0)
+      return check(api.ncclSignal(c.to, index, context, 0, c.comm, c.stream), "ncclSignal");
+    return check(api.ncclPutSignal(c.in, c.bytes(), ncclChar, c.to, c.extras.target,
+                                   c.extras.offset, index, context, 0, c.comm, c.stream),
+                 "ncclPutSignal");
+#else
+    library().refuse(Feature::one_sided);
+#endif
   }
 
   [[gnu::noinline]] Progress issue_as_bcast(Call c) {

@@ -28,6 +28,7 @@ class NcclLifecycle : public NcclCommon {
     const ncclUniqueId id = founding.id ? *founding.id : NamedId(unique_id());
     NcclConfig config = to_config(founding.options);
     NcclConfig* given = has_config(founding.options) ? &config : nullptr;
+    std::vector<NamedId> ids = founding.ids;
     begin(birth, [&] {
       for (std::size_t i = 0; i < founding.devices.size(); ++i) {
         select_device(founding.devices[i]);
@@ -35,6 +36,10 @@ class NcclLifecycle : public NcclCommon {
         const int rank = founding.first_rank + static_cast<int>(i);
         if (founding.joins_growth) {
           check(api.ncclCommGrow(nullptr, founding.size, &id, rank, comm, &config), "ncclCommGrow");
+        } else if (ids.size() > 1) {
+          check(api.ncclCommInitRankScalable(comm, founding.size, rank,
+                                             static_cast<int>(ids.size()), ids.data(), &config),
+                "ncclCommInitRankScalable");
         } else if (given != nullptr) {
           check(api.ncclCommInitRankConfig(comm, founding.size, id, rank, given),
                 "ncclCommInitRankConfig");
@@ -74,12 +79,14 @@ class NcclLifecycle : public NcclCommon {
     if (*child != nullptr) birth.settle(*child);
   }
 
-  [[nodiscard]] bool shares_abort_flag(Derivation::Kind kind) const override {
+  [[nodiscard]] bool shares_abort_flag(Derivation::Kind kind,
+                                       const Options& parent) const override {
     if (kind == Derivation::Kind::grow) return false;
     const bool split = kind == Derivation::Kind::split;
     const std::string setting =
         variable(split ? "NCCL_COMM_SPLIT_SHARE_RESOURCES" : "NCCL_COMM_SHRINK_SHARE_RESOURCES");
-    return !setting.empty() && setting != "0";
+    if (!setting.empty()) return setting != "0";
+    return (split ? parent.split_share : parent.shrink_share).value_or(false);
   }
 
   [[nodiscard]] bool is_non_blocking(const Options& options) const override {

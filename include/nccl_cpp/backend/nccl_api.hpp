@@ -3,12 +3,14 @@
 #include <dlfcn.h>
 
 #include <cstddef>
+#include <cstdint>
 
 #include "nccl_cpp/backend/library.hpp"
 
 // The NCCL functions that the library calls, as X(name, result, parameters...). Those that every
 // release of the header's major version has are CORE; any other may be missing from the library.
-// They are spelled out because the header may be older than the library.
+// They are spelled out because the header may be older than the library; for the same reason
+// `void*` stands for its newer structs and handles, and `int` for its newer enums.
 
 // clang-format off
 #define NCCL_CPP_DETAIL_COMMON(X, Count) \
@@ -45,6 +47,37 @@
   X(ncclGather, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
   X(ncclScatter, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
   X(ncclAlltoAll, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, ncclComm_t, cudaStream_t) \
+  X(ncclCommInitRankScalable, ncclResult_t, ncclComm_t*, int, int, int, ncclUniqueId*, ::nccl_cpp::detail::NcclConfig*) \
+  X(ncclRedOpCreatePreMulSum, ncclResult_t, ncclRedOp_t*, void*, ncclDataType_t, int, ncclComm_t) \
+  X(ncclRedOpDestroy, ncclResult_t, ncclRedOp_t, ncclComm_t) \
+  X(ncclMemAlloc, ncclResult_t, void**, std::size_t) \
+  X(ncclMemFree, ncclResult_t, void*) \
+  X(ncclCommRegister, ncclResult_t, ncclComm_t, void*, std::size_t, void**) \
+  X(ncclCommDeregister, ncclResult_t, ncclComm_t, void*) \
+  X(ncclCommWindowRegister, ncclResult_t, ncclComm_t, void*, std::size_t, void**, int) \
+  X(ncclCommWindowDeregister, ncclResult_t, ncclComm_t, void*) \
+  X(ncclGetPeerDevicePointer, ncclResult_t, void*, std::size_t, int, void**) \
+  X(ncclPutSignal, ncclResult_t, const void*, std::size_t, ncclDataType_t, int, void*, std::size_t, int, int, unsigned, ncclComm_t, cudaStream_t) \
+  X(ncclSignal, ncclResult_t, int, int, int, unsigned, ncclComm_t, cudaStream_t) \
+  X(ncclWaitSignal, ncclResult_t, int, void*, ncclComm_t, cudaStream_t) \
+  X(ncclCommQueryProperties, ncclResult_t, ncclComm_t, void*) \
+  X(ncclDevCommCreate, ncclResult_t, ncclComm_t, const void*, void*) \
+  X(ncclDevCommDestroy, ncclResult_t, ncclComm_t, const void*) \
+  X(ncclCommSuspend, ncclResult_t, ncclComm_t, int) \
+  X(ncclCommResume, ncclResult_t, ncclComm_t) \
+  X(ncclCommMemStats, ncclResult_t, ncclComm_t, int, std::uint64_t*) \
+  X(ncclGroupSimulateEnd, ncclResult_t, void*) \
+  X(ncclSetEncryption, ncclResult_t, const void*) \
+  X(ncclParamGetParameter, ncclResult_t, const char*, const char**, int*) \
+  X(ncclParamGetAllParameterKeys, ncclResult_t, const char***, int*) \
+  X(ncclAllReduceConfig, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t, const void*) \
+  X(ncclReduceConfig, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, ncclRedOp_t, int, ncclComm_t, cudaStream_t, const void*) \
+  X(ncclReduceScatterConfig, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t, const void*) \
+  X(ncclBroadcastConfig, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t, const void*) \
+  X(ncclAllGatherConfig, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, ncclComm_t, cudaStream_t, const void*) \
+  X(ncclGatherConfig, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t, const void*) \
+  X(ncclScatterConfig, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t, const void*) \
+  X(ncclAlltoAllConfig, ncclResult_t, const void*, void*, std::size_t, ncclDataType_t, ncclComm_t, cudaStream_t, const void*) \
   X(ncclSend, ncclResult_t, const void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) \
   X(ncclRecv, ncclResult_t, void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t)
 #else
@@ -99,6 +132,18 @@ struct NcclApi {
     library.confirm(Feature::send_recv, ncclSend != nullptr && ncclRecv != nullptr);
     library.confirm(Feature::native_gather,
                     ncclGather != nullptr && ncclScatter != nullptr && ncclAlltoAll != nullptr);
+    library.confirm(Feature::pre_mul_sum, ncclRedOpCreatePreMulSum != nullptr);
+    library.confirm(Feature::registration, ncclMemAlloc != nullptr && ncclCommRegister != nullptr);
+    library.confirm(Feature::estimates, ncclGroupSimulateEnd != nullptr);
+    library.confirm(Feature::scalable_init, ncclCommInitRankScalable != nullptr);
+    library.confirm(Feature::windows, ncclCommWindowRegister != nullptr);
+    library.confirm(Feature::one_sided,
+                    ncclPutSignal != nullptr && ncclGetPeerDevicePointer != nullptr);
+    library.confirm(Feature::device_api, ncclCommQueryProperties != nullptr);
+    library.confirm(Feature::suspend, ncclCommSuspend != nullptr);
+    library.confirm(Feature::parameters, ncclParamGetParameter != nullptr);
+    library.confirm(Feature::call_config, ncclAllReduceConfig != nullptr);
+    library.confirm(Feature::encryption, ncclSetEncryption != nullptr);
 #endif
     return library;
   }

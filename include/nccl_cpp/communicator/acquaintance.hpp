@@ -9,74 +9,12 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/communicator/creation.hpp"
-#include "nccl_cpp/communicator/group.hpp"
-#include "nccl_cpp/gpu/buffer.hpp"
+#include "nccl_cpp/communicator/lines.hpp"
 #include "nccl_cpp/rendezvous/invitation.hpp"
 
 // Checked ranks compare their calls at a desk. Those that only NCCL has joined share none yet, so
 // they use their communicator, before the user gets it, to agree on a rendezvous.
 namespace nccl_cpp::detail {
-
-/// Gathers a line from each rank. All of this process's `ranks` give the same.
-template <class = void>
-std::vector<std::string> gather_lines(const std::vector<RankPtr>& ranks, const std::string& line,
-                                      const Context& context) {
-  constexpr std::size_t width = 256;
-  const std::string mark = "nccl_cpp:";
-  Backend& backend = ranks.front()->backend;
-  const std::size_t bytes = width * static_cast<std::size_t>(ranks.front()->size);
-  std::string own = (mark + line).substr(0, width - 1);
-  own.resize(width);
-  std::string all;
-  while (all.size() < bytes) all += own;
-
-  struct Scratch {
-    Retired memory;
-    Retired stream;
-    ~Scratch() {
-      if (stream.stream != nullptr) retire(stream);
-      if (memory.memory != nullptr) retire(memory);
-    }
-  };
-  std::vector<Scratch> scratch(ranks.size());
-  const auto each = [&](const auto& step) {
-    for (std::size_t i = 0; i < ranks.size(); ++i) {
-      const DeviceGuard guard(backend, ranks[i]->device);
-      step(ranks[i], scratch[i], StreamState{scratch[i].stream.stream, &backend, ranks[i]->device});
-    }
-  };
-  each([&](const RankPtr& rank, Scratch& its, const StreamState& /*none*/) {
-    its.stream = {&backend, rank->device, nullptr, backend.create_stream(0, cudaStreamNonBlocking)};
-    its.memory = {&backend, rank->device, allocate(backend, rank->device, bytes, context), nullptr};
-    backend.copy(its.memory.memory, all.data(), bytes, its.stream.stream);
-  });
-  GroupLevel group(backend, context.site);
-  each([&](const RankPtr& rank, const Scratch& its, const StreamState& stream) {
-    Call call{rank->context(context.name, context.site), Operation::all_gather};
-    call.device = rank->device;
-    call.stream = stream.handle;
-    call.in = static_cast<char*>(its.memory.memory) + width * static_cast<std::size_t>(rank->rank);
-    call.out = its.memory.memory;
-    call.in_count = call.count = width;
-    call.out_count = bytes;
-    hold_back(*process::open_queue, rank, call, stream);
-  });
-  group.end(context);
-  each([&](const RankPtr& rank, const Scratch& its, const StreamState& stream) {
-    wait_for_stream(backend, rank->device, stream, context);
-    backend.copy(all.data(), its.memory.memory, bytes, stream.handle);
-  });
-
-  std::vector<std::string> lines;
-  for (std::size_t at = 0; at < bytes; at += width) {
-    if (all.compare(at, mark.size(), mark) != 0) {
-      throw Fault{Fault::Kind::mismatch, concat("rank ", at / width, " is not in checked mode")};
-    }
-    lines.emplace_back(&all[at + mark.size()]);
-  }
-  return lines;
-}
 
 /// Opens or finds a rendezvous for `ranks`, holds their places there, and returns their team.
 template <class = void>
@@ -90,7 +28,8 @@ Team convene(const std::vector<RankPtr>& ranks, const Context& context) {
     } catch (const Fault& fault) {
       line = "!" + fault.text;
     }
-    std::vector<std::string> lines = gather_lines(ranks, line, context);
+    std::vector<std::string> lines =
+        gather_lines(ranks, std::vector(ranks.size(), line), "is not in checked mode", context);
     for (std::size_t rank = 0; rank < lines.size(); ++rank) {
       if (lines[rank].rfind('!', 0) != 0) continue;
       throw Fault{Fault::Kind::error,

@@ -62,7 +62,7 @@ class Communicator {
   Communicator(const UniqueId& id, int rank, int size, int device, const Options& options = {},
                CallSite site = CallSite::current())
       : Communicator(
-            std::move(meet("Communicator", id, rank, size, {device}, options, site).front())) {}
+            std::move(meet("Communicator", {id}, rank, size, {device}, options, site).front())) {}
 
   /// One rank on each visible device, in device order.
   static std::vector<Communicator> all_devices(const Options& options = {},
@@ -86,14 +86,23 @@ class Communicator {
                                                const std::vector<int>& devices,
                                                const Options& options = {},
                                                CallSite site = CallSite::current()) {
-    return meet("for_devices", id, first_rank, size, devices, options, site);
+    return meet("for_devices", {id}, first_rank, size, devices, options, site);
+  }
+
+  /// As the constructor, with the start of a large job spread over several ids that different ranks
+  /// have created. All ranks give the same, in the same order.
+  static Communicator scalable(const std::vector<UniqueId>& ids, int rank, int size, int device,
+                               const Options& options = {}, CallSite site = CallSite::current()) {
+    static_assert(detail::if_used<features::scalable_init, B>,
+                  "nccl_cpp: scalable needs NCCL 2.23");
+    return std::move(meet("scalable", ids, rank, size, {device}, options, site).front());
   }
 
   /// Joins, as a new `rank`, a communicator whose ranks call `grow(size)`.
   static Communicator join(const UniqueId& growth_id, int rank, int size, int device,
                            const Options& options = {}, CallSite site = CallSite::current()) {
     static_assert(detail::if_used<features::grow, B>, "nccl_cpp: join needs NCCL 2.29");
-    return std::move(meet("join", growth_id, rank, size, {device}, options, site, true).front());
+    return std::move(meet("join", {growth_id}, rank, size, {device}, options, site, true).front());
   }
 
   /// Takes ownership of `handle`, unless this throws.
@@ -273,14 +282,13 @@ class Communicator {
     return from_ranks(detail::create_ranks(detail::backend_for<B>(context), founding, context));
   }
 
-  static std::vector<Communicator> meet(const char* name, const UniqueId& id, int first_rank,
-                                        int size, const std::vector<int>& devices,
+  static std::vector<Communicator> meet(const char* name, const std::vector<UniqueId>& ids,
+                                        int first_rank, int size, const std::vector<int>& devices,
                                         const Options& options, CallSite site,
                                         bool joins_growth = false) {
     const detail::Context context{name, site, first_rank, size};
-    if (!id) context.refuse("the id is empty; get one from UniqueId::create");
     detail::Founding founding{std::nullopt, first_rank, size, devices, options, joins_growth};
-    founding.id = id.native_handle();
+    detail::set_ids(founding, ids, context);
     return from_ranks(detail::acquaint(
         detail::create_ranks(detail::backend_for<B>(context), founding, context), context));
   }

@@ -34,12 +34,14 @@ class LazyComparison {
     recorder.note(call);
     const bool is_captured = rank_->backend.is_capturing(call.stream);
     for (RecordedCall& recorded : recorder.last(recorder.total() - before)) {
+      if (recorded.number == 0) continue;
       claims_.push_back(
           {std::move(recorded), rank_->rank, rank_->claims + 1, 0, false, is_captured});
     }
   }
 
   void submit() {
+    if (claims_.empty()) return;
     // A message must fit a socket's buffer, so each is answered before the next is sent.
     constexpr std::size_t enough_bytes = 8192;
     std::stable_partition(claims_.begin(), claims_.end(),
@@ -61,7 +63,9 @@ class LazyComparison {
   }
 
   /// Returns if the launch may go on, and otherwise throws the communicator's failure.
-  void await() { await_verdict(claims_.back().is_collective()); }
+  void await() {
+    if (!claims_.empty()) await_verdict(claims_.back().is_collective());
+  }
 
  private:
   void send(std::string bytes) const {

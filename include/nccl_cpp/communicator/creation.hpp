@@ -43,6 +43,8 @@ void check_creation(const Library& library, const Options& options, const Contex
   // NCCL ignores, without a word, the fields of a config that is newer than itself.
   context.attempt([&] {
     for_each_need(options, [&](Feature feature) { library.require_with_header(feature); });
+    for_each_tuning(options,
+                    [&](const char* name, Version first) { library.require_option(name, first); });
   });
   if (options.min_ctas && !options.max_ctas) context.refuse("min_ctas needs max_ctas too");
 }
@@ -150,6 +152,8 @@ std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
   check_creation(backend.library(), founding.options, context);
   if (founding.joins_growth)
     context.attempt([&] { backend.library().require_with_header(Feature::grow); });
+  if (founding.ids.size() > 1)
+    context.attempt([&] { backend.library().require_with_header(Feature::scalable_init); });
   if (devices.empty()) context.refuse("the list of devices is empty");
   check_ranks(founding.first_rank, devices.size(), founding.size, context);
   for (const int device : devices) check_device(backend, device, context);

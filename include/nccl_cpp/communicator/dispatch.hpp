@@ -23,8 +23,12 @@ template <class = void>
   rank->raise_failure(context);
 }
 
-inline bool sends_to_self(const Call& call) noexcept { return call.to == call.context.rank; }
-inline bool receives_from_self(const Call& call) noexcept { return call.from == call.context.rank; }
+inline bool sends_to_self(const Call& call) noexcept {
+  return call.to == call.context.rank && !call.is_one_sided();
+}
+inline bool receives_from_self(const Call& call) noexcept {
+  return call.from == call.context.rank && !call.is_one_sided();
+}
 
 /// Refuses a transfer from a rank to itself unless both halves are there and agree.
 template <class = void>
@@ -47,25 +51,36 @@ inline Fault per_thread_stream_fault(Fault::Kind kind) {
           "per-thread default stream"};
 }
 
+inline ncclComm_t awake_handle(Rank& rank, const Context& context) {
+  ncclComm_t comm = rank.live_handle(context);
+  if (rank.is_suspended) context.refuse("the communicator is suspended; resume it first");
+  return comm;
+}
+
 /// Refuses what the launch would, so that it is neither recorded nor compared.
 template <class = void>
-void admit(Rank& rank, Call& call, const StreamState& stream) {
-  call.comm = rank.live_handle(call.context);
+void admit(Rank& rank, Call& call, const StreamState& stream, Role role = Role::whole) {
+  call.comm = awake_handle(rank, call.context);
   if (stream.handle == cudaStreamPerThread && rank.is_non_blocking)
     call.context.raise(per_thread_stream_fault(Fault::Kind::unsupported));
   call.context.attempt([&] { rank.backend.admit(call); });
-  if (rank.is_checked) inspect(rank.backend, call, stream);
+  if (rank.is_checked && role != Role::claim) inspect(rank.backend, call, stream);
 }
 
 template <class = void>
-void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream) {
-  admit(*rank, call, stream);
+void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream,
+               Role role = Role::whole, Phase phase = Phase::first) {
+  if (call.operation < Operation::barrier) call.extras.config = queue.config;
+  admit(*rank, call, stream, role);
   call.context.attempt([&] {
     const Library& library = rank->backend.library();
-    if (!library.limits_groups()) return;
-    for (const QueuedCall& earlier : queue.calls) library.require_for_group(earlier.call, call);
+    if (!library.limits_groups() || role == Role::claim) return;
+    for (const QueuedCall& earlier : queue.calls) {
+      if (earlier.role != Role::claim)
+        library.require_for_group(earlier.call, call, earlier.phase == phase);
+    }
   });
-  queue.add(rank, call, stream);
+  queue.add(rank, call, stream, role, phase);
 }
 
 /// Returns once a launch that NCCL left pending is on its stream. Needs the gate.
@@ -84,7 +99,7 @@ void launch_alone(const RankPtr& owner, const Call& call, const StreamState& str
   const std::lock_guard<Gate> inside(rank.gate, std::adopt_lock);
   Lane& lane = label_lane(rank, stream, call.context);
   rank.gate.begin_visit(rank.launches, Visit::call);
-  if (static_cast<Implementation&>(rank.backend).launch(call) == Progress::pending)
+  if (launch_lowered(static_cast<Implementation&>(rank.backend), call) == Progress::pending)
     settle_launch(rank, call.comm, lane.stream.handle);
   note_launch(rank, lane);
   then();

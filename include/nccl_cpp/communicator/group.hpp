@@ -1,12 +1,14 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <exception>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "nccl_cpp/backend/linked.hpp"
-#include "nccl_cpp/communicator/group_launch.hpp"
+#include "nccl_cpp/communicator/management.hpp"
 #include "nccl_cpp/core/spare.hpp"
 #include "nccl_cpp/gpu/wait.hpp"
 
@@ -23,6 +25,8 @@ class LazyGroupLevel {
     Context{"Group", site}.attempt([&] { backend.group_start(); });
     calls_ = queue_->calls.size();
     ranks_ = queue_->ranks.size();
+    leases_ = queue_->leases.size();
+    outer_config_ = queue_->config;
     outer_ = std::exchange(queue_->innermost, this);
     process::open_queue = queue_;
   }
@@ -41,10 +45,25 @@ class LazyGroupLevel {
     }
   }
 
-  void end(const Context& context) {
+  /// The thread's queue, for as long as this level is open.
+  [[nodiscard]] Queue& open_queue(const Context& context) const {
     if (queue_ == nullptr) context.refuse("the group has already ended or been cancelled");
     check_thread(context);
-    if (queue_->innermost != this) {
+    return *queue_;
+  }
+  [[nodiscard]] bool is_outermost() const noexcept { return outer_ == nullptr; }
+
+  void configure(const CallConfig& config, const Context& context) {
+    context.attempt([&] { backend_.library().require_with_header(Feature::call_config); });
+    queue_->config = &queue_->configs.emplace_front(config);
+  }
+
+  [[nodiscard]] Seconds estimate(const Context& context) const {
+    return estimate_queue(open_queue(context), backend_, context);
+  }
+
+  void end(const Context& context) {
+    if (open_queue(context).innermost != this) {
       context.refuse("the Group nested in it (", queue_->innermost->site_, ") is still open");
     }
     Queue& queue = leave();
@@ -77,6 +96,7 @@ class LazyGroupLevel {
 
   Queue& leave() noexcept {
     queue_->innermost = outer_;
+    queue_->config = outer_config_;
     if (outer_ == nullptr) process::open_queue = nullptr;
     return *std::exchange(queue_, nullptr);
   }
@@ -84,13 +104,15 @@ class LazyGroupLevel {
   void drop() noexcept {
     Queue& queue = leave();
     quietly([&] { backend_.group_end(); });
-    queue.truncate(calls_, ranks_);
+    queue.truncate(calls_, ranks_, leases_);
     if (outer_ == nullptr) clear(queue);
   }
 
   /// Also releases the owners that died inside the group.
   void clear(Queue& queue) noexcept {
-    queue.truncate(0, 0);
+    queue.truncate(0, 0, 0);
+    queue.configs.clear();
+    queue.is_one_operation = false;
     queue.kept.clear();
     own_queue_.reset();
     sweep();
@@ -114,6 +136,8 @@ class LazyGroupLevel {
   LazyGroupLevel* outer_ = nullptr;
   std::size_t calls_ = 0;
   std::size_t ranks_ = 0;
+  std::size_t leases_ = 0;
+  const CallConfig* outer_config_ = nullptr;
 };
 using GroupLevel = LazyGroupLevel<>;
 
@@ -131,11 +155,27 @@ class Group {
       : level_(detail::Context{"Group", site}.attempt(
                    []() -> detail::Backend& { return detail::BackendOf<B>::get(); }),
                site) {}
+
+  /// Gives `config` to the collectives that are made in it, and in the groups nested in it.
+  template <class Config, std::enable_if_t<std::is_same_v<Config, CallConfig>, int> = 0>
+  explicit Group(const Config& config, CallSite site = CallSite::current()) : Group(site) {
+    static_assert(detail::if_used<features::call_config, Config>,
+                  "nccl_cpp: a CallConfig needs NCCL 2.32");
+    level_.configure(config, {"Group", site});
+  }
+
   Group(const Group&) = delete;             // nccl_cpp: a Group belongs to its scope
   Group& operator=(const Group&) = delete;  // nccl_cpp: a Group belongs to its scope
 
   /// Ends the group before its scope does.
   void end(CallSite site = CallSite::current()) { level_.end({"Group::end", site}); }
+
+  /// How long NCCL's model expects the held calls to take. They stay held. All ranks must ask,
+  /// since NCCL may connect them, and the group must have no raw calls.
+  [[nodiscard]] std::chrono::duration<double> estimate(CallSite site = CallSite::current()) const {
+    static_assert(detail::if_used<features::estimates, B>, "nccl_cpp: estimate needs NCCL 2.22");
+    return level_.estimate({"Group::estimate", site});
+  }
 
   /// Drops the calls made since this group opened; those of the groups around it stay. Does
   /// nothing once the group is over.

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "nccl_cpp/communicator/dispatch.hpp"
@@ -14,13 +16,14 @@ template <class = void>
 void check_self_transfers(const Queue& queue) {
   const auto end = queue.calls.end();
   const auto either = [](const QueuedCall& queued) {
-    return sends_to_self(queued.call) || receives_from_self(queued.call);
+    return queued.role != Role::claim &&
+           (sends_to_self(queued.call) || receives_from_self(queued.call));
   };
   if (std::none_of(queue.calls.begin(), end, either)) return;
   for (const RankPtr& rank : queue.ranks) {
     const auto next = [&](auto from, bool (*is_half)(const Call&) noexcept) {
       return std::find_if(from, end, [&](const QueuedCall& queued) {
-        return queued.rank == rank.get() && is_half(queued.call);
+        return queued.rank == rank.get() && queued.role != Role::claim && is_half(queued.call);
       });
     };
     auto send = next(queue.calls.begin(), sends_to_self);
@@ -35,14 +38,16 @@ void check_self_transfers(const Queue& queue) {
 /// Records a queue's calls. Those of checked ranks are refused if they depend on each other, and
 /// are compared with the other ranks'.
 template <class = void>
-void record_and_compare(const Queue& queue, const Context& context) {
+void record_and_compare(const std::vector<QueuedCall>& calls, const Context& context) {
   std::vector<Call> checked;
-  for (const QueuedCall& queued : queue.calls) {
+  for (const QueuedCall& queued : calls) {
+    if (queued.role == Role::claim) continue;
     if (queued.rank->is_checked || queued.rank->backend.is_strict()) checked.push_back(queued.call);
   }
   context.attempt([&] { check_independent(checked); });
   std::vector<Comparison> comparisons;
-  for (const QueuedCall& queued : queue.calls) {
+  for (const QueuedCall& queued : calls) {
+    if (queued.role == Role::step) continue;
     if (!queued.rank->is_compared()) {
       queued.rank->recorder.note(queued.call);
       continue;
@@ -78,21 +83,98 @@ template <class = void>
   context.raise(first.with_history(first.failure()));
 }
 
+/// NCCL runs a group's collectives before its transfers, and matches transfers by their order. The
+/// same must hold for collectives that are made of transfers, wherever a rank has them in its
+/// group. Returns the last phase.
+template <class = void>
+Phase put_transfers_last(std::vector<QueuedCall>& calls) {
+  Phase last = Phase::first;
+  bool has_steps = false;
+  for (const QueuedCall& queued : calls) {
+    has_steps = has_steps || queued.role != Role::whole;
+    if (queued.phase != Phase::first) last = Phase::last;
+  }
+  const auto goes_first = [](const QueuedCall& queued) {
+    return queued.role != Role::whole || queued.call.is_collective();
+  };
+  if (!has_steps || std::all_of(calls.begin(), calls.end(), goes_first)) return last;
+  for (auto late = std::stable_partition(calls.begin(), calls.end(), goes_first);
+       late != calls.end(); ++late) {
+    late->phase = last;
+  }
+  return last;
+}
+
+/// Hands one phase to each backend as a group, and leaves in `at_fault` whose call threw.
+template <class = void>
+Progress launch_phase(const Queue& queue, Phase phase, const Context*& at_fault) {
+  const auto launch_on = [&](Backend& backend) {
+    const Context* group = at_fault;
+    for (const QueuedCall& queued : queue.calls) {
+      if (&queued.rank->backend != &backend || queued.phase != phase) continue;
+      at_fault = &queued.call.context;
+      const bool is_shown = queued.call.extras.family == 0 && !queue.is_one_operation;
+      const ProfilerRange range(is_shown ? queued.rank->options.profiler : Profiler{}, queued.call);
+      if (queued.task) {
+        const DeviceGuard guard(backend, queued.call.device);
+        queued.task(queued.call);
+      } else if (queued.role != Role::claim) {
+        launch_lowered(backend, queued.call);
+      }
+    }
+    at_fault = group;
+  };
+  bool pending = false;
+  for (auto rank = queue.ranks.begin(); rank != queue.ranks.end(); ++rank) {
+    Backend& backend = (*rank)->backend;
+    const auto same = [&](const RankPtr& other) { return &other->backend == &backend; };
+    if (std::any_of(queue.ranks.begin(), rank, same)) continue;
+    pending |= grouped(backend, [&] { launch_on(backend); }) == Progress::pending;
+  }
+  return pending ? Progress::pending : Progress::done;
+}
+
+/// Returns once a phase is on its streams, and says so to their lanes.
+template <class = void>
+void note_phase(const Queue& queue, Phase phase, bool is_pending) {
+  const QueuedCall* previous = nullptr;
+  for (const QueuedCall& queued : queue.calls) {
+    if (queued.phase != phase || queued.role == Role::claim) continue;
+    const std::uint32_t family = queued.call.extras.family;
+    if (family != 0 && previous != nullptr && previous->call.extras.family == family) continue;
+    previous = &queued;
+    Rank& rank = *queued.rank;
+    if (is_pending) settle_launch(rank, queued.call.comm, queued.call.stream);
+    note_launch(rank, label_lane(rank, queued.stream, queued.call.context));
+    if (rank.watchdog) rank.watchdog->follow(queued.call.stream, queued.call.context);
+  }
+}
+
 /// Launches a queue's calls and ends the group that is open on `outer`, whether or not it throws.
 template <class = void>
-void launch_queue(const Queue& queue, Backend& outer, Context context) {
+void launch_queue(Queue& queue, Backend& outer, Context context) {
   if (queue.ranks.size() == 1) context = queue.ranks.front()->context(context.name, context.site);
   // NCCL launches at the group's end, outside the range of any one call.
-  const ProfilerRange range(
-      queue.ranks.empty() ? Profiler{} : queue.ranks.front()->options.profiler, "Group of ",
-      queue.calls.size(), " (", context.site, ")");
+  const Profiler profiler =
+      queue.ranks.empty() ? Profiler{} : queue.ranks.front()->options.profiler;
+  std::optional<ProfilerRange> range;
+  if (queue.is_one_operation) {
+    range.emplace(profiler, queue.calls.back().call);
+  } else if (profiler.begin != nullptr) {
+    const auto operations =
+        std::count_if(queue.calls.begin(), queue.calls.end(),
+                      [](const QueuedCall& queued) { return queued.call.extras.family == 0; });
+    range.emplace(profiler, "Group of ", operations, " (", context.site, ")");
+  }
   std::optional<Gates> gates;
+  Phase last = Phase::first;
   try {
+    last = put_transfers_last(queue.calls);
     check_self_transfers(queue);
     for (const QueuedCall& queued : queue.calls) {
       static_cast<void>(queued.rank->live_handle(queued.call.context));
     }
-    record_and_compare(queue, context);
+    record_and_compare(queue.calls, context);
     gates.emplace(queue.ranks);
     for (const QueuedCall& queued : queue.calls) {
       if (gates->has_all()) check_for_contagion(*queued.rank, queued.call.stream);
@@ -108,35 +190,23 @@ void launch_queue(const Queue& queue, Backend& outer, Context context) {
   }
 
   const Context* at_fault = &context;
-  bool pending = false;
   bool outer_is_open = true;
-  const auto launch_on = [&](Backend& backend) {
-    for (const QueuedCall& queued : queue.calls) {
-      if (&queued.rank->backend != &backend) continue;
-      at_fault = &queued.call.context;
-      const ProfilerRange own_range(queued.rank->options.profiler, queued.call);
-      backend.launch(queued.call);
-    }
-    at_fault = &context;
-  };
+  bool has_begun = false;
   try {
-    for (auto rank = queue.ranks.begin(); rank != queue.ranks.end(); ++rank) {
-      Backend& backend = (*rank)->backend;
-      const auto same = [&](const RankPtr& other) { return &other->backend == &backend; };
-      if (std::any_of(queue.ranks.begin(), rank, same)) continue;
-      pending |= grouped(backend, [&] { launch_on(backend); }) == Progress::pending;
+    for (const Phase phase : {Phase::first, Phase::local, Phase::last}) {
+      for (const RankPtr& rank : queue.ranks) {
+        if (has_begun && rank->fate->failed()) throw rank->failure();
+      }
+      bool is_pending = launch_phase(queue, phase, at_fault) == Progress::pending;
+      if (std::exchange(outer_is_open, false)) is_pending |= outer.group_end() == Progress::pending;
+      note_phase(queue, phase, is_pending);
+      if (phase == last) break;
+      has_begun = true;
     }
-    outer_is_open = false;
-    pending |= outer.group_end() == Progress::pending;
-    for (const QueuedCall& queued : queue.calls) {
-      Rank& rank = *queued.rank;
-      if (pending) settle_launch(rank, queued.call.comm, queued.call.stream);
-      note_launch(rank, label_lane(rank, queued.stream, queued.call.context));
-      if (rank.watchdog) rank.watchdog->follow(queued.call.stream, queued.call.context);
-    }
-  } catch (const Fault& fault) {
+  } catch (Fault& fault) {
     if (outer_is_open) quietly([&] { outer.group_end(); });
     if (queue.ranks.empty()) context.raise(fault);
+    if (has_begun && fault.is_refusal()) fault.kind = Fault::Kind::error;
     raise_group_fault(queue, fault, *at_fault);
   }
 }

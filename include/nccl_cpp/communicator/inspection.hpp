@@ -48,6 +48,8 @@ void inspect(Backend& backend, const Call& call, const StreamState& stream) {
     }
     inspect_buffer(backend, call, "input", call.in, call.in_count);
     inspect_buffer(backend, call, "output", call.out, call.out_count);
+    const void* factor = call.extras.factor.on_device;
+    inspect_buffer(backend, call, "factor", factor, factor != nullptr ? 1 : 0);
   });
 }
 

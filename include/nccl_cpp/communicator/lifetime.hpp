@@ -61,6 +61,10 @@ void detach(Rank& rank) noexcept {
   if (void* byte = std::exchange(rank.barrier_byte, nullptr)) {
     retire({&rank.backend, rank.device, byte, nullptr});
   }
+  for (ScratchBlock& block : rank.scratch) {
+    if (void* memory = std::exchange(block.memory, nullptr))
+      retire({&rank.backend, rank.device, memory, nullptr});
+  }
   sweep();
 }
 

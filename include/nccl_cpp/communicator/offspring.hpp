@@ -51,7 +51,7 @@ RankPtr derive(const RankPtr& parent, const Derivation& how, std::uint64_t kind,
                   parent->is_whole && how.kind != Derivation::Kind::grow, parent->term};
   const auto child = std::make_shared<Rank>(backend, Membership{*parent}, team, how.options);
   child->driver = parent->driver.load();
-  if (!parent->fate->failed() && backend.shares_abort_flag(how.kind))
+  if (!parent->fate->failed() && backend.shares_abort_flag(how.kind, parent->options))
     child->abort_flag = parent->abort_flag;
   parent->birth = prepare_birth({child});
   supervise_parent(parent, child, context, [&backend, how, birth = parent->birth](ncclComm_t comm) {
@@ -72,6 +72,7 @@ void check_derivation(const RankPtr& parent, Feature feature, const Options& opt
                       const Context& context) {
   context.attempt([&] { parent->backend.library().require_with_header(feature); });
   check_creation(parent->backend.library(), options, context);
+  if (!parent->fate->failed()) awake_handle(*parent, context);
 }
 
 /// Throws a failure that the parent already has, with its kernels stopped.

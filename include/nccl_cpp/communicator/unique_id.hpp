@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstring>
 #include <iterator>
+#include <vector>
 
 #include "nccl_cpp/backend/linked.hpp"
 
@@ -58,4 +59,21 @@ class UniqueId {
   ncclUniqueId id_{};
 };
 
+namespace detail {
+
+template <class = void>
+void set_ids(Founding& founding, const std::vector<UniqueId>& ids, const Context& context) {
+  if (ids.empty() || (ids.size() > 1 && static_cast<long long>(ids.size()) > founding.size)) {
+    context.refuse("the number of ids must be in 1..", founding.size, ", not ", ids.size());
+  }
+  for (auto id = ids.begin(); id != ids.end(); ++id) {
+    if (!*id) context.refuse("the id is empty; get one from UniqueId::create");
+    if (std::find(ids.begin(), id, *id) != id)
+      context.refuse("id ", id - ids.begin(), " repeats an earlier one");
+    founding.ids.emplace_back(id->native_handle());
+  }
+  founding.id = founding.ids.front();
+}
+
+}  // namespace detail
 }  // namespace nccl_cpp

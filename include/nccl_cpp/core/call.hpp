@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <string>
 
+#include "nccl_cpp/core/call_config.hpp"
 #include "nccl_cpp/core/data_type.hpp"
 #include "nccl_cpp/core/error.hpp"
+#include "nccl_cpp/core/pre_mul_sum.hpp"
 #include "nccl_cpp/core/reduction.hpp"
 
 namespace nccl_cpp::detail {
@@ -24,14 +26,54 @@ enum class Operation : std::uint8_t {
   send,
   recv,
   send_recv,
+  put,
+  signal,
+  wait_signal,
+  // No backend launches these: they are only recorded and compared.
+  all_gather_v,
+  gather_v,
+  scatter_v,
+  reduce_scatter_v,
+  all_to_all_v,
+  window,
+  device_communicator,
+  suspend,
+  resume,
 };
 
-inline constexpr std::array<const char*, 12> operation_names{
-    "all_reduce", "reduce",     "broadcast", "all_gather", "reduce_scatter", "gather",
-    "scatter",    "all_to_all", "barrier",   "send",       "recv",           "send_recv"};
+inline constexpr std::array<const char*, 24> operation_names{"all_reduce",
+                                                             "reduce",
+                                                             "broadcast",
+                                                             "all_gather",
+                                                             "reduce_scatter",
+                                                             "gather",
+                                                             "scatter",
+                                                             "all_to_all",
+                                                             "barrier",
+                                                             "send",
+                                                             "recv",
+                                                             "send_recv",
+                                                             "put",
+                                                             "signal",
+                                                             "wait_signal",
+                                                             "all_gather_v",
+                                                             "gather_v",
+                                                             "scatter_v",
+                                                             "reduce_scatter_v",
+                                                             "all_to_all_v",
+                                                             "Window",
+                                                             "DeviceCommunicator",
+                                                             "suspend",
+                                                             "resume"};
 
 constexpr const char* name(Operation operation) noexcept {
   return operation_names[static_cast<std::size_t>(operation)];
+}
+
+/// Whether a call of it has a count and a type. An uneven one has them only in its transfers.
+constexpr bool has_data(Operation operation, bool is_collective) noexcept {
+  if (is_collective) return operation < Operation::barrier;
+  return operation != Operation::signal && operation != Operation::wait_signal;
 }
 
 /// Whether two runs of bytes share one.
@@ -41,6 +83,30 @@ inline bool overlap(const void* a, std::size_t a_bytes, const void* b,
   const auto second = reinterpret_cast<std::uintptr_t>(b);
   return a_bytes != 0 && b_bytes != 0 && first < second + b_bytes && second < first + a_bytes;
 }
+
+/// What only some calls have.
+struct Extras {
+  Factor factor;
+  const CallConfig* config = nullptr;
+  void* target = nullptr;  // A put's window, or the other ranks' inputs to a combining step.
+  std::size_t offset = 0;  // Bytes into that window, or from one of those inputs to the next.
+  int signal_index = 0;
+  int signal_context = 0;
+  std::uint32_t family = 0;  // Equal, and not 0, for the steps of one operation.
+  bool continues = false;    // It is such a step, and not the first.
+
+  /// As `Context::copy`.
+  [[nodiscard]] Extras copy() const noexcept {
+    return {{factor.bits, factor.on_device},
+            config,
+            target,
+            offset,
+            signal_index,
+            signal_context,
+            family,
+            continues};
+  }
+};
 
 /// One validated operation, as a backend gets it. A buffer that the rank does not use is null.
 struct Call {
@@ -59,6 +125,7 @@ struct Call {
   int root = -1;
   int to = -1;
   int from = -1;
+  Extras extras{};
 
   /// As `Context::copy`.
   [[nodiscard]] Call copy() const noexcept {
@@ -76,10 +143,31 @@ struct Call {
             count,
             root,
             to,
-            from};
+            from,
+            extras.copy()};
   }
 
-  [[nodiscard]] bool is_collective() const noexcept { return operation < Operation::send; }
+  /// Whether NCCL knows its reduction only as that of `lowered()`.
+  [[nodiscard]] bool needs_lowering() const noexcept {
+    return element.type > Type::opaque && reduction != ReductionCode::none;
+  }
+  [[nodiscard]] Call lowered() const noexcept {
+    Call call = copy();
+    if (element.type == Type::boolean) {
+      call.element.type = Type::int8;
+      call.reduction = reduction == ReductionCode::any ? ReductionCode::max : ReductionCode::min;
+    } else if (is_complex(element.type)) {
+      call.element = {element.type == Type::complex64 ? Type::float32 : Type::float64,
+                      element.size / 2};
+      call.count *= 2, call.in_count *= 2, call.out_count *= 2;
+    }
+    return call;
+  }
+
+  [[nodiscard]] bool is_collective() const noexcept { return to < 0 && from < 0; }
+  [[nodiscard]] bool is_one_sided() const noexcept {
+    return operation >= Operation::put && operation <= Operation::wait_signal;
+  }
   /// Whether NCCL carries it out with a send to `peer`, or a receive from it.
   [[nodiscard]] bool sends_to(int peer) const noexcept {
     return peer == to || has_transfer(peer, Operation::gather, Operation::scatter);
@@ -101,17 +189,18 @@ struct Call {
 
 /// For example "reduce of 1024 x float, sum, root 0 (train.cpp:88)".
 inline void append(std::string& text, const Call& call) {
-  text += name(call.operation);
-  if (call.is_collective() && call.operation != Operation::barrier) {
-    text += concat(" of ", call.count, " x ", call.element);
-  }
+  text += call.extras.family != 0 ? call.context.name : name(call.operation);
+  const auto data = [&](std::size_t count) {
+    return has_data(call.operation, call.is_collective())
+               ? concat(" of ", count, " x ", call.element)
+               : "";
+  };
+  if (call.is_collective()) text += data(call.count);
   if (call.reduction != ReductionCode::none) text += concat(", ", name(call.reduction));
   if (call.root >= 0) text += concat(", root ", call.root);
-  if (call.to >= 0) text += concat(" of ", call.in_count, " x ", call.element, " to ", call.to);
+  if (call.to >= 0) text += concat(data(call.in_count), " to ", call.to);
   if (call.to >= 0 && call.from >= 0) text += " and";
-  if (call.from >= 0) {
-    text += concat(" of ", call.out_count, " x ", call.element, " from ", call.from);
-  }
+  if (call.from >= 0) text += concat(data(call.out_count), " from ", call.from);
   text += concat(" (", call.context.site, ")");
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "nccl_cpp/core/error.hpp"
 #include "nccl_cpp/core/features.hpp"
@@ -37,7 +38,13 @@ enum class Type : std::uint8_t {
   bfloat16,
   fp8_e4m3,
   fp8_e5m2,
-  opaque,  // Can be moved, not reduced.
+  opaque,  // NCCL has no code for it.
+  // What some opaque types are in a reduction.
+  boolean,
+  complex64,
+  complex128,
+  int16,
+  uint16,
 };
 
 struct TypeInfo {
@@ -45,7 +52,7 @@ struct TypeInfo {
   std::size_t size;
 };
 
-inline constexpr std::array<TypeInfo, 13> type_table{{{"int8", 1},
+inline constexpr std::array<TypeInfo, 18> type_table{{{"int8", 1},
                                                       {"uint8", 1},
                                                       {"int32", 4},
                                                       {"uint32", 4},
@@ -57,7 +64,12 @@ inline constexpr std::array<TypeInfo, 13> type_table{{{"int8", 1},
                                                       {"bfloat16", 2},
                                                       {"fp8_e4m3", 1},
                                                       {"fp8_e5m2", 1},
-                                                      {"opaque", 0}}};
+                                                      {"opaque", 0},
+                                                      {"bool", 1},
+                                                      {"complex64", 8},
+                                                      {"complex128", 16},
+                                                      {"int16", 2},
+                                                      {"uint16", 2}}};
 
 constexpr TypeInfo info(Type type) noexcept { return type_table[static_cast<std::size_t>(type)]; }
 
@@ -145,8 +157,35 @@ constexpr ncclDataType_t data_type() noexcept {
   return to_nccl(type_of<T>);
 }
 
+/// Known by its shape, so that no library's header is needed.
+template <class T, class = void>
+inline constexpr Type complex_type = Type::opaque;
+template <template <class> class Complex, class Part>
+inline constexpr Type
+    complex_type<Complex<Part>, std::void_t<decltype(std::declval<Complex<Part>>().real() +
+                                                     std::declval<Complex<Part>>().imag())>> =
+        sizeof(Complex<Part>) != 2 * sizeof(Part) ? Type::opaque
+        : std::is_same_v<Part, float>             ? Type::complex64
+        : std::is_same_v<Part, double>            ? Type::complex128
+                                                  : Type::opaque;
+
+/// What `T` is in a reduction.
 template <class T>
-inline constexpr bool is_movable = std::is_trivially_copyable_v<T> || type_of<T> != Type::opaque;
+constexpr Type reduced_type() noexcept {
+  if (type_of<T> != Type::opaque) return type_of<T>;
+  if (std::is_same_v<T, bool>) return Type::boolean;
+  if (std::is_integral_v<T> && sizeof(T) == 2)
+    return std::is_signed_v<T> ? Type::int16 : Type::uint16;
+  return complex_type<T>;
+}
+
+constexpr bool is_complex(Type type) noexcept {
+  return type == Type::complex64 || type == Type::complex128;
+}
+
+template <class T>
+inline constexpr bool is_movable = std::is_trivially_copyable_v<T> ||
+                                   reduced_type<T>() != Type::opaque;
 
 /// An element type at run time.
 struct Element {

@@ -1,134 +1,12 @@
 #pragma once
 
-#include <nccl.h>
-
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
+#include "nccl_cpp/core/feature_macros.hpp"
 #include "nccl_cpp/core/version.hpp"
-
-// The header of NCCL 1 has no version macro. NCCL_VERSION is of no use either: up to 2.8 it
-// misencodes later releases.
-#if defined(NCCL_MAJOR) && NCCL_MAJOR >= 2
-#define NCCL_CPP_HAS_GROUPS 1
-#define NCCL_CPP_DETAIL_SINCE(minor) (NCCL_MAJOR > 2 || NCCL_MINOR >= (minor))
-#else
-#define NCCL_CPP_HAS_GROUPS 0
-#define NCCL_CPP_DETAIL_SINCE(minor) 0
-#endif
-
-#if NCCL_CPP_DETAIL_SINCE(0)
-#define NCCL_CPP_HAS_UNSIGNED_TYPES 1
-#else
-#define NCCL_CPP_HAS_UNSIGNED_TYPES 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(2)
-#define NCCL_CPP_HAS_NATIVE_BROADCAST 1
-#else
-#define NCCL_CPP_HAS_NATIVE_BROADCAST 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(4)
-#define NCCL_CPP_HAS_ABORT 1
-#else
-#define NCCL_CPP_HAS_ABORT 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(4)
-#define NCCL_CPP_HAS_ASYNC_ERRORS 1
-#else
-#define NCCL_CPP_HAS_ASYNC_ERRORS 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(7)
-#define NCCL_CPP_HAS_SEND_RECV 1
-#else
-#define NCCL_CPP_HAS_SEND_RECV 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(8)
-#define NCCL_CPP_HAS_REPEATED_TRANSFERS 1
-#else
-#define NCCL_CPP_HAS_REPEATED_TRANSFERS 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(10)
-#define NCCL_CPP_HAS_AVG 1
-#else
-#define NCCL_CPP_HAS_AVG 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(10) && CUDART_VERSION >= 11000
-#define NCCL_CPP_HAS_BFLOAT16 1
-#else
-#define NCCL_CPP_HAS_BFLOAT16 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(13)
-#define NCCL_CPP_HAS_LAST_ERROR 1
-#else
-#define NCCL_CPP_HAS_LAST_ERROR 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(13)
-#define NCCL_CPP_HAS_GROUP_STREAMS 1
-#else
-#define NCCL_CPP_HAS_GROUP_STREAMS 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(14)
-#define NCCL_CPP_HAS_NON_BLOCKING 1
-#else
-#define NCCL_CPP_HAS_NON_BLOCKING 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(17)
-#define NCCL_CPP_HAS_KERNEL_OPTIONS 1
-#else
-#define NCCL_CPP_HAS_KERNEL_OPTIONS 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(17)
-#define NCCL_CPP_HAS_NET_NAME 1
-#else
-#define NCCL_CPP_HAS_NET_NAME 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(22)
-#define NCCL_CPP_HAS_INTERRUPT 1
-#else
-#define NCCL_CPP_HAS_INTERRUPT 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(24) && CUDART_VERSION >= 11080
-#define NCCL_CPP_HAS_FP8 1
-#else
-#define NCCL_CPP_HAS_FP8 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(26)
-#define NCCL_CPP_HAS_TRAFFIC_CLASS 1
-#else
-#define NCCL_CPP_HAS_TRAFFIC_CLASS 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(27)
-#define NCCL_CPP_HAS_COMM_NAME 1
-#else
-#define NCCL_CPP_HAS_COMM_NAME 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(28)
-#define NCCL_CPP_HAS_NATIVE_GATHER 1
-#else
-#define NCCL_CPP_HAS_NATIVE_GATHER 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(18)
-#define NCCL_CPP_HAS_SPLIT 1
-#else
-#define NCCL_CPP_HAS_SPLIT 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(27)
-#define NCCL_CPP_HAS_SHRINK 1
-#else
-#define NCCL_CPP_HAS_SHRINK 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(28) && NCCL_VERSION_CODE >= 22807
-#define NCCL_CPP_HAS_REVOKE 1
-#else
-#define NCCL_CPP_HAS_REVOKE 0
-#endif
-#if NCCL_CPP_DETAIL_SINCE(29)
-#define NCCL_CPP_HAS_GROW 1
-#else
-#define NCCL_CPP_HAS_GROW 0
-#endif
 
 namespace nccl_cpp {
 
@@ -164,6 +42,17 @@ inline constexpr bool split = NCCL_CPP_HAS_SPLIT != 0;
 inline constexpr bool shrink = NCCL_CPP_HAS_SHRINK != 0;
 inline constexpr bool revoke = NCCL_CPP_HAS_REVOKE != 0;
 inline constexpr bool grow = NCCL_CPP_HAS_GROW != 0;
+inline constexpr bool pre_mul_sum = NCCL_CPP_HAS_PRE_MUL_SUM != 0;
+inline constexpr bool registration = NCCL_CPP_HAS_REGISTRATION != 0;
+inline constexpr bool estimates = NCCL_CPP_HAS_ESTIMATES != 0;
+inline constexpr bool scalable_init = NCCL_CPP_HAS_SCALABLE_INIT != 0;
+inline constexpr bool windows = NCCL_CPP_HAS_WINDOWS != 0;
+inline constexpr bool one_sided = NCCL_CPP_HAS_ONE_SIDED != 0;
+inline constexpr bool device_api = NCCL_CPP_HAS_DEVICE_API != 0;
+inline constexpr bool suspend = NCCL_CPP_HAS_SUSPEND != 0;
+inline constexpr bool parameters = NCCL_CPP_HAS_PARAMETERS != 0;
+inline constexpr bool call_config = NCCL_CPP_HAS_CALL_CONFIG != 0;
+inline constexpr bool encryption = NCCL_CPP_HAS_ENCRYPTION != 0;
 }  // namespace features
 
 /// The same names, for asking the loaded library through `supports`.
@@ -191,6 +80,17 @@ enum class Feature : std::uint8_t {
   shrink,
   revoke,
   grow,
+  pre_mul_sum,
+  registration,
+  estimates,
+  scalable_init,
+  windows,
+  one_sided,
+  device_api,
+  suspend,
+  parameters,
+  call_config,
+  encryption,
 };
 
 namespace detail {
@@ -202,7 +102,7 @@ struct FeatureInfo {
   int patch = 0;
 };
 
-inline constexpr std::array<FeatureInfo, 23> feature_table{{
+inline constexpr std::array<FeatureInfo, 34> feature_table{{
     {"groups", 0, "groups"},
     {"unsigned_types", 0, "reducing uint8 and uint32"},
     {"native_broadcast", 2, "two-buffer broadcast"},
@@ -226,6 +126,17 @@ inline constexpr std::array<FeatureInfo, 23> feature_table{{
     {"shrink", 27, "shrink"},
     {"revoke", 28, "revoke", 7},
     {"grow", 29, "grow"},
+    {"pre_mul_sum", 11, "pre_mul_sum"},
+    {"registration", 19, "registration and NCCL's allocator"},
+    {"estimates", 22, "a group's estimate"},
+    {"scalable_init", 23, "a start with several ids"},
+    {"windows", 28, "windows"},
+    {"one_sided", 29, "put, signal, wait_signal and peer_data"},
+    {"device_api", 29, "properties and device communicators"},
+    {"suspend", 29, "suspend, resume and memory_stats", 7},
+    {"parameters", 30, "parameter queries", 4},
+    {"call_config", 32, "a CallConfig"},
+    {"encryption", 32, "encryption"},
 }};
 
 constexpr FeatureInfo info(Feature feature) noexcept {

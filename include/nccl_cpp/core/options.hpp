@@ -58,6 +58,25 @@ struct Options {
   bool checked = false;
   /// Gets a range around the launch of each operation, with its size and type.
   Profiler profiler{};
+
+  // The other fields of `ncclConfig_t`, with its values.
+
+  std::optional<bool> split_share{};
+  std::optional<bool> shrink_share{};
+  std::optional<bool> collnet_enable{};
+  std::optional<int> cta_policy{};
+  std::optional<int> nvls_ctas{};
+  std::optional<int> channels_per_net_peer{};
+  std::optional<bool> nvlink_centric_sched{};
+  std::optional<int> graph_usage_mode{};
+  std::optional<int> rma_contexts{};
+  std::optional<int> max_p2p_peers{};
+  std::optional<int> graph_stream_ordering{};
+  std::optional<bool> launch_order_implicit{};
+  std::optional<int> rma_signals{};
+  std::optional<bool> rma_eager_init{};
+  std::optional<int> host_cft_mode{};
+  std::optional<int> nvls_host_mode{};
 };
 
 namespace detail {
@@ -90,10 +109,32 @@ void for_each_need(const Options& options, const Visit& visit) {
   if (options.blocking) visit(Feature::non_blocking);
 }
 
+/// Calls `visit(name, first release)` for each option that is set and has no `Feature`.
+template <class Visit>
+void for_each_tuning(const Options& options, const Visit& visit) {
+  if (options.split_share) visit("split_share", Version{2, 18});
+  if (options.shrink_share) visit("shrink_share", Version{2, 27});
+  if (options.collnet_enable) visit("collnet_enable", Version{2, 27});
+  if (options.cta_policy) visit("cta_policy", Version{2, 27});
+  if (options.nvls_ctas) visit("nvls_ctas", Version{2, 27});
+  if (options.channels_per_net_peer) visit("channels_per_net_peer", Version{2, 28});
+  if (options.nvlink_centric_sched) visit("nvlink_centric_sched", Version{2, 28});
+  if (options.graph_usage_mode) visit("graph_usage_mode", Version{2, 29});
+  if (options.rma_contexts) visit("rma_contexts", Version{2, 29});
+  if (options.max_p2p_peers) visit("max_p2p_peers", Version{2, 30});
+  if (options.graph_stream_ordering) visit("graph_stream_ordering", Version{2, 30, 7});
+  if (options.launch_order_implicit) visit("launch_order_implicit", Version{2, 32});
+  if (options.rma_signals) visit("rma_signals", Version{2, 32});
+  if (options.rma_eager_init) visit("rma_eager_init", Version{2, 32});
+  if (options.host_cft_mode) visit("host_cft_mode", Version{2, 32});
+  if (options.nvls_host_mode) visit("nvls_host_mode", Version{2, 32});
+}
+
 inline bool has_config(const Options& options) {
-  bool any = false;
-  for_each_need(options, [&](Feature /*feature*/) { any = true; });
-  return any;
+  bool is_set = false;
+  for_each_need(options, [&](Feature /*feature*/) { is_set = true; });
+  for_each_tuning(options, [&](const char* /*name*/, Version /*first*/) { is_set = true; });
+  return is_set;
 }
 
 }  // namespace detail

@@ -8,14 +8,15 @@
 
 namespace nccl_cpp {
 
-/// A collective, a send or a receive that a rank has made. `send_recv` gives two.
+/// A collective, a send or a receive that a rank has made. `send_recv` gives two, and an uneven
+/// operation one for each transfer and then one for itself.
 struct RecordedCall {
   std::string operation;
   /// Counts from 1: the communicator's collectives, or else the transfers to or from that peer.
-  /// Calls that belong together have the same number on each rank.
+  /// Calls that belong together have the same number on each rank. One-sided calls have 0.
   std::uint64_t number = 0;
   std::size_t count = 0;  ///< Elements; in a collective with a part for each rank, those of a part.
-  std::string type;       ///< Empty for a barrier.
+  std::string type;       ///< Empty for a call that has no one count, such as a barrier.
   std::string reduction;  ///< Empty if there is none.
   int root = -1;
   int to = -1;
@@ -29,13 +30,12 @@ namespace detail {
 /// For example "all_reduce #17".
 template <class = void>
 std::string title_of(const RecordedCall& call) {
-  return concat(call.operation, " #", call.number);
+  return call.number == 0 ? call.operation : concat(call.operation, " #", call.number);
 }
 
 /// For example "1024 x float, sum, root 0"; empty for a barrier.
 inline std::string arguments_of(const RecordedCall& call) {
-  if (call.type.empty()) return {};
-  std::string text = concat(call.count, " x ", call.type);
+  std::string text = call.type.empty() ? "" : concat(call.count, " x ", call.type);
   if (!call.reduction.empty()) text += ", " + call.reduction;
   if (call.root >= 0) text += concat(", root ", call.root);
   if (call.to >= 0) text += concat(" to ", call.to);

@@ -5,18 +5,42 @@
 #include <cstdint>
 
 #include "nccl_cpp/core/access.hpp"
+#include "nccl_cpp/core/data_type.hpp"
 #include "nccl_cpp/core/error.hpp"
 #include "nccl_cpp/core/features.hpp"
 
 namespace nccl_cpp {
 namespace detail {
 
-/// The values are those of `ncclRedOp_t`, of which old headers name only some.
-enum class ReductionCode : std::uint8_t { sum, prod, max, min, avg, none };
+/// Those before `none` have the values of `ncclRedOp_t`, of which old headers name only some.
+enum class ReductionCode : std::uint8_t {
+  sum,
+  prod,
+  max,
+  min,
+  avg,
+  none,
+  any,
+  all,
+  pre_mul_sum,
+  bit_and,
+  bit_or,
+  bit_xor,
+  ordered_sum,
+  custom
+};
 
 constexpr const char* name(ReductionCode code) noexcept {
-  constexpr std::array<const char*, 6> names{"sum", "prod", "max", "min", "avg", "none"};
+  constexpr std::array<const char*, 14> names{
+      "sum", "prod",        "max",     "min",    "avg",     "none",        "any",
+      "all", "pre_mul_sum", "bit_and", "bit_or", "bit_xor", "ordered_sum", "custom"};
   return names[static_cast<std::size_t>(code)];
+}
+
+/// Whether a built-in reduction makes sense for a type.
+constexpr bool suits(ReductionCode code, Type type) noexcept {
+  if (is_complex(type)) return code == ReductionCode::sum || code == ReductionCode::avg;
+  return (code == ReductionCode::any || code == ReductionCode::all) == (type == Type::boolean);
 }
 
 template <ReductionCode Code>
@@ -31,6 +55,9 @@ inline constexpr detail::ReductionTag<detail::ReductionCode::min> min{};
 /// Integers are summed in their own width and then divided towards zero. Floating-point values
 /// are scaled by 1 / ranks, in their own precision, and then summed.
 inline constexpr detail::ReductionTag<detail::ReductionCode::avg> avg{};
+/// For `bool`.
+inline constexpr detail::ReductionTag<detail::ReductionCode::any> any{};
+inline constexpr detail::ReductionTag<detail::ReductionCode::all> all{};
 
 /// A reduction chosen at run time.
 class Reduction {

@@ -17,6 +17,11 @@
 #include "nccl_cpp/gpu/wait.hpp"
 
 namespace nccl_cpp {
+
+/// Where a `Buffer`'s memory comes from. A `Window` needs NCCL's allocator, and a `Registration`
+/// gains most from it.
+enum class BufferKind : bool { cuda, nccl };
+
 namespace detail {
 
 /// The most bytes that one buffer can have.
@@ -25,22 +30,28 @@ inline constexpr std::size_t max_bytes = PTRDIFF_MAX;
 /// Allocates on the current device, `device`. If memory is short, it first waits for the work
 /// that keeps retired memory from being freed.
 template <class = void>
-void* allocate(Backend& backend, int device, std::size_t bytes, const Context& context) {
+void* allocate(Backend& backend, int device, std::size_t bytes, const Context& context,
+               BufferKind kind = BufferKind::cuda) {
+  const auto attempt = [&] {
+    return kind == BufferKind::nccl ? backend.allocate_registrable(bytes) : backend.allocate(bytes);
+  };
   Registry& registry = process::registry();
   std::vector<RankPtr> ranks;
   sweep();
   try {
-    return backend.allocate(bytes);
+    return attempt();
   } catch (const Fault& fault) {
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    if (fault.cuda != cudaErrorMemoryAllocation || !registry.has_retired) throw;
+    // NCCL's allocator does not say why it failed.
+    const bool may_be_short = fault.cuda == cudaErrorMemoryAllocation || kind == BufferKind::nccl;
+    if (!may_be_short || !registry.has_retired) throw;
     ranks = registry.ranks;
   }
   for (const RankPtr& rank : ranks) {
     if (rank->is_on(backend, device)) flush(rank, context);
   }
   sweep(Patience::may_block);
-  return backend.allocate(bytes);
+  return attempt();
 }
 
 struct BufferState {
@@ -48,6 +59,7 @@ struct BufferState {
   std::size_t size = 0;
   Backend* backend = nullptr;
   Membership place{-1, 0, -1};
+  BufferKind kind = BufferKind::cuda;
 
   [[nodiscard]] Context checked(const char* name, CallSite site) const {
     const Context context{name, site, place.rank, place.size};
@@ -72,7 +84,8 @@ struct BufferState {
 }  // namespace detail
 
 /// Owns uninitialised device memory. If it dies under queued or running operations, it is freed
-/// after them; calls in a raw NCCL group do not count as queued.
+/// after them; calls in a raw NCCL group do not count as queued. If it is registered, it is freed
+/// after its `Registration` or `Window`.
 template <class T, class B = Linked>
 class Buffer {
   static_assert(detail::is_movable<T> && !std::is_const_v<T>,
@@ -85,14 +98,22 @@ class Buffer {
 
   /// `where` is a device index or a communicator.
   Buffer(std::size_t count, detail::Placement<B> where, CallSite site = CallSite::current())
+      : Buffer(count, where, BufferKind::cuda, site) {}
+
+  template <class Kind, std::enable_if_t<std::is_same_v<Kind, BufferKind>, int> = 0>
+  Buffer(std::size_t count, detail::Placement<B> where, Kind kind,
+         CallSite site = CallSite::current())
       : state_(where.create("Buffer", site, [&](detail::Backend& backend, detail::Context context) {
           if (count > detail::max_bytes / sizeof(T)) {
             context.refuse("the size of ", count, " elements of ", sizeof(T), " bytes overflows");
           }
           const int device = where.device();
-          void* data =
-              count == 0 ? nullptr : detail::allocate(backend, device, count * sizeof(T), context);
-          return detail::BufferState{data, count, &backend, {context.rank, context.size, device}};
+          if (kind == BufferKind::nccl) backend.library().require(Feature::registration);
+          void* data = count == 0
+                           ? nullptr
+                           : detail::allocate(backend, device, count * sizeof(T), context, kind);
+          return detail::BufferState{
+              data, count, &backend, {context.rank, context.size, device}, kind};
         })) {}
 
   Buffer(const Buffer&) = delete;             // nccl_cpp: a Buffer has one owner; move it
@@ -104,7 +125,9 @@ class Buffer {
     return *this;
   }
   ~Buffer() {
-    if (state_.data != nullptr) detail::retire({state_.backend, device(), state_.data, nullptr});
+    if (state_.data != nullptr)
+      detail::retire(
+          {state_.backend, device(), state_.data, nullptr, bytes(), kind() == BufferKind::nccl});
   }
 
   /// False if default-constructed or moved-from; true for a buffer made with no elements.
@@ -113,6 +136,7 @@ class Buffer {
   [[nodiscard]] const T* data() const noexcept { return static_cast<const T*>(state_.data); }
   [[nodiscard]] std::size_t size() const noexcept { return state_.size; }
   [[nodiscard]] int device() const noexcept { return state_.place.device; }
+  [[nodiscard]] BufferKind kind() const noexcept { return state_.kind; }
 
   [[nodiscard]] Span<T> subspan(std::size_t offset, std::size_t count,
                                 CallSite site = CallSite::current()) {

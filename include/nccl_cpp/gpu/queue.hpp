@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <forward_list>
+#include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "nccl_cpp/gpu/rank.hpp"
@@ -12,10 +16,42 @@ namespace nccl_cpp::detail {
 template <class>
 class LazyGroupLevel;
 
+/// Keeps a block of a rank's scratch memory from being given out again.
+class Lease {
+ public:
+  Lease(Rank& rank, std::size_t block) noexcept : rank_(&rank), block_(block) {
+    rank.scratch[block].is_leased = true;
+  }
+  Lease(Lease&& other) noexcept
+      : rank_(std::exchange(other.rank_, nullptr)), block_(other.block_) {}
+  Lease& operator=(Lease&&) = delete;
+  ~Lease() {
+    if (rank_ != nullptr) rank_->scratch[block_].is_leased = false;
+  }
+
+  [[nodiscard]] char* memory() const noexcept {
+    return static_cast<char*>(rank_->scratch[block_].memory);
+  }
+
+ private:
+  Rank* rank_;
+  std::size_t block_;
+};
+
+/// An operation that NCCL lacks is queued as claims, which are recorded and compared, and as steps,
+/// which are launched. Any other is both in one.
+enum class Role : std::uint8_t { whole, claim, step };
+
+/// A group launches these in turn, each for all of its ranks.
+enum class Phase : std::uint8_t { first, local, last };
+
 struct QueuedCall {
   Call call;
   Rank* rank;
   StreamState stream;
+  Role role = Role::whole;
+  Phase phase = Phase::first;
+  std::function<void(const Call&)> task{};  // Launches a local step.
 };
 
 /// The calls that one thread's open groups hold back. It serves every backend.
@@ -23,19 +59,25 @@ struct Queue {
   std::vector<QueuedCall> calls;
   std::vector<RankPtr> ranks;  // Each rank of `calls`, once.
   std::vector<RankPtr> kept;   // Communicators that died inside the group.
+  std::vector<Lease> leases;
+  std::forward_list<CallConfig> configs;
+  const CallConfig* config = nullptr;  // For the collectives that are made now.
+  bool is_one_operation = false;       // No `Group` of the user's is open.
   LazyGroupLevel<void>* innermost = nullptr;
 
   template <class = void>
-  void add(const RankPtr& rank, const Call& call, const StreamState& stream) {
+  void add(const RankPtr& rank, const Call& call, const StreamState& stream, Role role,
+           Phase phase) {
     if (std::find(ranks.rbegin(), ranks.rend(), rank) == ranks.rend()) {
       ranks.push_back(rank);
       ++rank->queued;
     }
-    calls.push_back({call, rank.get(), stream});
+    calls.push_back({call, rank.get(), stream, role, phase});
   }
 
   /// Forgets all that was added since the queue had these sizes.
-  void truncate(std::size_t call_count, std::size_t rank_count) noexcept {
+  void truncate(std::size_t call_count, std::size_t rank_count, std::size_t lease_count) noexcept {
+    while (leases.size() > lease_count) leases.pop_back();
     while (calls.size() > call_count) calls.pop_back();
     for (; ranks.size() > rank_count; ranks.pop_back()) --ranks.back()->queued;
   }

@@ -45,6 +45,15 @@ struct Lane {
   [[nodiscard]] bool can_query() const noexcept { return stream.backend != nullptr; }
 };
 
+/// Device memory that a rank keeps for its operations.
+struct ScratchBlock {
+  void* memory = nullptr;
+  std::size_t bytes = 0;
+  const void* stream = nullptr;  // The key of the last one that used it.
+  bool is_leased = false;
+  bool is_pinned = false;  // A graph has captured it.
+};
+
 /// Whom a rank tells of its failure.
 struct Team {
   std::shared_ptr<Circle> circle;
@@ -102,6 +111,9 @@ struct LazyRank : Membership, Team, std::enable_shared_from_this<LazyRank<Lazy>>
   unsigned failures_seen = 0;                // Under the gate.
   std::uint64_t calm_at = UINT64_MAX;  // Under the gate: `failures_seen`, if it needs no care.
   void* barrier_byte = nullptr;        // Allocated by the first barrier.
+  std::vector<ScratchBlock> scratch;   // Never shrinks.
+  std::vector<const Chore*> attached;  // Those whose handles live. Under the registry's mutex.
+  bool is_suspended = false;
 
   Recorder recorder;
   std::string dump_folder;  // Set before the rank is registered.

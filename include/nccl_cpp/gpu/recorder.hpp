@@ -22,6 +22,9 @@ class Recorder {
   void note(const Call& call) {
     if (call.is_collective())
       return write(call, Role::collective, next(collectives_), call.count, call.root);
+    if (call.is_one_sided())
+      return write(call, call.to >= 0 ? Role::send : Role::recv, 0, call.count,
+                   std::max(call.to, call.from));
     if (!has_transfers_.load(std::memory_order_relaxed)) count_transfers(call.context.size);
     if (call.to >= 0) write(call, Role::send, next(with(call.to).sends), call.in_count, call.to);
     if (call.from >= 0)
@@ -122,11 +125,11 @@ class Recorder {
     const auto peer_as = [&](Role role) {
       return static_cast<Role>(byte(3)) == role ? static_cast<int>(words.size_and_peer >> 32U) : -1;
     };
-    const bool has_data = operation != Operation::barrier;
+    const bool is_sized = has_data(operation, static_cast<Role>(byte(3)) == Role::collective);
     return {name(operation),
             words.number,
-            has_data ? words.count : 0,
-            has_data ? concat(element) : "",
+            is_sized ? words.count : 0,
+            is_sized ? concat(element) : "",
             reduction == ReductionCode::none ? "" : name(reduction),
             peer_as(Role::collective),
             peer_as(Role::send),

@@ -33,12 +33,16 @@ inline const void* key_of(cudaStream_t stream) noexcept {
   return stream;
 }
 
-/// Memory or a stream whose owner has died.
+/// Memory, a stream or a handle of NCCL's whose owner has died.
 struct Retired {
   Backend* backend;
   int device;
   void* memory;
   cudaStream_t stream;
+  std::size_t bytes = 0;        // Of memory that may be registered.
+  bool is_registrable = false;  // It is from NCCL's allocator.
+  RankPtr rank{};               // For a handle.
+  std::shared_ptr<const Chore> chore{};
 };
 
 /// Knows every rank in the process and the streams on which each may have work in flight.

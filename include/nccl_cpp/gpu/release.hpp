@@ -43,11 +43,17 @@ class LazySweep {
       }
       registry_.has_retired = !retired.empty();
     }
+    // Handles go before the memory that they may have registered.
+    std::partition(due.begin(), due.end(),
+                   [](const Retired& item) { return item.chore != nullptr; });
     for (const Retired& item : due) {
       quietly([&] {
         const DeviceGuard guard(*item.backend, item.device);
         if (item.stream != nullptr) item.backend->destroy_stream(item.stream);
-        if (item.memory != nullptr) item.backend->deallocate(item.memory);
+        if (item.chore) undo(item);
+        if (item.memory == nullptr) return;
+        item.is_registrable ? item.backend->deallocate_registrable(item.memory)
+                            : item.backend->deallocate(item.memory);
       });
     }
     return !due.empty();
@@ -55,6 +61,22 @@ class LazySweep {
 
  private:
   using Position = std::vector<Retired>::iterator;
+
+  /// The teardown of a communicator frees its records of all handles.
+  static void undo(const Retired& item) {
+    item.backend->await_device();
+    ncclComm_t comm = item.rank->handle;
+    if (comm != nullptr && !item.rank->fate->failed()) item.backend->undo_chore(comm, *item.chore);
+  }
+
+  [[nodiscard]] bool is_registered(const Retired& item) const {
+    for (const RankPtr& rank : registry_.ranks) {
+      for (const Chore* chore : rank->attached) {
+        if (overlap(chore->data, chore->bytes, item.memory, item.bytes)) return true;
+      }
+    }
+    return false;
+  }
 
   /// Gathers the items on the device of `*first`, moves those that are due, and returns where the
   /// other devices' items begin.
@@ -67,11 +89,13 @@ class LazySweep {
     for (const RankPtr& rank : registry_.ranks) {
       if (rank->is_on(backend, device) && rank->queued > 0) return last;
     }
-    const bool has_memory =
-        std::any_of(first, last, [](const Retired& item) { return item.memory != nullptr; });
-    const bool quiet = has_memory && close_gates_if_quiet(backend, device);
+    const auto needs_quiet = [&](const Retired& item) {
+      return item.stream == nullptr && !is_registered(item);
+    };
+    const bool quiet =
+        std::any_of(first, last, needs_quiet) && close_gates_if_quiet(backend, device);
     const auto taken = std::partition(first, last, [&](const Retired& item) {
-      return item.memory != nullptr ? !quiet : !let_go(item);
+      return item.stream == nullptr ? !quiet || is_registered(item) : !let_go(item);
     });
     due.assign(taken, last);
     return registry_.retired.erase(taken, last);
@@ -141,7 +165,7 @@ void sweep(Patience patience = Patience::never_block) noexcept {
   });
 }
 
-/// Releases memory or a stream: now if that is safe, and otherwise in a later `sweep`.
+/// Releases it: now if that is safe, and otherwise in a later `sweep`.
 template <class = void>
 void retire(const Retired& item) noexcept {
   quietly([&] {
@@ -150,7 +174,7 @@ void retire(const Retired& item) noexcept {
     registry.retired.push_back(item);
     registry.has_retired = true;
   });
-  const bool may_block = item.memory != nullptr && std::uncaught_exceptions() == 0;
+  const bool may_block = item.stream == nullptr && std::uncaught_exceptions() == 0;
   sweep(may_block ? Patience::may_block : Patience::never_block);
 }
 

@@ -9,10 +9,10 @@ template <class B, class In, class Out, class Op>
 [[gnu::flatten]] void all_reduce(const Communicator<B>& comm, In&& in, Out&& out, const Op& op,
                                  detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::all_reduce, comm, stream, site);
-  request.reduction(detail::as_reduction<In, Out>(op));
+  request.template reduction<detail::Reduced<In, Out>>(op);
   request.input(detail::as_input<B, In>(in));
   request.output(detail::as_output<B, Out, In>(out));
-  request.submit();
+  request.template submit_reduction<detail::Reduced<In, Out>>(op);
 }
 
 /// In place.
@@ -21,10 +21,10 @@ template <class B, class Data, class Op>
                                  detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::all_reduce, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
-  request.reduction(detail::as_reduction<Data, Data>(op));
+  request.template reduction<detail::ValueOf<Data>>(op);
   request.input(region);
   request.output(region);
-  request.submit();
+  request.template submit_reduction<detail::ValueOf<Data>>(op);
 }
 
 }  // namespace nccl_cpp

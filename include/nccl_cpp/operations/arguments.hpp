@@ -3,11 +3,10 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "nccl_cpp/core/reduction.hpp"
 #include "nccl_cpp/core/span.hpp"
 #include "nccl_cpp/gpu/buffer.hpp"
 
-// The compile-time half of validation: typed arguments go in, `Region`s and codes come out.
+// The compile-time half of validation: typed arguments go in, `Region`s come out.
 // `Range` is always the type deduced for a forwarding reference.
 namespace nccl_cpp::detail {
 
@@ -34,6 +33,7 @@ void describe_owner(Region& region, const Buffer<T, Other>& buffer) noexcept {
   static_assert(std::is_same_v<Other, B>, "nccl_cpp: the buffer belongs to another backend");
   region.hollow = !buffer;
   region.device = buffer.device();
+  region.is_allocated = true;
 }
 
 template <class B, class Range>
@@ -63,23 +63,6 @@ Region as_output(std::remove_reference_t<Range>& range) {
                   "nccl_cpp: the input and the output have different element types");
   }
   return as_input<B, Range>(range);
-}
-
-template <class In, class Out, class Op>
-ReductionCode as_reduction(const Op& op) noexcept {
-  using T = std::conditional_t<std::is_void_v<ValueOf<In>>, ValueOf<Out>, ValueOf<In>>;
-  if constexpr (!std::is_void_v<T>) {
-    check_in_header<type_of<T>>();
-    static_assert(type_of<T> != Type::opaque,
-                  "nccl_cpp: NCCL cannot reduce this element type; see DataTypeOf");
-  }
-  static_assert(std::is_convertible_v<Op, Reduction>,
-                "nccl_cpp: the reduction must be sum, prod, min, max, avg or a Reduction");
-  if constexpr (std::is_convertible_v<Op, Reduction>) {
-    return Access::state(Reduction(op));
-  } else {
-    return ReductionCode::none;
-  }
 }
 
 template <class B>

@@ -12,10 +12,10 @@ template <class B, class In, class Out = DynamicSpan, class Op>
                              CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::reduce, comm, stream, site);
   const bool is_root = request.root(root);
-  request.reduction(detail::as_reduction<In, Out>(op));
+  request.template reduction<detail::Reduced<In, Out>>(op);
   request.input(detail::as_input<B, In>(in));
   if (is_root) request.output(detail::as_output<B, Out, In>(out));
-  request.submit();
+  request.template submit_reduction<detail::Reduced<In, Out>>(op);
 }
 
 /// In place: only the root's `data` changes.
@@ -25,10 +25,10 @@ template <class B, class Data, class Op>
   detail::Request request(detail::Operation::reduce, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
   const bool is_root = request.root(root);
-  request.reduction(detail::as_reduction<Data, Data>(op));
+  request.template reduction<detail::ValueOf<Data>>(op);
   request.input(region);
   if (is_root) request.output(region);
-  request.submit();
+  request.template submit_reduction<detail::ValueOf<Data>>(op);
 }
 
 }  // namespace nccl_cpp

@@ -10,10 +10,10 @@ template <class B, class In, class Out, class Op>
                                      detail::StreamOn<B> stream,
                                      CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::reduce_scatter, comm, stream, site);
-  request.reduction(detail::as_reduction<In, Out>(op));
+  request.template reduction<detail::Reduced<In, Out>>(op);
   request.input(detail::as_input<B, In>(in), detail::Extent::whole);
   request.output(detail::as_output<B, Out, In>(out));
-  request.submit();
+  request.template submit_reduction<detail::Reduced<In, Out>>(op);
 }
 
 /// In place: rank r's result replaces part r of its `data`.
@@ -23,10 +23,10 @@ template <class B, class Data, class Op>
                                      CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::reduce_scatter, comm, stream, site);
   const detail::Region region = detail::as_output<B, Data>(data);
-  request.reduction(detail::as_reduction<Data, Data>(op));
+  request.template reduction<detail::ValueOf<Data>>(op);
   request.input(region, detail::Extent::whole);
   request.output(request.own_part(region));
-  request.submit();
+  request.template submit_reduction<detail::ValueOf<Data>>(op);
 }
 
 }  // namespace nccl_cpp

@@ -5,12 +5,35 @@
 
 #include "nccl_cpp/communicator/communicator.hpp"
 #include "nccl_cpp/communicator/dispatch.hpp"
-#include "nccl_cpp/operations/arguments.hpp"
+#include "nccl_cpp/operations/recipe.hpp"
 
 namespace nccl_cpp::detail {
 
 /// How much of a collective's data a buffer holds: one rank's part, or one part for each rank.
 enum class Extent : bool { part, whole };
+
+/// `alignment` is a power of two.
+inline void check_region(const Region& region, const char* role, int device, std::size_t alignment,
+                         const Context& context) {
+  if (region.hollow) context.refuse("the ", role, " is an empty or moved-from Buffer");
+  if (region.device >= 0 && region.device != device) {
+    context.refuse("the ", role, " is on device ", region.device, ", not on device ", device);
+  }
+  if (region.is_allocated) return;
+  const auto address = reinterpret_cast<std::uintptr_t>(region.data);
+  std::size_t bytes = 0;
+  if (__builtin_mul_overflow(region.count, region.element.size, &bytes) || bytes > max_bytes ||
+      address + bytes < address) {
+    context.refuse("the size of the ", role, ", ", region.count, " x ", region.element,
+                   ", overflows");
+  }
+  if (address == 0 && bytes != 0) {
+    context.refuse("the ", role, " is null but has ", region.count, " elements");
+  }
+  if ((address & (alignment - 1)) != 0) {
+    context.refuse("the ", role, " is not aligned for ", region.element);
+  }
+}
 
 /// The run-time half of validation: builds a `Call`, refusing each argument that does not fit.
 template <class B>
@@ -34,7 +57,14 @@ class Request {
   void to(int peer) { call_.to = checked_rank("peer ", peer); }
   void from(int peer) { call_.from = checked_rank("peer ", peer); }
   /// Comes before the buffers, which it makes stricter.
-  void reduction(ReductionCode code) noexcept { call_.reduction = code; }
+  template <class T, class Op>
+  void reduction(const Op& op) noexcept {
+    const Recipe recipe = as_reduction<T>(op);
+    call_.reduction = recipe.code;
+    call_.extras.factor = {recipe.factor.bits, recipe.factor.on_device};
+    reduced_type_ = recipe.type;
+    alignment_ = recipe.alignment;
+  }
 
   /// Comes before `output`.
   void input(const Region& region, Extent extent = Extent::part) {
@@ -69,8 +99,43 @@ class Request {
 
   void submit() { dispatch<Plain<decltype(BackendOf<B>::get())>>(rank_, call_, stream_); }
 
- private:
+  template <class T, class Op>
+  void submit_reduction([[maybe_unused]] const Op& op) {
+    settle_type();
+    if constexpr (needs_kernel<T, Op>()) {
+      needs_transfers<B>();
+      reduce_by(Kernel<B, T, Op>(), rank_, call_, stream_, op, 0);
+    } else {
+      submit();
+    }
+  }
+
+  /// Gives the elements the type that they have in the reduction, which must suit it.
+  void settle_type() {
+    if (call_.element.type == Type::opaque) call_.element.type = reduced_type_;
+    const ReductionCode code = call_.reduction;
+    if (code == ReductionCode::pre_mul_sum && call_.element.type != reduced_type_) {
+      context().refuse("the factor is ", info(reduced_type_).name, " but the elements are ",
+                       call_.element);
+    }
+    if (code != ReductionCode::none && code < ReductionCode::pre_mul_sum &&
+        !suits(code, call_.element.type)) {
+      context().refuse(name(code), " cannot reduce ", call_.element);
+    }
+  }
+
+  // For operations that fill in more of the call themselves.
+
+  [[nodiscard]] Call& call() noexcept { return call_; }
   [[nodiscard]] const Context& context() const noexcept { return call_.context; }
+
+  void check(const Region& region, const char* role) const {
+    const std::size_t alignment = alignment_ != 0 ? alignment_ : region.element.size;
+    check_region(region, role, call_.device, call_.reduction != ReductionCode::none ? alignment : 1,
+                 context());
+  }
+
+ private:
   [[nodiscard]] std::size_t ranks() const noexcept {
     return static_cast<std::size_t>(context().size);
   }
@@ -80,28 +145,6 @@ class Request {
       context().refuse(role, rank, " is not in 0..", context().size - 1);
     }
     return rank;
-  }
-
-  void check(const Region& region, const char* role) const {
-    if (region.hollow) context().refuse("the ", role, " is an empty or moved-from Buffer");
-    if (region.device >= 0 && region.device != call_.device) {
-      context().refuse("the ", role, " is on device ", region.device, ", not on device ",
-                       call_.device);
-    }
-    const auto address = reinterpret_cast<std::uintptr_t>(region.data);
-    std::size_t bytes = 0;
-    if (__builtin_mul_overflow(region.count, region.element.size, &bytes) || bytes > max_bytes ||
-        address + bytes < address) {
-      context().refuse("the size of the ", role, ", ", region.count, " x ", region.element,
-                       ", overflows");
-    }
-    if (address == 0 && bytes != 0) {
-      context().refuse("the ", role, " is null but has ", region.count, " elements");
-    }
-    // The size of a type that can be reduced is a power of two.
-    if (call_.reduction != ReductionCode::none && (address & (region.element.size - 1)) != 0) {
-      context().refuse("the ", role, " is not aligned for ", region.element);
-    }
   }
 
   std::size_t part_size(const Region& region, Extent extent, const char* role) const {
@@ -147,6 +190,8 @@ class Request {
   const RankPtr& rank_;
   const StreamState& stream_;
   Call call_;
+  Type reduced_type_ = Type::opaque;
+  std::size_t alignment_ = 0;
   bool has_input_ = false;
   Extent input_extent_ = Extent::part;
 };

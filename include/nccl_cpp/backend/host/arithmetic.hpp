@@ -46,6 +46,13 @@ void reduce_as(const std::vector<const Call*>& calls, std::byte* result) {
   const auto load = [&](const Call* call, std::size_t i) {
     T value;
     std::memcpy(static_cast<void*>(&value), static_cast<const T*>(call->in) + i, sizeof value);
+    if (code == ReductionCode::pre_mul_sum) {
+      const Factor& given = call->extras.factor;
+      T factor;
+      std::memcpy(static_cast<void*>(&factor),
+                  given.on_device != nullptr ? given.on_device : &given.bits, sizeof factor);
+      return combine(ReductionCode::prod, value, factor);
+    }
     if constexpr (!std::is_integral_v<T>) {
       if (code != ReductionCode::avg) return value;
       using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;

@@ -25,6 +25,7 @@ class Drivers {
       History& rank = history(call->context.rank);
       rank.driver = process::thread_serial();
       if (call->is_collective()) ++rank.collectives;
+      if (call->is_one_sided()) continue;
       if (call->to >= 0) rank.sent_to.insert(call->to);
       if (call->from >= 0) rank.received_from.insert(call->from);
     }
@@ -41,6 +42,7 @@ class Drivers {
   History& history(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
 
   void check(const Call& call) {
+    if (call.is_one_sided()) return;
     const int rank = call.context.rank;
     const History& self = history(rank);
     const auto refuse_if = [&](bool waits, int peer) {

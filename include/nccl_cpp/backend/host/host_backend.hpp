@@ -101,7 +101,7 @@ class HostBackend : public HostLifecycle {
   Progress launch(const Call& call) override {
     return grouped(*this, [&] {
       const bool had_failed = std::exchange(process::host_group->has_failed, true);
-      members.find(call.comm)->sabotage.strike();
+      if (!call.extras.continues) members.find(call.comm)->sabotage.strike();
       process::host_group->has_failed = had_failed;
       process::host_group->calls.push_back(call);
     });
@@ -113,6 +113,8 @@ class HostBackend : public HostLifecycle {
     Library library(header_version, "the Host backend");
     library.set(Feature::bfloat16, features::bfloat16);
     library.set(Feature::fp8, features::fp8);
+    for (const Feature absent : {Feature::device_api, Feature::parameters, Feature::encryption})
+      library.set(absent, false);
     library.set(Feature::abort, true);
     library.set(Feature::interrupt, true);
     return library;

@@ -41,8 +41,10 @@ class HostDevices : public Backend {
     for (const auto& mark : marks) mark->await();
   }
 
-  void* allocate(std::size_t bytes) override {
-    constexpr std::size_t alignment = 256;  // That of cudaMalloc.
+  // These are the alignments that cudaMalloc and a window have.
+  void* allocate(std::size_t bytes) override { return allocate_aligned(bytes, 256); }
+  void* allocate_registrable(std::size_t bytes) override { return allocate_aligned(bytes, 4096); }
+  void* allocate_aligned(std::size_t bytes, std::size_t alignment) {
     void* memory = nullptr;
     if (posix_memalign(&memory, alignment, bytes) != 0) {
       throw Fault{Fault::Kind::error, concat("out of memory for ", bytes, " bytes"), ncclSuccess,
@@ -100,7 +102,7 @@ class HostDevices : public Backend {
   void enqueue(cudaStream_t stream, Function&& function) {
     // Shared, because std::function cannot hold a function that is move-only.
     auto shared = std::make_shared<std::decay_t<Function>>(std::forward<Function>(function));
-    streams_.find(stream)->push([shared = std::move(shared)] { (*shared)(); });
+    worker(stream, current_device())->push([shared = std::move(shared)] { (*shared)(); });
   }
 
   cudaEvent_t create_event(unsigned flags) override {

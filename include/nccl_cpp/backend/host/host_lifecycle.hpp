@@ -79,6 +79,22 @@ class HostLifecycle : public HostDevices {
 
   Membership membership(ncclComm_t comm) override { return members.find(comm)->place; }
 
+  void begin_chore(ncclComm_t comm, Chore& chore) override {
+    const std::shared_ptr<Member> member = members.find(comm);
+    if (chore.kind == Chore::Kind::window)
+      chore.handle = &member->crew->world.one_sided.open(member->place.rank, chore.data);
+    member->is_suspended = chore.kind == Chore::Kind::suspend;
+  }
+  void undo_chore(ncclComm_t comm, const Chore& chore) override {
+    static_cast<OneSided::Bases*>(chore.handle)->set(members.find(comm)->place.rank, nullptr);
+  }
+  void* peer_address(void* window, int peer) override {
+    return static_cast<OneSided::Bases*>(window)->of(peer);
+  }
+  MemoryStats memory_stats(ncclComm_t comm) override {
+    return {0, 0, 0, members.find(comm)->is_suspended};
+  }
+
  protected:
   struct Parting;
   /// One communicator.
@@ -99,6 +115,7 @@ class HostLifecycle : public HostDevices {
     Membership place;
     std::shared_ptr<Crew> crew;
     int growths = 0;
+    bool is_suspended = false;
     std::atomic<bool> aborted{false};
     Sabotage sabotage;
   };

@@ -15,6 +15,7 @@
 #include "nccl_cpp/backend/backend.hpp"
 #include "nccl_cpp/backend/host/collectives.hpp"
 #include "nccl_cpp/backend/host/deadlock.hpp"
+#include "nccl_cpp/backend/host/one_sided.hpp"
 
 namespace nccl_cpp::detail::host {
 
@@ -25,6 +26,8 @@ class World {
 
   /// The ticket of a launch that does not start.
   static constexpr std::uint64_t never = UINT64_MAX;
+
+  OneSided one_sided;
 
   void sit(const Founding& founding) {
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -137,7 +140,7 @@ class World {
         if (seat_of(rank).collectives.empty()) need(rank);
       }
     } else {
-      for (const auto* transfers : {&seat.sends, &seat.recvs}) {
+      for (const auto* transfers : {&seat.sends, &seat.recvs, &seat.signal_waits}) {
         for (const auto& [peer, calls] : *transfers) {
           if (!calls.empty()) waits(*calls.front(), ""), need(peer);
         }
@@ -155,6 +158,7 @@ class World {
     seat.collectives.clear();
     seat.sends.clear();
     seat.recvs.clear();
+    seat.signal_waits.clear();
     changed_.notify_all();
     seat.changed.notify_all();
   }
@@ -181,6 +185,7 @@ class World {
     Calls collectives;
     std::map<int, Calls> sends;
     std::map<int, Calls> recvs;
+    std::map<int, Calls> signal_waits;
     std::condition_variable changed;
   };
 
@@ -194,6 +199,12 @@ class World {
 
   void post(Seat& seat, const Call& call) {
     const int rank = call.context.rank;
+    if (call.operation == Operation::wait_signal) {
+      ++seat.open;
+      seat.signal_waits[call.from].push_back(&call);
+      return match_signals(call.from, rank);
+    }
+    if (call.is_one_sided()) return one_sided.deliver(call), match_signals(rank, call.to);
     if (call.is_collective()) {
       ++seat.open;
       if (seat.collectives.empty()) ++arrived_;
@@ -229,6 +240,11 @@ class World {
     run_transfer(*sends.front(), *recvs.front());
     complete(seat_of(from), sends);
     complete(seat_of(to), recvs);
+  }
+
+  void match_signals(int from, int to) {
+    Calls& waits = seat_of(to).signal_waits[from];
+    while (!waits.empty() && one_sided.consume(*waits.front())) complete(seat_of(to), waits);
   }
 
   static void complete(Seat& seat, Calls& calls) {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace nccl_cpp {
+
+/// The GPU memory that NCCL holds for one rank, in bytes.
+struct MemoryStats {
+  std::uint64_t total = 0;
+  std::uint64_t suspendable = 0;
+  std::uint64_t persistent = 0;
+  bool is_suspended = false;
+};
+
+namespace detail {
+
+/// A change to one rank of a communicator that is on no stream. NCCL may write the result late.
+struct Chore {
+  enum class Kind : std::uint8_t { registration, window, device_communicator, suspend, resume };
+
+  Kind kind;
+  void* data = nullptr;  // The memory to register.
+  std::size_t bytes = 0;
+  int flags = 0;
+  std::shared_ptr<void> requirements{};  // Of a device communicator; it also owns that.
+  void* handle = nullptr;                // The result, or where a device communicator goes.
+};
+
+}  // namespace detail
+}  // namespace nccl_cpp

@@ -1,0 +1,108 @@
+#pragma once
+
+// NCCL's device API, whose own header is slow to compile. Empty before NCCL 2.29.
+
+#include "nccl_cpp.hpp"
+
+#if NCCL_CPP_HAS_DEVICE_API
+
+#include <nccl_device.h>
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace nccl_cpp {
+
+/// What NCCL says that the communicator supports.
+template <class B>
+[[nodiscard]] ncclCommProperties_t properties(const Communicator<B>& comm,
+                                              CallSite site = CallSite::current()) {
+  detail::Rank& rank = detail::require(detail::Access::state(comm), "properties", site);
+  ncclCommProperties_t result{};
+  result.size = sizeof result;
+  result.magic = NCCL_API_MAGIC;
+  result.version = NCCL_VERSION_CODE;
+  detail::ask(rank, Feature::device_api, rank.context("properties", site),
+              [&](detail::Backend& backend, ncclComm_t handle) {
+                backend.query_properties(handle, &result);
+              });
+  return result;
+}
+
+/// What a kernel needs to communicate by itself.
+template <class B = Linked>
+class DeviceCommunicator {
+ public:
+  DeviceCommunicator() noexcept = default;
+
+  /// All ranks make it at once, with the same requirements.
+  DeviceCommunicator(const Communicator<B>& comm, const ncclDevCommRequirements_t& requirements,
+                     CallSite site = CallSite::current())
+      : DeviceCommunicator(std::move(
+            make(detail::only(comm), requirements, {"DeviceCommunicator", site}).front())) {}
+
+  /// For one thread that drives several ranks.
+  static std::vector<DeviceCommunicator> for_ranks(const std::vector<Communicator<B>>& comms,
+                                                   const ncclDevCommRequirements_t& requirements,
+                                                   CallSite site = CallSite::current()) {
+    return make(comms, requirements, {"DeviceCommunicator::for_ranks", site});
+  }
+
+  /// False if default-constructed or moved-from.
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+
+  /// To pass to a kernel by value. It dies with the communicator.
+  [[nodiscard]] const ncclDevComm& native_handle(CallSite site = CallSite::current()) const {
+    const char* name = "DeviceCommunicator::native_handle";
+    if (!state_)
+      detail::Context{name, site}.refuse("the device communicator is empty or moved-from");
+    return *static_cast<const ncclDevComm*>(state_->handle(state_->rank->context(name, site)));
+  }
+
+ private:
+  struct Storage {
+    ncclDevCommRequirements_t requirements;
+    ncclDevComm result;
+  };
+
+  template <class Communicators>
+  static std::vector<DeviceCommunicator> make(const Communicators& comms,
+                                              const ncclDevCommRequirements_t& requirements,
+                                              detail::Context context) {
+    const auto ranks = detail::ranks_for(Feature::device_api, comms, context);
+    context = detail::context_for(ranks, context);
+    if (requirements.magic != NCCL_API_MAGIC)
+      context.refuse("the requirements must start from NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER");
+    std::vector<std::shared_ptr<detail::Chore>> chores;
+    for (const auto& comm : comms) {
+      // NCCL would fail the communicator for these.
+      const ncclCommProperties_t offered = properties(comm, context.site);
+      if (!offered.deviceApiSupport || (requirements.lsaMultimem && !offered.multimemSupport)) {
+        context.raise(
+            {detail::Fault::Kind::unsupported,
+             detail::concat("NCCL offers no ", offered.deviceApiSupport ? "multimem" : "device API",
+                            " on this communicator")});
+      }
+      const auto storage = std::make_shared<Storage>();
+      storage->requirements = requirements;
+      chores.push_back(
+          std::make_shared<detail::Chore>(detail::Chore{detail::Chore::Kind::device_communicator}));
+      chores.back()->requirements = std::shared_ptr<void>(storage, &storage->requirements);
+      chores.back()->handle = &storage->result;
+    }
+    detail::announce(ranks, detail::Operation::device_communicator, context);
+    detail::do_chores(ranks, chores, context);
+    std::vector<DeviceCommunicator> made(ranks.size());
+    for (std::size_t i = 0; i < ranks.size(); ++i)
+      made[i].state_ = std::make_unique<detail::Attachment>(*ranks[i], chores[i]);
+    return made;
+  }
+
+  std::unique_ptr<detail::Attachment> state_;
+};
+
+}  // namespace nccl_cpp
+
+#endif

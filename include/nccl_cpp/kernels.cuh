@@ -1,0 +1,6 @@
+#pragma once
+
+// Reductions that NCCL lacks. On a GPU they need nvcc; on `Host` any compiler will do.
+
+#include "nccl_cpp.hpp"
+#include "nccl_cpp/kernels/custom_reduction.cuh"

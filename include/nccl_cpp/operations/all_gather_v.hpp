@@ -1,0 +1,30 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "nccl_cpp/operations/exchange.hpp"
+
+namespace nccl_cpp {
+
+/// Part r of every rank's `out` becomes rank r's `in`. All ranks give the same counts, and all give
+/// offsets or none does.
+template <class B, class In, class Out, class Counts = std::initializer_list<long long>>
+void all_gather_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& counts,
+                  detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::Exchange<B> x(detail::Operation::all_gather_v, comm, stream, site);
+  x.whole(x.in, detail::as_input<B, In>(in), detail::Side::everyone);
+  x.parts(x.out, detail::as_output<B, Out, In>(out), counts);
+  x.submit();
+}
+
+/// In place: rank r contributes part r.
+template <class B, class Data, class Counts = std::initializer_list<long long>>
+void all_gather_v(const Communicator<B>& comm, Data&& data, const Counts& counts,
+                  detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::Exchange<B> x(detail::Operation::all_gather_v, comm, stream, site);
+  x.parts(x.out, detail::as_output<B, Data>(data), counts);
+  x.own_part(x.in, x.out, detail::Side::everyone);
+  x.submit();
+}
+
+}  // namespace nccl_cpp

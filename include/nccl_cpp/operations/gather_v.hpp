@@ -1,0 +1,32 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "nccl_cpp/operations/exchange.hpp"
+
+namespace nccl_cpp {
+
+/// Part r of the root's `out` becomes rank r's `in`. Other ranks use neither `out` nor `counts`.
+template <class B, class In, class Out = DynamicSpan,
+          class Counts = std::initializer_list<long long>>
+void gather_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& counts, int root,
+              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::Exchange<B> x(detail::Operation::gather_v, comm, stream, site);
+  if (x.root(root)) x.parts(x.out, detail::as_output<B, Out, In>(out), counts);
+  x.whole(x.in, detail::as_input<B, In>(in), root);
+  x.submit();
+}
+
+/// In place: every rank has all parts and their counts, and rank r contributes part r.
+template <class B, class Data, class Counts = std::initializer_list<long long>>
+void gather_v(const Communicator<B>& comm, Data&& data, const Counts& counts, int root,
+              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  detail::Exchange<B> x(detail::Operation::gather_v, comm, stream, site);
+  const bool is_root = x.root(root);
+  x.parts(x.out, detail::as_output<B, Data>(data), counts);
+  x.own_part(x.in, x.out, root);
+  if (!is_root) x.out.partner = detail::Side::nobody;
+  x.submit();
+}
+
+}  // namespace nccl_cpp

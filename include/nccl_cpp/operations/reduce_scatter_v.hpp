@@ -1,0 +1,39 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "nccl_cpp/operations/exchange.hpp"
+
+namespace nccl_cpp {
+
+/// Rank r's `out` becomes the reduction of part r of all ranks' `in`. All ranks give the same
+/// counts, and all give offsets or none does.
+template <class B, class In, class Out, class Counts = std::initializer_list<long long>, class Op>
+void reduce_scatter_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& counts,
+                      const Op& op, detail::StreamOn<B> stream,
+                      CallSite site = CallSite::current()) {
+  using T = detail::Reduced<In, Out>;
+  static_assert(!detail::needs_kernel<T, Op>(),
+                "nccl_cpp: reduce_scatter_v takes neither a functor nor 16-bit integers");
+  detail::Exchange<B> x(detail::Operation::reduce_scatter_v, comm, stream, site);
+  x.template reduction<T>(op);
+  x.parts(x.in, detail::as_input<B, In>(in), counts);
+  x.whole(x.out, detail::as_output<B, Out, In>(out), detail::Side::everyone);
+  x.submit();
+}
+
+/// In place: rank r's result replaces part r of its `data`.
+template <class B, class Data, class Counts = std::initializer_list<long long>, class Op>
+void reduce_scatter_v(const Communicator<B>& comm, Data&& data, const Counts& counts, const Op& op,
+                      detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+  using T = detail::ValueOf<Data>;
+  static_assert(!detail::needs_kernel<T, Op>(),
+                "nccl_cpp: reduce_scatter_v takes neither a functor nor 16-bit integers");
+  detail::Exchange<B> x(detail::Operation::reduce_scatter_v, comm, stream, site);
+  x.template reduction<T>(op);
+  x.parts(x.in, detail::as_output<B, Data>(data), counts);
+  x.own_part(x.out, x.in, detail::Side::everyone);
+  x.submit();
+}
+
+}  // namespace nccl_cpp
