@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <mutex>
 
 #include "nccl_cpp/communicator/comparison.hpp"
@@ -59,28 +60,31 @@ inline ncclComm_t awake_handle(Rank& rank, const Context& context) {
 
 /// Refuses what the launch would, so that it is neither recorded nor compared.
 template <class = void>
-void admit(Rank& rank, Call& call, const StreamState& stream, Role role = Role::whole) {
+void admit(Rank& rank, Call& call, const StreamState& stream) {
   call.comm = awake_handle(rank, call.context);
   if (stream.handle == cudaStreamPerThread && rank.is_non_blocking)
     call.context.raise(per_thread_stream_fault(Fault::Kind::unsupported));
   call.context.attempt([&] { rank.backend.admit(call); });
-  if (rank.is_checked && role != Role::claim) inspect(rank.backend, call, stream);
+  if (rank.is_checked) inspect(rank.backend, call, stream);
+}
+
+/// Refuses a call that this library cannot group with the first `count` of the queue.
+inline void check_against_group(const Queue& queue, std::size_t count, const Call& call,
+                                Phase phase, const Library& library) {
+  for (std::size_t i = 0; library.limits_groups() && i < count; ++i) {
+    const QueuedCall& earlier = queue.calls[i];
+    if (earlier.role == Role::claim) continue;
+    call.context.attempt(
+        [&] { library.require_for_group(earlier.call, call, earlier.phase == phase); });
+  }
 }
 
 template <class = void>
-void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream,
-               Role role = Role::whole, Phase phase = Phase::first) {
+void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream) {
   if (call.operation < Operation::barrier) call.extras.config = queue.config;
-  admit(*rank, call, stream, role);
-  call.context.attempt([&] {
-    const Library& library = rank->backend.library();
-    if (!library.limits_groups() || role == Role::claim) return;
-    for (const QueuedCall& earlier : queue.calls) {
-      if (earlier.role != Role::claim)
-        library.require_for_group(earlier.call, call, earlier.phase == phase);
-    }
-  });
-  queue.add(rank, call, stream, role, phase);
+  admit(*rank, call, stream);
+  check_against_group(queue, queue.calls.size(), call, Phase::first, rank->backend.library());
+  queue.add(rank, call, stream, Role::whole, Phase::first);
 }
 
 /// Returns once a launch that NCCL left pending is on its stream. Needs the gate.

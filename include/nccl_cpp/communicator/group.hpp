@@ -111,6 +111,7 @@ class LazyGroupLevel {
   /// Also releases the owners that died inside the group.
   void clear(Queue& queue) noexcept {
     queue.truncate(0, 0, 0);
+    queue.tasks.clear();
     queue.configs.clear();
     queue.is_one_operation = false;
     queue.kept.clear();

@@ -16,14 +16,14 @@ template <class = void>
 void check_self_transfers(const Queue& queue) {
   const auto end = queue.calls.end();
   const auto either = [](const QueuedCall& queued) {
-    return queued.role != Role::claim &&
+    return queued.role == Role::whole &&
            (sends_to_self(queued.call) || receives_from_self(queued.call));
   };
   if (std::none_of(queue.calls.begin(), end, either)) return;
   for (const RankPtr& rank : queue.ranks) {
     const auto next = [&](auto from, bool (*is_half)(const Call&) noexcept) {
       return std::find_if(from, end, [&](const QueuedCall& queued) {
-        return queued.rank == rank.get() && queued.role != Role::claim && is_half(queued.call);
+        return queued.rank == rank.get() && queued.role == Role::whole && is_half(queued.call);
       });
     };
     auto send = next(queue.calls.begin(), sends_to_self);
@@ -113,11 +113,11 @@ Progress launch_phase(const Queue& queue, Phase phase, const Context*& at_fault)
     for (const QueuedCall& queued : queue.calls) {
       if (&queued.rank->backend != &backend || queued.phase != phase) continue;
       at_fault = &queued.call.context;
-      const bool is_shown = queued.call.extras.family == 0 && !queue.is_one_operation;
+      const bool is_shown = queued.is_operation() && !queue.is_one_operation;
       const ProfilerRange range(is_shown ? queued.rank->options.profiler : Profiler{}, queued.call);
-      if (queued.task) {
+      if (phase == Phase::local) {
         const DeviceGuard guard(backend, queued.call.device);
-        queued.task(queued.call);
+        queue.tasks[queued.task](queued.call);
       } else if (queued.role != Role::claim) {
         launch_lowered(backend, queued.call);
       }
@@ -163,7 +163,7 @@ void launch_queue(Queue& queue, Backend& outer, Context context) {
   } else if (profiler.begin != nullptr) {
     const auto operations =
         std::count_if(queue.calls.begin(), queue.calls.end(),
-                      [](const QueuedCall& queued) { return queued.call.extras.family == 0; });
+                      [](const QueuedCall& queued) { return queued.is_operation(); });
     range.emplace(profiler, "Group of ", operations, " (", context.site, ")");
   }
   std::optional<Gates> gates;
@@ -171,19 +171,24 @@ void launch_queue(Queue& queue, Backend& outer, Context context) {
   try {
     last = put_transfers_last(queue.calls);
     check_self_transfers(queue);
-    for (const QueuedCall& queued : queue.calls) {
-      static_cast<void>(queued.rank->live_handle(queued.call.context));
-    }
+    const auto each_operation = [&](const auto& visit) {
+      for (const QueuedCall& queued : queue.calls) {
+        if (queued.is_operation()) visit(*queued.rank, queued.call, queued.stream);
+      }
+    };
+    each_operation([](Rank& rank, const Call& call, const StreamState& /*stream*/) {
+      static_cast<void>(rank.live_handle(call.context));
+    });
     record_and_compare(queue.calls, context);
     gates.emplace(queue.ranks);
-    for (const QueuedCall& queued : queue.calls) {
-      if (gates->has_all()) check_for_contagion(*queued.rank, queued.call.stream);
-      static_cast<void>(queued.rank->live_handle(queued.call.context));
-    }
-    for (const QueuedCall& queued : queue.calls) {
-      label_lane(*queued.rank, queued.stream, queued.call.context);
-      queued.rank->gate.begin_visit(queued.rank->launches, Visit::call);
-    }
+    each_operation([&](Rank& rank, const Call& call, const StreamState& stream) {
+      if (gates->has_all()) check_for_contagion(rank, stream.handle);
+      static_cast<void>(rank.live_handle(call.context));
+    });
+    each_operation([](Rank& rank, const Call& call, const StreamState& stream) {
+      label_lane(rank, stream, call.context);
+      rank.gate.begin_visit(rank.launches, Visit::call);
+    });
   } catch (...) {
     quietly([&] { outer.group_end(); });
     throw;

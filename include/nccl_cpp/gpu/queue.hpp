@@ -46,12 +46,19 @@ enum class Role : std::uint8_t { whole, claim, step };
 enum class Phase : std::uint8_t { first, local, last };
 
 struct QueuedCall {
+  QueuedCall(const Call& its_call, Rank* its_rank, const StreamState& its_stream, Role its_role,
+             Phase its_phase) noexcept
+      : call(its_call), rank(its_rank), stream(its_stream), role(its_role), phase(its_phase) {}
+
+  /// Each operation has exactly one such entry.
+  [[nodiscard]] bool is_operation() const noexcept { return call.extras.family == 0; }
+
   Call call;
   Rank* rank;
   StreamState stream;
-  Role role = Role::whole;
-  Phase phase = Phase::first;
-  std::function<void(const Call&)> task{};  // Launches a local step.
+  Role role;
+  Phase phase;
+  std::uint32_t task = 0;  // Of a local step.
 };
 
 /// The calls that one thread's open groups hold back. It serves every backend.
@@ -60,25 +67,27 @@ struct Queue {
   std::vector<RankPtr> ranks;  // Each rank of `calls`, once.
   std::vector<RankPtr> kept;   // Communicators that died inside the group.
   std::vector<Lease> leases;
+  std::vector<std::function<void(const Call&)>> tasks;
   std::forward_list<CallConfig> configs;
   const CallConfig* config = nullptr;  // For the collectives that are made now.
   bool is_one_operation = false;       // No `Group` of the user's is open.
   LazyGroupLevel<void>* innermost = nullptr;
 
   template <class = void>
-  void add(const RankPtr& rank, const Call& call, const StreamState& stream, Role role,
-           Phase phase) {
-    if (std::find(ranks.rbegin(), ranks.rend(), rank) == ranks.rend()) {
+  Call& add(const RankPtr& rank, const Call& call, const StreamState& stream, Role role,
+            Phase phase) {
+    const bool is_known = !calls.empty() && calls.back().rank == rank.get();
+    if (!is_known && std::find(ranks.begin(), ranks.end(), rank) == ranks.end()) {
       ranks.push_back(rank);
       ++rank->queued;
     }
-    calls.push_back({call, rank.get(), stream, role, phase});
+    return calls.emplace_back(call, rank.get(), stream, role, phase).call;
   }
 
   /// Forgets all that was added since the queue had these sizes.
   void truncate(std::size_t call_count, std::size_t rank_count, std::size_t lease_count) noexcept {
     while (leases.size() > lease_count) leases.pop_back();
-    while (calls.size() > call_count) calls.pop_back();
+    calls.erase(calls.begin() + static_cast<std::ptrdiff_t>(call_count), calls.end());
     for (; ranks.size() > rank_count; ranks.pop_back()) --ranks.back()->queued;
   }
 };

@@ -38,15 +38,16 @@ void add_custom_reduction(Composite& composite, const Call& call,
   }
 
   char* result = call.out != nullptr ? out(rank) : slot(rank);
-  Call local = composite.step(call.operation, in(rank), result, own);
-  local.extras.target = scratch;
-  local.extras.offset = stride;
-  composite.add_local(local, std::move(combine));
+  if (own != 0) {
+    Extras& inputs = composite.local_step(in(rank), result, own, std::move(combine)).extras;
+    inputs.target = scratch;
+    inputs.offset = stride;
+  }
 
-  if (call.operation == Operation::all_reduce && part(0).count == part(ranks - 1).count) {
-    Call gather = composite.step(Operation::all_gather, result, call.out, own);
-    gather.out_count = call.out_count;
-    composite.add(gather, Phase::last);
+  if (call.operation == Operation::all_reduce && own != 0 &&
+      part(0).count == part(ranks - 1).count) {
+    composite.step(Operation::all_gather, result, call.out, own, Phase::last).out_count =
+        call.out_count;
   } else if (!scatters) {
     for (int peer = 0; peer < ranks; ++peer) {
       if (peer == rank) continue;
@@ -56,9 +57,11 @@ void add_custom_reduction(Composite& composite, const Call& call,
   }
 }
 
+/// Its callers are flattened, and would otherwise inline all of a group.
 template <class B, class T, class Op>
-void reduce_by(Kernel<B, T, Op> /*kernel*/, const RankPtr& rank, const Call& call,
-               const StreamState& stream, [[maybe_unused]] const Op& op, int /*preferred*/) {
+[[gnu::noinline]] void reduce_by(Kernel<B, T, Op> /*kernel*/, const RankPtr& rank, Call& call,
+                                 const StreamState& stream, [[maybe_unused]] const Op& op,
+                                 int /*preferred*/) {
   compose(rank, call, stream, [&](Composite& composite) {
     if constexpr (is_builtin<Op>) {
       add_custom_reduction(composite, call, [](const Call& step) {

@@ -52,6 +52,12 @@ struct Sides {
 template <class = void>
 void check_overlaps(Sides& sides, const Call& call) {
   const Context& context = call.context;
+  const Region& in = sides.in.region;
+  const Region& out = sides.out.region;
+  const std::size_t size = call.element.size;
+  if (!sides.out.layout.has_offsets &&
+      !overlap(in.data, in.count * size, out.data, out.count * size))
+    return;
   const auto begin = [](const Region& part) { return reinterpret_cast<std::uintptr_t>(part.data); };
   const auto end = [&](const Region& part) { return begin(part) + part.count * part.element.size; };
   const bool is_in_place = sides.in.has(context.rank) && sides.out.has(context.rank) &&
@@ -103,21 +109,19 @@ void add_exchange(Composite& composite, const Sides& sides, const Call& call) {
     if (peer != rank && sides.out.has(peer)) composite.claim(out.count, -1, peer);
     if (native != 0) continue;
     if (reduces) {
-      Call step =
-          composite.step(Operation::reduce, in.data, peer == rank ? out.data : nullptr, in.count);
-      step.root = peer;
-      composite.add(step);
+      if (in.count != 0)
+        composite.step(Operation::reduce, in.data, peer == rank ? out.data : nullptr, in.count)
+            .root = peer;
     } else if (peer != rank || in.data != out.data) {
       composite.send(in.data, in.count, peer);
       composite.recv(out.data, out.count, peer);
     }
   }
   if (native == 0) return composite.finish(call.operation, 0);
-  Call step = composite.step(reduces ? Operation::reduce_scatter : Operation::all_gather,
-                             sides.in.region.data, sides.out.region.data, native);
+  const Operation operation = reduces ? Operation::reduce_scatter : Operation::all_gather;
+  Call& step = composite.step(operation, sides.in.region.data, sides.out.region.data, native);
   (reduces ? step.in_count : step.out_count) *= static_cast<std::size_t>(call.context.size);
-  composite.add(step);
-  composite.finish(step.operation, native);
+  composite.finish(operation, native);
 }
 
 /// Builds an uneven operation, refusing each argument that does not fit.
@@ -134,6 +138,7 @@ class Exchange : public Request<B> {
   /// All of `region` goes to, or comes from, `partner`.
   void whole(Side& side, const Region& region, int partner) {
     take(side, region, partner);
+    side.layout.has_offsets = false;
     side.layout.parts.assign(static_cast<std::size_t>(rank_->size), {0, region.count});
   }
 

@@ -90,7 +90,7 @@ Recipe as_reduction([[maybe_unused]] const Op& op) noexcept {
 template <class B, class T, class Op>
 struct Kernel {};
 template <class B, class T, class Op>
-void reduce_by(Kernel<B, T, Op> /*kernel*/, const RankPtr& /*rank*/, const Call& /*call*/,
+void reduce_by(Kernel<B, T, Op> /*kernel*/, const RankPtr& /*rank*/, Call& /*call*/,
                const StreamState& /*stream*/, const Op& /*op*/, long /*fallback*/) {
   static_assert(if_used<false, B>,
                 "nccl_cpp: a functor or a 16-bit integer needs <nccl_cpp/kernels.cuh>");
