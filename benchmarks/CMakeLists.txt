@@ -1,5 +1,6 @@
 add_executable(overhead overhead.cpp)
 target_include_directories(overhead PRIVATE ../examples)
+target_compile_options(overhead PRIVATE -O3)
 target_link_libraries(overhead PRIVATE nccl_cpp::nccl_cpp)
 
 add_executable(rendezvous rendezvous.cpp)
@@ -10,4 +11,6 @@ if(NCCL_CPP_NVCC)
   target_include_directories(built_operations PRIVATE ../examples)
   target_link_libraries(built_operations PRIVATE nccl_cpp::nccl_cpp)
   target_cuda_source(built_operations built_operations.cu -std=c++17 -O3)
+  add_cuda_lint(benchmarks_for_lint built_operations.cu)
+  target_include_directories(benchmarks_for_lint PRIVATE ../examples)
 endif()

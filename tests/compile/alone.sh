@@ -19,7 +19,7 @@ while read -r header; do
     echo "$header does not compile alone"
     exit 1
   }
-done < <(find "$include" -name '*.hpp' ! -name mpi.hpp ! -name nvtx.hpp -printf '%P\n' | sort)
+done < <(find "$include" -type f ! -name mpi.hpp ! -name nvtx.hpp -printf '%P\n' | sort)
 
 echo 'void* other() { return &nccl_cpp::detail::process::registry(); }' >>"$scratch/one.cpp"
 echo 'void* other(); int main() { return other() != &nccl_cpp::detail::process::registry(); }' \

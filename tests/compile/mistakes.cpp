@@ -1,8 +1,10 @@
 // Compiles as it is. Each block is a test: with its macro defined, the one error must be the
 // reason on its first line.
 
-#include <array>
 #include <nccl_cpp/host.hpp>
+// Only the first include can be precompiled.
+#include <array>
+#include <complex>
 #include <string>
 #include <vector>
 
@@ -34,8 +36,31 @@ void mistake(Arguments& a) {
 #ifdef SUM_OF_STRUCT  // NCCL cannot reduce this element type
   nc::all_reduce(a.comm, nc::Span<Point>(), nc::sum, a.stream);
 #endif
-#ifdef MAX_OF_BOOL  // NCCL cannot reduce this element type
-  nc::reduce(a.comm, nc::Span<bool>(), nc::Reduction(nc::max), 0, a.stream);
+#ifdef MAX_OF_BOOL  // bool takes any and all
+  nc::reduce(a.comm, nc::Span<bool>(), nc::max, 0, a.stream);
+#endif
+#ifdef ANY_OF_FLOAT  // bool takes any and all
+  nc::all_reduce(a.comm, a.floats, nc::any, a.stream);
+#endif
+#ifdef PRODUCT_OF_COMPLEX  // bool takes any and all, complex numbers sum and avg
+  nc::all_reduce(a.comm, nc::Span<std::complex<float>>(), nc::prod, a.stream);
+#endif
+#ifdef SHORT_WITHOUT_KERNELS  // a functor or a 16-bit integer needs <nccl_cpp/kernels.cuh>
+  nc::all_reduce(a.comm, nc::Span<short>(), nc::sum, a.stream);
+#endif
+#if NCCL_CPP_HAS_PRE_MUL_SUM
+#ifdef OTHER_FACTOR  // the factor of a pre_mul_sum must have the element type
+  nc::all_reduce(a.comm, a.floats, nc::pre_mul_sum(0.5), a.stream);
+#endif
+#endif
+#ifdef REAL_COUNTS  // counts and offsets must be a range of integers
+  nc::all_gather_v(a.comm, a.floats, std::vector<double>(), a.stream);
+#endif
+#ifdef POINTER_VALUE  // a host value must be trivially copyable and no pointer
+  static_cast<void>(nc::broadcast_value(a.comm, "text", 0, a.stream));
+#endif
+#ifdef VIEW_VALUE  // a host value must own its elements
+  nc::gather_value(a.comm, std::string_view("text"), 0, a.stream);
 #endif
 #ifdef RAW_REDUCTION  // the reduction must be sum, prod, min, max, avg or a Reduction
   nc::all_reduce(a.comm, a.floats, ncclSum, a.stream);

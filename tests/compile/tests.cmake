@@ -9,14 +9,24 @@ set(mistakes "${CMAKE_CURRENT_LIST_DIR}/mistakes.cpp")
 add_library(no_mistake OBJECT "${mistakes}")
 target_link_libraries(no_mistake PRIVATE nccl_cpp::host)
 
+# GCC finds this in place of the header, which takes most of each mistake's time.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(precompiled "${CMAKE_CURRENT_BINARY_DIR}/precompiled")
+  file(MAKE_DIRECTORY "${precompiled}/nccl_cpp")
+  add_test(NAME does_not_compile.prepare COMMAND "${CMAKE_CXX_COMPILER}" -std=c++17 -w ${includes}
+           "${PROJECT_SOURCE_DIR}/include/nccl_cpp/host.hpp" -o "${precompiled}/nccl_cpp/host.hpp.gch")
+  set_tests_properties(does_not_compile.prepare PROPERTIES LABELS compile FIXTURES_SETUP precompiled)
+  set(precompiled "-I${precompiled}")
+endif()
+
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${mistakes}")
 file(STRINGS "${mistakes}" blocks REGEX "^#ifdef")
 foreach(block IN LISTS blocks)
   string(REGEX MATCH "^#ifdef ([A-Z_]+) +// (.*)" block "${block}")
   string(TOLOWER "does_not_compile.${CMAKE_MATCH_1}" name)
   add_test(NAME ${name} COMMAND "${CMAKE_CURRENT_LIST_DIR}/must_fail.sh" "${CMAKE_MATCH_2}"
-           "${CMAKE_CXX_COMPILER}" -std=c++17 ${includes} -D${CMAKE_MATCH_1} "${mistakes}")
-  set_tests_properties(${name} PROPERTIES LABELS compile)
+           "${CMAKE_CXX_COMPILER}" -std=c++17 ${precompiled} ${includes} -D${CMAKE_MATCH_1} "${mistakes}")
+  set_tests_properties(${name} PROPERTIES LABELS compile FIXTURES_REQUIRED precompiled)
 endforeach()
 
 set(share 0)

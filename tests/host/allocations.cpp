@@ -52,6 +52,7 @@ TEST_CASE("calls, groups and waits allocate nothing once warm") {
     for (const auto& stream : streams) nc::all_reduce(comms[0], data, nc::sum, stream);
     nc::send_recv(comms[0], data.subspan(0, 4), 1, data.subspan(4, 4), 1, streams[0]);
     nc::barrier(comms[0], streams[0]);
+    nc::all_gather_v(comms[0], data, {3, 5}, streams[0]);
     {
       const nc::Group<Idle> outer;
       const nc::Group<Idle> inner;
@@ -69,5 +70,5 @@ TEST_CASE("calls, groups and waits allocate nothing once warm") {
   const std::size_t later = allocations;
   CHECK(warm > cold);
   CHECK(later == warm);
-  CHECK(idle().launches == 10 * 104);
+  CHECK(idle().launches == 10 * 106);
 }

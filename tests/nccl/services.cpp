@@ -20,11 +20,7 @@ TEST_CASE("NCCL's parameters are listed and read", "[services]") {
 TEST_CASE("ranks start with encrypted sockets", "[services]") {
   need(nc::Feature::encryption);
   expect_refusal({"zero byte"}, [] { nc::enable_encryption(std::string(40, '\0')); });
-  try {
-    nc::enable_encryption(std::string(40, 'k'));
-  } catch (const nc::Unsupported& error) {
-    SKIP(error.what());
-  }
+  nc::enable_encryption(std::string(40, 'k'));
   const std::shared_ptr<void> until_done(nullptr, [](void*) { nc::disable_encryption(); });
   expect_refusal({"at least"}, [] { nc::enable_encryption("short"); });
   on_ranks([](Comm& comm, Stream& stream) { expect_usable(comm, stream); });

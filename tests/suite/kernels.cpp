@@ -81,7 +81,6 @@ void check_lines(Comm& comm, Stream& stream) {
   const Stream other(comm);
   const auto ranks = static_cast<std::size_t>(comm.size());
   const auto me = static_cast<std::size_t>(comm.rank());
-  const bool groups_freely = nc::supports<Tested>(nc::Feature::group_streams);
   const Compose op{5};
   for (const std::size_t count :
        {std::size_t{0}, std::size_t{1}, ranks, 7 * ranks + 1, std::size_t{100003}}) {
@@ -99,7 +98,7 @@ void check_lines(Comm& comm, Stream& stream) {
       in_place.copy_from(own, stream);
       scattered.copy_from(std::vector<Line>(part), stream);
       std::optional<Group> group;
-      if (is_grouped && groups_freely) group.emplace();
+      if (is_grouped && groups_freely()) group.emplace();
       nc::all_reduce(comm, in, everywhere, op, stream);
       nc::all_reduce(comm, in_place, op, other);
       nc::reduce(comm, in, at_root, op, comm.size() - 1, stream);
@@ -125,7 +124,7 @@ void check_builtins(Comm& comm, Stream& stream) {
   check_all_reduce<std::uint16_t>(comm, stream, nc::Reduction(nc::max),
                                   [](int a, int b) { return std::max(a, b); });
   check_all_reduce<std::uint16_t>(comm, stream, nc::Reduction(nc::prod),
-                                  std::multiplies<unsigned>());
+                                  [](unsigned a, unsigned b) { return a * b; });
 #if NCCL_CPP_HAS_AVG
   if (!nc::supports<Tested>(nc::Feature::avg)) return;
   const auto mean = nc::all_reduce_value(comm, static_cast<Short>(-3 * (comm.rank() + 1)),

@@ -134,7 +134,6 @@ Calls every_operation(const Comm& comm, Sheet& sheet, unsigned seed) {
 
 TEST_CASE("uneven operations give the reference's result: alone, grouped and on two streams",
           "[uneven]") {
-  const bool groups_freely = nc::supports<Tested>(nc::Feature::group_streams);
   on_ranks([&](Comm& comm, Stream& stream) {
     const Stream other(comm);
     Buffer<int> memory(2048, comm);
@@ -145,7 +144,7 @@ TEST_CASE("uneven operations give the reference's result: alone, grouped and on 
       sheet.wanted.resize(memory.size());
       memory.copy_from(sheet.given, stream);
       std::optional<Group> group;
-      if (seed >= 6 && groups_freely) group.emplace();
+      if (seed >= 6 && groups_freely()) group.emplace();
       for (std::size_t i = 0; i < calls.size(); ++i)
         calls[i](seed % 2 == 1 && i % 2 == 1 ? other : stream);
       if (group) group->end();

@@ -70,6 +70,11 @@ void need(nc::Feature feature) {
   if (!nc::supports<Tested>(feature)) SKIP("this library lacks " + to_string(feature));
 }
 
+bool groups_freely() {
+  return nc::supports<Tested>(nc::Feature::group_streams) &&
+         nc::library_version<Tested>().minor != 22;
+}
+
 int rank_count() { return setting("NCCL_CPP_TEST_RANKS", 2); }
 
 nc::Options patient() { return {std::chrono::seconds(60)}; }

@@ -36,6 +36,9 @@ bool ranks_are_threads();
 /// Skips the test unless the library has it.
 void need(nc::Feature feature);
 
+/// Whether a group may hold several streams, and both collectives and transfers.
+bool groups_freely();
+
 /// From NCCL_CPP_TEST_RANKS.
 int rank_count();
 

@@ -2,6 +2,7 @@
 // they lack it, which must fail with the release needed.
 
 #include <cstdint>
+#include <nccl_cpp/device.hpp>
 #include <nccl_cpp/dynamic.hpp>
 #include <nccl_cpp/host.hpp>
 
@@ -62,6 +63,29 @@ void use_everything() {
     nc::scatter(comm, out, 0, stream);
     nc::all_to_all(comm, in, out, stream);
     comm.rank() == 0 ? nc::send(comm, in, 1, stream) : nc::recv(comm, out, 0, stream);
+    nc::all_to_all_v(comm, in, {1, 1}, out, nc::exchange_counts(comm, {1, 1}, stream), stream);
+    nc::gather_value(comm, std::string(), 0, stream);
+#endif
+    static_cast<void>(
+        nc::all_reduce_value(comm, nc::broadcast_value(comm, true, 0, stream), nc::any, stream));
+#if NCCL_CPP_HAS_PRE_MUL_SUM || defined(NEEDS_SERVICES)
+    nc::all_reduce(comm, out, nc::pre_mul_sum(2.0F), stream);
+#endif
+#if NCCL_CPP_HAS_REGISTRATION || defined(NEEDS_SERVICES)
+    const nc::Registration registration(comm, in);
+#endif
+#if NCCL_CPP_HAS_ESTIMATES || defined(NEEDS_SERVICES)
+    static_cast<void>(nc::Group<B>().estimate());
+#endif
+#if NCCL_CPP_HAS_ENCRYPTION || defined(NEEDS_SERVICES)
+    nc::enable_encryption<B>(nc::parameter<B>(nc::parameter_names<B>().front()));
+    nc::put(comm, in, nc::Window(comm, out), 0, 0, stream);
+    nc::suspend(comm);
+    (nc::Group<B>(nc::CallConfig{})).end();
+    comm = nc::Communicator<B>::scalable({}, 0, 1, 0);
+#endif
+#if NCCL_CPP_HAS_DEVICE_API
+    const nc::DeviceCommunicator device(comm, {});
 #endif
 #if NCCL_CPP_HAS_UNSIGNED_TYPES || defined(NEEDS_UNSIGNED_TYPES)
     nc::all_reduce(comm, nc::Span<std::uint32_t>(), nc::max, stream);
@@ -95,5 +119,9 @@ void use_everything() {
 }
 
 template void use_everything<nc::Linked>();
-template void use_everything<nc::Dynamic>();
-template void use_everything<nc::Host>();
+
+// The other backends share all of that but this.
+void use_backends() {
+  nc::barrier(nc::from_launcher<nc::Dynamic>(), nullptr);
+  nc::barrier(nc::from_launcher<nc::Host>(), nullptr);
+}

@@ -26,8 +26,11 @@ succeeds compile "$here/nccl1" 11.8
 
 fails compile "$here/nccl1" 12.9 -DNEEDS_SEND_RECV -DNEEDS_UNSIGNED_TYPES
 has "nccl_cpp: this operation needs NCCL 2.7" "nccl_cpp: uint8 and uint32 need NCCL 2.0"
-fails compile "$(nccl 2.9.9)" 12.9 -DNEEDS_AVG -DNEEDS_BFLOAT16 -DNEEDS_RECOVERY
+fails compile "$(nccl 2.9.9)" 12.9 -DNEEDS_AVG -DNEEDS_BFLOAT16 -DNEEDS_RECOVERY -DNEEDS_SERVICES
 has "nccl_cpp: avg needs NCCL 2.10" "nccl_cpp: bfloat16 needs NCCL 2.10 and CUDA 11"
 has "split needs NCCL 2.18" "shrink needs NCCL 2.27" "revoke needs NCCL 2.28.7" "grow needs NCCL 2.29"
+has "pre_mul_sum needs NCCL 2.11" "Registration needs NCCL 2.19" "estimate needs NCCL 2.22" "scalable needs NCCL 2.23" \
+  "Window needs NCCL 2.28" "one-sided calls need NCCL 2.29" "resume need NCCL 2.29.7" \
+  "parameter needs NCCL 2.30.4" "CallConfig needs NCCL 2.32" "encryption needs NCCL 2.32"
 fails compile "$(nccl 2.22.3)" 12.9 -DNEEDS_FP8
 has "nccl_cpp: fp8 needs NCCL 2.24"

@@ -139,7 +139,7 @@ struct Context {
   /// Throws `InvalidArgument`.
   template <class... Parts>
   [[noreturn]] void refuse(Parts... parts) const {
-    refuse_out_of_line(copy(), parts...);
+    refuse_out_of_line(copy(), std::move(parts)...);
   }
 
   /// Runs backend code and reports its `Fault` as this call's error.
@@ -154,11 +154,13 @@ struct Context {
 
  private:
   /// Takes copies, so that a check costs one branch and its operands can stay in registers.
+  // NOLINTBEGIN(performance-unnecessary-value-param)
   template <class... Parts>
   [[noreturn, gnu::cold, gnu::noinline]] static void refuse_out_of_line(Context context,
                                                                         Parts... parts) {
     context.raise({Fault::Kind::invalid_argument, concat(parts...)});
   }
+  // NOLINTEND(performance-unnecessary-value-param)
 };
 
 inline void warn(const Context& context, const std::string& what) {
