@@ -12,16 +12,17 @@ constexpr int skipped = 77;
 
 #if NCCL_CPP_HAS_DEVICE_API
 
-constexpr int blocks = 4;
-constexpr int threads = 256;
+constexpr unsigned blocks = 4;
+constexpr unsigned threads = 256;
 
 /// Each element is summed by one rank, which writes the result to all.
 __global__ void sum_through(ncclDevComm comm, ncclWindow_t window, std::size_t count) {
   ncclLsaBarrierSession<ncclCoopCta> barrier{ncclCoopCta(), comm, ncclTeamTagLsa(), blockIdx.x};
   barrier.sync(ncclCoopCta(), cuda::memory_order_acquire);  // All inputs are ready.
   const auto of = [&](int rank) { return static_cast<int*>(ncclGetLsaPointer(window, 0, rank)); };
-  for (std::size_t i = (comm.rank * blocks + blockIdx.x) * threads + threadIdx.x; i < count;
-       i += comm.nRanks * blocks * threads) {
+  constexpr std::size_t grid = std::size_t{blocks} * threads;
+  const unsigned thread = blockIdx.x * threads + threadIdx.x;
+  for (std::size_t i = comm.rank * grid + thread; i < count; i += comm.nRanks * grid) {
     int total = 0;
     for (int rank = 0; rank < comm.nRanks; ++rank) total += of(rank)[i];
     for (int rank = 0; rank < comm.nRanks; ++rank) of(rank)[i] = total;

@@ -51,7 +51,7 @@ endfunction()
 
 add_executable(test_host host/checked.cpp host/core.cpp host/deadlocks.cpp host/faults.cpp
                host/host.cpp host/release.cpp launch/rendezvous.cpp launch/variables.cpp
-               suite/kernels.cpp)
+               host/windows.cpp suite/kernels.cpp)
 target_link_libraries(test_host PRIVATE harness use_host suite)
 foreach(ranks 2 3 8)
   add_program_test(host.${ranks}_ranks ${ranks} host test_host)

@@ -17,12 +17,12 @@ TEST_CASE("NCCL's parameters are listed and read", "[services]") {
 #endif
 
 #if NCCL_CPP_HAS_ENCRYPTION
-TEST_CASE("ranks start with encrypted sockets", "[services]") {
+TEST_CASE("NCCL takes a key for encryption, and gives it up again", "[services]") {
   need(nc::Feature::encryption);
   expect_refusal({"zero byte"}, [] { nc::enable_encryption(std::string(40, '\0')); });
-  nc::enable_encryption(std::string(40, 'k'));
-  const std::shared_ptr<void> until_done(nullptr, [](void*) { nc::disable_encryption(); });
-  expect_refusal({"at least"}, [] { nc::enable_encryption("short"); });
+  expect_refusal({"at least 32 bytes"}, [] { nc::enable_encryption("short"); });
+  CHECK_NOTHROW(nc::enable_encryption(std::string(40, 'k')));
+  nc::disable_encryption();
   on_ranks([](Comm& comm, Stream& stream) { expect_usable(comm, stream); });
 }
 #endif

@@ -189,9 +189,9 @@ TEST_CASE("one thread reduces with a functor for all ranks, beside a transfer", 
     const Group group;
     nc::send(ranks.comms[1], sent, 0, ranks.streams[1]);
     for (std::size_t i = 0; i < ranks.comms.size(); ++i)
-      nc::all_reduce(ranks.comms[i], ranks.data[i], nc::ordered_sum, ranks.streams[i]);
+      nc::reduce(ranks.comms[i], ranks.data[i], nc::ordered_sum, 0, ranks.streams[i]);
     nc::recv(ranks.comms[0], got, 1, ranks.streams[0]);
   }
-  CHECK(ranks.values() == ranks.summed());
+  CHECK(ranks.values()[0] == triangle(rank_count()));
   CHECK(got.to_vector(ranks.streams[0]) == Ints{42});
 }

@@ -57,12 +57,33 @@ TEST_CASE("one thread makes windows for all ranks, which outlive an abort", "[me
   });
   const auto windows = Window::for_ranks(ranks.comms, ranks.data);
   expect_refusal({"already in a Window"}, [&] { Window::for_ranks(ranks.comms, ranks.data); });
-  CHECK(windows[0].is_symmetric());
+  CHECK(windows[0].is_granted());
   CHECK(windows[1].span().data() == ranks.data[1].data());
   ranks.sum_data();
   CHECK(ranks.values() == ranks.summed());
   ranks.comms[0].abort();
   expect_throws<nc::Error>({"aborted"}, [&] { static_cast<void>(windows[0].native_handle()); });
+}
+
+TEST_CASE("a window that dies under running work is gone before the next call", "[memory]") {
+  need(nc::Feature::windows);
+  AllRanks ranks;
+  ranks.each(
+      [](Comm& comm, Stream& stream, Buffer<int>& data) { data = registrable({1}, comm, stream); });
+  int total = 1;
+  for (int round = 0; round < 2; ++round) {
+    auto windows = nc::Window<int, Tested>::for_ranks(ranks.comms, ranks.data);
+    {
+      const Group group;  // Keeps a sweep from releasing them.
+      ranks.sum_data();
+      windows.clear();
+    }
+    ranks.sum_data();
+    total *= rank_count() * rank_count();
+    for (const Comm& comm : ranks.comms)
+      CHECK_FALSE(nc::detail::Access::state(comm)->has_retired_handles);
+  }
+  CHECK(ranks.values() == Ints(ranks.comms.size(), total));
 }
 
 TEST_CASE("a window that a rank stays away from times out", "[memory]") {
@@ -94,9 +115,9 @@ TEST_CASE("puts and signals go round a ring, within each window's own size", "[m
     const std::size_t size = start(next).size();
     expect(window.size(next) == size);
     // Processes pose as separate hosts, and get no window.
-    expect(window.is_symmetric() == ranks_are_threads());
-    expect((window.peer_data(next) != nullptr) == window.is_symmetric());
-    if (!window.is_symmetric()) {
+    expect(window.is_granted() == ranks_are_threads());
+    expect((window.peer_data(next) != nullptr) == window.is_granted());
+    if (!window.is_granted()) {
       return expect_throws<nc::Unsupported>(
           {"did not grant"}, [&] { nc::put(comm, source, window, 0, next, stream); });
     }
@@ -108,15 +129,17 @@ TEST_CASE("puts and signals go round a ring, within each window's own size", "[m
     expect_refusal({"must be positive, not 0"},
                    [&] { nc::wait_signal(comm, previous, 0, stream); });
     expect_refusal({"signal -1"}, [&] { nc::signal(comm, {next, -1}, stream); });
+    expect_refusal({"context 1 is not in 0..0"}, [&] { nc::signal(comm, {next, 0, 1}, stream); });
     meet_threads();
 
     nc::put(comm, source, window, size - 2, next, stream);
     {
       const Group group;
+      nc::wait_signal(comm, previous, 2, stream);
       nc::put(comm, memory.subspan(1, 1), window, 2, next, stream);
       nc::signal(comm, next, stream);
     }
-    nc::wait_signal(comm, previous, 3, stream, {"a.cpp", 1});
+    nc::wait_signal(comm, previous, 1, stream, {"a.cpp", 1});
     Ints wanted = start(comm.rank());
     wanted[2] = 10 * previous + 1;
     std::iota(wanted.end() - 2, wanted.end(), 10 * previous);

@@ -61,6 +61,7 @@ TEST_CASE("each rank's factor scales its own input, from the host or the device"
       const Group group;
       nc::all_reduce(comm, data.subspan(1, 1), nc::pre_mul_sum(-own), stream);
       nc::all_reduce(comm, data.subspan(2, 1), nc::pre_mul_sum(nc::Span(factor)), stream);
+      expect_refusal({"would run before"}, [&] { factor.copy_from({0}, stream); });
     }
     expect(data.to_vector(stream) == std::vector<float>{total, -2 * total, 3 * total, 0});
     expect_refusal({"the factor is double but the elements are float"}, [&] {

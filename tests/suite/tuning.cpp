@@ -23,7 +23,7 @@ TEST_CASE("an option that the library lacks is named", "[tuning]") {
 }
 
 #if NCCL_CPP_HAS_CALL_CONFIG
-TEST_CASE("a group's config reaches each collective in it, and no later one", "[tuning]") {
+TEST_CASE("a group's config reaches each kind of collective, and no later one", "[tuning]") {
   need(nc::Feature::call_config);
   on_ranks([](Comm& comm, Stream& stream) {
     const auto ranks = static_cast<std::size_t>(comm.size());
@@ -32,17 +32,23 @@ TEST_CASE("a group's config reaches each collective in it, and no later one", "[
     const auto row = [&](std::size_t i) { return data.subspan(i * ranks, ranks); };
     nc::CallConfig config;
     config.min_ctas = config.max_ctas = 1;
-    {
+    const auto configured = [&](const auto& call) {
       const Group group(config);
-      nc::all_reduce(comm, row(0), nc::sum, stream);
-      nc::reduce(comm, row(1), nc::sum, 1, stream);
-      nc::reduce_scatter(comm, row(2), nc::sum, stream);
-      nc::broadcast(comm, row(3), 1, stream);
-      nc::all_gather(comm, row(4), stream);
-      nc::gather(comm, row(5), 1, stream);
-      nc::scatter(comm, row(6), 1, stream);
-      nc::all_to_all(comm, row(7), row(8), stream);
-    }
+      call();
+    };
+    configured([&] { nc::all_reduce(comm, row(0), nc::sum, stream); });
+    configured([&] { nc::reduce(comm, row(1), nc::sum, 1, stream); });
+    configured([&] { nc::reduce_scatter(comm, row(2), nc::sum, stream); });
+    configured([&] { nc::broadcast(comm, row(3), 1, stream); });
+    configured([&] { nc::all_gather(comm, row(4), stream); });
+    configured([&] { nc::gather(comm, row(5), 1, stream); });
+    configured([&] { nc::scatter(comm, row(6), 1, stream); });
+    configured([&] { nc::all_to_all(comm, row(7), row(8), stream); });
+    expect_throws<nc::Unsupported>({"only one in the group, which also has barrier"}, [&] {
+      const Group group;
+      configured([&] { nc::all_reduce(comm, row(0), nc::sum, stream); });
+      nc::barrier(comm, stream);
+    });
     Ints wanted;
     const int total = triangle(comm.size());
     for (std::size_t i = 0; i < data.size(); ++i) {
@@ -101,8 +107,10 @@ TEST_CASE("ranks start from several ids", "[tuning]") {
     expect_refusal({"id 1 repeats"}, [&] { Comm::scalable({ids[0], ids[0]}, 0, 2, 0); });
     expect_refusal({"number of ids must be in 1..1, not 2"}, [&] { Comm::scalable(ids, 0, 1, 0); });
     meet_threads();
-    const Comm wide = Comm::scalable(ids, comm.rank(), comm.size(), comm.device(), patient());
+    Comm wide = Comm::scalable(ids, comm.rank(), comm.size(), comm.device(), patient());
     expect_usable(wide, stream);
+    meet_threads();
+    wide.close();
     meet_threads();
   });
 }

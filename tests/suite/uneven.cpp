@@ -229,6 +229,21 @@ TEST_CASE("checked mode compares uneven counts pair by pair, empty ones too", "[
   CHECK_NOTHROW(play(body, checked()));
 }
 
+TEST_CASE("checked mode does not let a plain transfer meet one of an uneven operation",
+          "[uneven]") {
+  const auto body = [](Comm& comm, Stream& stream) {
+    const Ints ones(static_cast<std::size_t>(comm.size()), 1);
+    auto data = buffer_of(ones, comm, stream);
+    expect_throws<nc::Mismatch>(
+        {"transfer #1 from rank 0 to rank 1: ranks disagree on the operation"}, [&] {
+          if (comm.rank() == 1) nc::recv(comm, data.subspan(0, 1), 0, stream);
+          nc::scatter_v(comm, data, ones, 0, stream);
+        });
+  };
+  if (!nc::supports<Tested>(nc::Feature::interrupt)) SKIP("this library cannot end a blocked call");
+  CHECK_NOTHROW(play(body, checked()));
+}
+
 TEST_CASE("an uneven operation that a rank stays away from times out", "[uneven]") {
   if (!nc::supports<Tested>(nc::Feature::interrupt)) SKIP("this library cannot end a blocked call");
   AllRanks ranks;

@@ -157,7 +157,7 @@ class Backend {
   virtual void begin_chore(ncclComm_t /*comm*/, Chore& /*chore*/) {}
   /// Releases its handle. The device is idle.
   virtual void undo_chore(ncclComm_t /*comm*/, const Chore& /*chore*/) {}
-  virtual bool is_symmetric(void* window) { return window != nullptr; }
+  virtual bool is_granted(void* window) { return window != nullptr; }
   virtual void* peer_address(void* /*window*/, int /*peer*/) { return nullptr; }
   virtual MemoryStats memory_stats(ncclComm_t /*comm*/) { return {}; }
   /// Fills an `ncclCommProperties_t`.

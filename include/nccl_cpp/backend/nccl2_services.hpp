@@ -59,7 +59,7 @@ class NcclServices : public NcclLifecycle {
   }
 
   /// Without symmetric memory, 2.28 returns an ordinary registration, which is in host memory.
-  bool is_symmetric(void* window) override {
+  bool is_granted(void* window) override {
     return window != nullptr &&
            (library().version() >= Version{2, 29} || locate(window).device >= 0);
   }

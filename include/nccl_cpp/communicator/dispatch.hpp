@@ -6,6 +6,7 @@
 #include "nccl_cpp/communicator/comparison.hpp"
 #include "nccl_cpp/communicator/inspection.hpp"
 #include "nccl_cpp/communicator/profiling.hpp"
+#include "nccl_cpp/gpu/handles.hpp"
 #include "nccl_cpp/gpu/queue.hpp"
 #include "nccl_cpp/gpu/registry.hpp"
 #include "nccl_cpp/gpu/stop.hpp"
@@ -52,9 +53,12 @@ inline Fault per_thread_stream_fault(Fault::Kind kind) {
           "per-thread default stream"};
 }
 
-inline ncclComm_t awake_handle(Rank& rank, const Context& context) {
+/// The handle of a communicator that is ready for a call.
+template <class = void>
+ncclComm_t awake_handle(Rank& rank, const Context& context) {
   ncclComm_t comm = rank.live_handle(context);
   if (rank.is_suspended) context.refuse("the communicator is suspended; resume it first");
+  if (rank.has_retired_handles) release_handles(rank, Which::retired, context);
   return comm;
 }
 
@@ -157,8 +161,9 @@ void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
       (call.is_collective() || !(sends_to_self(call) || receives_from_self(call)));
   if (__builtin_expect(is_plain && rank.gate.try_lock(), 1)) {
     call.comm = rank.handle.load(std::memory_order_acquire);
-    const bool is_calm =
-        rank.calm_at == process::failures.load(std::memory_order_relaxed) && !rank.fate->failed();
+    const bool is_calm = rank.calm_at.load(std::memory_order_relaxed) ==
+                             process::failures.load(std::memory_order_relaxed) &&
+                         !rank.fate->failed();
     if (__builtin_expect(is_calm, 1)) {
       rank.recorder.note(call);
       return launch_alone<Implementation>(owner, call, stream, [] {});

@@ -6,34 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/communicator/dispatch.hpp"
+#include "nccl_cpp/communicator/group_order.hpp"
 #include "nccl_cpp/core/independence.hpp"
 
 namespace nccl_cpp::detail {
-
-/// Pairs each rank's sends to itself with its receives from itself, in order.
-template <class = void>
-void check_self_transfers(const Queue& queue) {
-  const auto end = queue.calls.end();
-  const auto either = [](const QueuedCall& queued) {
-    return queued.role == Role::whole &&
-           (sends_to_self(queued.call) || receives_from_self(queued.call));
-  };
-  if (std::none_of(queue.calls.begin(), end, either)) return;
-  for (const RankPtr& rank : queue.ranks) {
-    const auto next = [&](auto from, bool (*is_half)(const Call&) noexcept) {
-      return std::find_if(from, end, [&](const QueuedCall& queued) {
-        return queued.rank == rank.get() && queued.role == Role::whole && is_half(queued.call);
-      });
-    };
-    auto send = next(queue.calls.begin(), sends_to_self);
-    auto recv = next(queue.calls.begin(), receives_from_self);
-    for (; send != end || recv != end;
-         send = next(send + 1, sends_to_self), recv = next(recv + 1, receives_from_self)) {
-      check_self_transfer(send != end ? &send->call : nullptr, recv != end ? &recv->call : nullptr);
-    }
-  }
-}
 
 /// Records a queue's calls. Those of checked ranks are refused if they depend on each other, and
 /// are compared with the other ranks'.
@@ -81,28 +57,6 @@ template <class = void>
   }
   const Rank& first = call != queue.calls.end() ? *call->rank : *queue.ranks.front();
   context.raise(first.with_history(first.failure()));
-}
-
-/// NCCL runs a group's collectives before its transfers, and matches transfers by their order. The
-/// same must hold for collectives that are made of transfers, wherever a rank has them in its
-/// group. Returns the last phase.
-template <class = void>
-Phase put_transfers_last(std::vector<QueuedCall>& calls) {
-  Phase last = Phase::first;
-  bool has_steps = false;
-  for (const QueuedCall& queued : calls) {
-    has_steps = has_steps || queued.role != Role::whole;
-    if (queued.phase != Phase::first) last = Phase::last;
-  }
-  const auto goes_first = [](const QueuedCall& queued) {
-    return queued.role != Role::whole || queued.call.is_collective();
-  };
-  if (!has_steps || std::all_of(calls.begin(), calls.end(), goes_first)) return last;
-  for (auto late = std::stable_partition(calls.begin(), calls.end(), goes_first);
-       late != calls.end(); ++late) {
-    late->phase = last;
-  }
-  return last;
 }
 
 /// Hands one phase to each backend as a group, and leaves in `at_fault` whose call threw.
@@ -169,8 +123,9 @@ void launch_queue(Queue& queue, Backend& outer, Context context) {
   std::optional<Gates> gates;
   Phase last = Phase::first;
   try {
-    last = put_transfers_last(queue.calls);
+    last = arrange(queue.calls);
     check_self_transfers(queue);
+    if (!queue.configs.empty()) check_configured(queue);
     const auto each_operation = [&](const auto& visit) {
       for (const QueuedCall& queued : queue.calls) {
         if (queued.is_operation()) visit(*queued.rank, queued.call, queued.stream);

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "nccl_cpp/core/errand.hpp"
+#include "nccl_cpp/gpu/handles.hpp"
 #include "nccl_cpp/gpu/monitor.hpp"
 #include "nccl_cpp/gpu/wait.hpp"
 
@@ -48,6 +49,9 @@ bool dispose(const RankPtr& rank, const Deadline& deadline) {
 /// Takes the rank out of the library's care. A handle that it still has lives on.
 template <class = void>
 void detach(Rank& rank) noexcept {
+  // NCCL's teardown would release them, but that of a borrowed handle is not for us to see.
+  if (rank.borrowed && !rank.fate->failed())
+    quietly([&] { release_handles(rank, Which::living_too, rank.context("~Communicator", {})); });
   rank.let_go = true;
   dump_if_failed(rank);
   quietly([&] { rank.leave(); });
@@ -62,6 +66,7 @@ void detach(Rank& rank) noexcept {
     retire({&rank.backend, rank.device, byte, nullptr});
   }
   for (ScratchBlock& block : rank.scratch) {
+    if (block.is_pinned && lives_on) continue;  // So may its graph.
     if (void* memory = std::exchange(block.memory, nullptr))
       retire({&rank.backend, rank.device, memory, nullptr});
   }

@@ -72,7 +72,7 @@ void check_derivation(const RankPtr& parent, Feature feature, const Options& opt
                       const Context& context) {
   context.attempt([&] { parent->backend.library().require_with_header(feature); });
   check_creation(parent->backend.library(), options, context);
-  if (!parent->fate->failed()) awake_handle(*parent, context);
+  if (parent->is_suspended && !parent->fate->failed()) awake_handle(*parent, context);
 }
 
 /// Throws a failure that the parent already has, with its kernels stopped.

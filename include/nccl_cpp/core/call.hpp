@@ -176,6 +176,9 @@ struct Call {
     return peer == from || has_transfer(peer, Operation::scatter, Operation::gather);
   }
   [[nodiscard]] std::size_t bytes() const noexcept { return count * element.size; }
+  [[nodiscard]] std::size_t factor_bytes() const noexcept {
+    return extras.factor.on_device != nullptr ? element.size : 0;
+  }
   [[nodiscard]] std::size_t in_bytes() const noexcept { return in_count * element.size; }
   [[nodiscard]] std::size_t out_bytes() const noexcept { return out_count * element.size; }
 

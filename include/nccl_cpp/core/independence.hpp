@@ -30,6 +30,7 @@ void check_independent(const std::vector<Call>& calls) {
         (call.operation == Operation::broadcast || call.operation == Operation::scatter) &&
         overlap(call.in, call.in_bytes(), call.out, call.out_bytes());
     add(call, call.in, call.in_bytes(), false);
+    add(call, call.extras.factor.on_device, call.factor_bytes(), false);
     add(call, call.out, call.out_bytes(), !only_reads);
   }
   std::sort(uses.begin(), uses.end(), [](const Use& a, const Use& b) { return a.begin < b.begin; });

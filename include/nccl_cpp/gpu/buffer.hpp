@@ -161,7 +161,8 @@ class Buffer {
     if (std::data(host) == nullptr && size() != 0) context.refuse("the source is null");
     detail::refuse_to_overtake(context, [&](const detail::Call& call) {
       return detail::overlap(data(), bytes(), call.in, call.in_bytes()) ||
-             detail::overlap(data(), bytes(), call.out, call.out_bytes());
+             detail::overlap(data(), bytes(), call.out, call.out_bytes()) ||
+             detail::overlap(data(), bytes(), call.extras.factor.on_device, call.factor_bytes());
     });
     state_.copy(data(), std::data(host), bytes(), stream, context);
   }

@@ -109,10 +109,11 @@ struct LazyRank : Membership, Team, std::enable_shared_from_this<LazyRank<Lazy>>
   std::atomic<Lane*> recent_lane{nullptr};   // Written under the gate. Its last call is a visit's.
   std::uint64_t launches = 0;                // Under the gate.
   unsigned failures_seen = 0;                // Under the gate.
-  std::uint64_t calm_at = UINT64_MAX;  // Under the gate: `failures_seen`, if it needs no care.
-  void* barrier_byte = nullptr;        // Allocated by the first barrier.
-  std::vector<ScratchBlock> scratch;   // Never shrinks.
+  std::atomic<std::uint64_t> calm_at{UINT64_MAX};  // `failures_seen`, if a call needs no care.
+  void* barrier_byte = nullptr;                    // Allocated by the first barrier.
+  std::vector<ScratchBlock> scratch;               // Never shrinks.
   std::vector<const Chore*> attached;  // Those whose handles live. Under the registry's mutex.
+  std::atomic<bool> has_retired_handles{false};
   bool is_suspended = false;
 
   Recorder recorder;

@@ -163,6 +163,15 @@ struct Registry {
     });
   }
 
+  /// With another rank of the same communicator, whose call its work may be waiting for. Needs the
+  /// mutex.
+  [[nodiscard]] bool shares_device(const Rank& rank) const {
+    return std::any_of(ranks.begin(), ranks.end(), [&](const RankPtr& other) {
+      return other.get() != &rank && other->fate->name == rank.fate->name &&
+             other->is_on(rank.backend, rank.device);
+    });
+  }
+
   /// Needs the rank's gate. Allocates only for a stream that the rank has not used before.
   template <class = void>
   Lane& lane_for(Rank& rank, const StreamState& stream) {

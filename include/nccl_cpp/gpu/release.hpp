@@ -109,7 +109,7 @@ class LazySweep {
       closed_.push_back(rank);
       if (Registry::is_seen_running(*rank)) return false;
       if (rank->is_stopped() || !rank->may_be_running()) continue;
-      if (patience_ == Patience::never_block || shares_device(*rank)) return false;
+      if (patience_ == Patience::never_block || registry_.shares_device(*rank)) return false;
       if (rank->fate->failed() && !rank->departed) return false;
       // The free waits for this work, which is the last that can be learnt of a departed rank.
       for (const auto& lane : rank->lanes) {
@@ -121,14 +121,6 @@ class LazySweep {
       for (const auto& lane : rank->lanes) lane->finished = lane->launched;
     }
     return true;
-  }
-
-  /// With another rank of the same communicator, whose call its work may be waiting for.
-  [[nodiscard]] bool shares_device(const Rank& rank) const {
-    return std::any_of(registry_.ranks.begin(), registry_.ranks.end(), [&](const RankPtr& other) {
-      return other.get() != &rank && other->fate == rank.fate &&
-             other->is_on(rank.backend, rank.device);
-    });
   }
 
   /// Whether no rank needs to ask this stream any more. If so, none will.

@@ -71,7 +71,7 @@ template <class B, class T, class Op>
       add_custom_reduction(composite, call,
                            [op](const Call& step) { launch_combine<B, T>(step, op); });
     }
-    composite.finish(call.operation, call.count);
+    composite.finish(call.operation, call.count, Phase::last);
   });
 }
 

@@ -47,7 +47,7 @@ inline Context context_for(const std::vector<RankPtr>& ranks, const Context& con
 }
 
 /// Owns the handle that a chore has made. Before its communicator it is released once the device is
-/// quiet, and after it NCCL's teardown has done that.
+/// quiet or the rank makes its next call, and after it NCCL's teardown has done that.
 template <class = void>
 class LazyAttachment {
  public:
@@ -60,8 +60,11 @@ class LazyAttachment {
   LazyAttachment& operator=(const LazyAttachment&) = delete;
   ~LazyAttachment() {
     if (rank->is_inherited()) return;
-    if (chore->handle != nullptr && rank->handle != nullptr)
+    if (chore->handle != nullptr && rank->handle != nullptr) {
+      rank->has_retired_handles = true;
+      rank->calm_at = UINT64_MAX;
       retire({&rank->backend, rank->device, nullptr, nullptr, 0, false, rank, chore});
+    }
     {
       // Only now may its memory go, which a sweep frees after the handle.
       const std::lock_guard<std::mutex> lock(process::registry().mutex);
@@ -97,7 +100,6 @@ std::shared_ptr<Chore> registering(Chore::Kind kind, const Rank& rank,
     context.attempt(
         [&] { inspect_buffer(rank.backend, call, "memory", region.data, region.count); });
   }
-  sweep(Patience::may_block);  // An earlier handle for this memory may be waiting to go.
   return std::make_shared<Chore>(Chore{kind, region.data, bytes});
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <type_traits>
 
 #include "nccl_cpp/memory/window.hpp"
@@ -23,12 +25,19 @@ struct Peer {
 namespace detail {
 
 template <class B>
-void name_signal(Request<B>& request, Peer peer) {
+void name_signal(Request<B>& request, const Rank& rank, Peer peer) {
   static_assert(if_used<features::one_sided, B>, "nccl_cpp: one-sided calls need NCCL 2.29");
   Call& call = request.call();
   call.operation == Operation::wait_signal ? request.from(peer.rank) : request.to(peer.rank);
-  if (peer.signal < 0 || peer.context < 0)
-    call.context.refuse("signal ", peer.signal, " or context ", peer.context, " is negative");
+  const auto check = [&](const char* what, int index, const char* option,
+                         std::optional<int> count) {
+    // The config of an existing handle is unknown.
+    const int limit = rank.birth ? count.value_or(1) : INT_MAX;
+    if (index < 0 || index >= limit)
+      call.context.refuse(what, index, " is not in 0..", limit - 1, "; see Options::", option);
+  };
+  check("signal ", peer.signal, "rma_signals", rank.options.rma_signals);
+  check("context ", peer.context, "rma_contexts", rank.options.rma_contexts);
   call.extras.signal_index = peer.signal;
   call.extras.signal_context = peer.context;
 }
@@ -43,9 +52,9 @@ void aim(Call& call, const Rank& rank, const WindowState* window, Element elemen
     context.refuse("the window belongs to another communicator or rank");
   if (call.element != element)
     context.refuse("the input is ", call.element, " but the window holds ", element);
-  if (!window->is_symmetric)
+  if (!window->is_granted)
     context.raise(
-        {Fault::Kind::unsupported, "NCCL did not grant this window; see Window::is_symmetric"});
+        {Fault::Kind::unsupported, "NCCL did not grant this window; see Window::is_granted"});
   const std::size_t size = window->bytes[static_cast<std::size_t>(call.to)] / element.size;
   if (offset > size || call.count > size - offset) {
     context.refuse(call.count, " elements at offset ", offset, " do not fit in the ", size,
@@ -74,7 +83,7 @@ void put(const Communicator<B>& comm, In&& in, const Window<T, B>& window, std::
   static_assert(std::is_void_v<detail::ValueOf<In>> || std::is_same_v<detail::ValueOf<In>, T>,
                 "nccl_cpp: the input and the window have different element types");
   detail::Request request(detail::Operation::put, comm, stream, site);
-  detail::name_signal(request, peer);
+  detail::name_signal(request, *detail::Access::state(comm), peer);
   request.input(detail::as_input<B, In>(in));
   detail::aim(request.call(), *detail::Access::state(comm), detail::Access::state(window).get(),
               {detail::type_of<T>, sizeof(T)}, offset);
@@ -86,7 +95,7 @@ template <class B>
 void signal(const Communicator<B>& comm, Peer peer, detail::StreamOn<B> stream,
             CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::signal, comm, stream, site);
-  detail::name_signal(request, peer);
+  detail::name_signal(request, *detail::Access::state(comm), peer);
   request.submit();
 }
 
@@ -95,7 +104,7 @@ template <class B>
 void wait_signal(const Communicator<B>& comm, Peer peer, int count, detail::StreamOn<B> stream,
                  CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::wait_signal, comm, stream, site);
-  detail::name_signal(request, peer);
+  detail::name_signal(request, *detail::Access::state(comm), peer);
   if (count < 1) request.context().refuse("the number of signals must be positive, not ", count);
   request.call().count = static_cast<std::size_t>(count);
   request.submit();

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "nccl_cpp/memory/attachment.hpp"
@@ -27,7 +26,6 @@ void set_suspended(const Communicators& comms, bool suspends, CallSite site) {
   announce(ranks, operation, context);
   do_chores(ranks, chores, context);
   for (const RankPtr& rank : ranks) {
-    const std::lock_guard<Gate> inside = rank->enter(context);
     rank->is_suspended = suspends;
     rank->calm_at = UINT64_MAX;
   }

@@ -24,7 +24,7 @@ struct WindowState : Attachment {
   using Attachment::Attachment;
 
   std::vector<std::size_t> bytes;  // Of each rank.
-  bool is_symmetric = true;        // On every rank.
+  bool is_granted = true;          // On every rank.
 };
 
 /// Registers `chores[i]` on `ranks[i]`, and then tells all ranks what each of them has got.
@@ -32,13 +32,8 @@ template <class = void>
 std::vector<std::unique_ptr<WindowState>> open_windows(
     const std::vector<RankPtr>& ranks, const std::vector<std::shared_ptr<Chore>>& chores,
     Element element, const Context& context) {
-  constexpr std::uintptr_t alignment = 4096;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     const Chore& wanted = *chores[i];
-    if (reinterpret_cast<std::uintptr_t>(wanted.data) % alignment != 0) {
-      context.refuse("the memory must begin a multiple of ", alignment,
-                     " bytes into its allocation");
-    }
     const std::lock_guard<std::mutex> lock(process::registry().mutex);
     for (const Chore* other : ranks[i]->attached) {
       if (other->kind == wanted.kind &&
@@ -54,8 +49,7 @@ std::vector<std::unique_ptr<WindowState>> open_windows(
   std::vector<std::string> own;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     windows.push_back(std::make_unique<WindowState>(*ranks[i], chores[i]));
-    const bool is_granted = (chores[i]->flags & symmetric_window) != 0 &&
-                            ranks[i]->backend.is_symmetric(chores[i]->handle);
+    const bool is_granted = ranks[i]->backend.is_granted(chores[i]->handle);
     own.push_back(concat(chores[i]->bytes, is_granted ? "+" : "-", type));
   }
   const auto lines =
@@ -67,7 +61,7 @@ std::vector<std::unique_ptr<WindowState>> open_windows(
       context.refuse("rank ", peer, "'s window does not hold ", type);
     for (const auto& window : windows) {
       window->bytes.push_back(bytes);
-      window->is_symmetric = window->is_symmetric && *rest == '+';
+      window->is_granted = window->is_granted && *rest == '+';
     }
   }
   return windows;
@@ -108,7 +102,7 @@ class Window {
 
   /// False if NCCL accepted the memory but made no window of it on some rank, as it does where
   /// ranks cannot map each other's memory. Collectives on that memory then work as on any other.
-  [[nodiscard]] bool is_symmetric() const noexcept { return state_ && state_->is_symmetric; }
+  [[nodiscard]] bool is_granted() const noexcept { return state_ && state_->is_granted; }
 
   /// This rank's memory.
   [[nodiscard]] Span<T> span(CallSite site = CallSite::current()) const {
@@ -131,16 +125,16 @@ class Window {
     return static_cast<T*>(detail::ask(
         *state_->rank, Feature::one_sided, context,
         [&](detail::Backend& backend, ncclComm_t /*live*/) {
-          return is_symmetric() ? backend.peer_address(state_->chore->handle, rank) : nullptr;
+          return is_granted() ? backend.peer_address(state_->chore->handle, rank) : nullptr;
         }));
   }
 
 #if NCCL_CPP_HAS_WINDOWS
-  /// For a kernel. It is null unless `is_symmetric()`, and dies with the communicator.
+  /// For a kernel. It is null unless `is_granted()`, and dies with the communicator.
   [[nodiscard]] ncclWindow_t native_handle(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Window::native_handle", site);
     void* handle = state_->handle(context);
-    return is_symmetric() ? static_cast<ncclWindow_t>(handle) : nullptr;
+    return is_granted() ? static_cast<ncclWindow_t>(handle) : nullptr;
   }
 #endif
 
@@ -171,6 +165,8 @@ class Window {
       if constexpr (detail::is_owner<detail::Plain<Range>>) {
         if (memory.kind() != BufferKind::nccl)
           context.refuse("the Buffer must be made with BufferKind::nccl");
+      } else if (reinterpret_cast<std::uintptr_t>(chores.back()->data) % 4096 != 0) {
+        context.refuse("the memory must begin a multiple of 4096 bytes into its allocation");
       }
     }
     std::vector<Window> windows;

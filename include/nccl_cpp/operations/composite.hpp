@@ -74,14 +74,15 @@ class LazyComposite {
   }
 
   /// Launches it, unless it is inside a `Group`. It is recorded as `operation` of `count`.
-  void finish(Operation operation, std::size_t count) {
+  /// `last` is the same on all ranks, whichever steps they have.
+  void finish(Operation operation, std::size_t count, Phase last = Phase::first) {
     for (std::size_t i = first_; i < queue_.calls.size(); ++i) {
       if (queue_.calls[i].role != Role::step) continue;
       if (rank_->is_checked) inspect(rank_->backend, queue_.calls[i].call, stream_);
       check_against_group(queue_, i, queue_.calls[i].call, queue_.calls[i].phase,
                           rank_->backend.library());
     }
-    Call& call = queue_.add(rank_, whole_, stream_, Role::claim, Phase::first);
+    Call& call = queue_.add(rank_, whole_, stream_, Role::claim, last);
     call.operation = operation;
     call.count = count;
     if (level_.is_outermost()) queue_.is_one_operation = true;

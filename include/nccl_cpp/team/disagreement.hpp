@@ -23,7 +23,12 @@ const char* disagreement(const std::vector<Claim>& claims) {
   const auto differ_in = [&](auto member) {
     return differ([&](const Claim& claim) -> const auto& { return claim.call.*member; });
   };
-  if (claims.front().is_collective() && differ_in(&RecordedCall::operation)) return "the operation";
+  // Any send goes with any receive, but a transfer of an uneven operation only with its like.
+  const auto kind = [](const Claim& claim) {
+    const std::string& name = claim.call.operation;
+    return name == "send" || name == "recv" || name == "send_recv" ? std::string() : name;
+  };
+  if (differ(kind)) return "the operation";
   if (differ_in(&RecordedCall::type)) return "the element type";
   if (differ_in(&RecordedCall::count)) return "the count";
   if (differ_in(&RecordedCall::reduction)) return "the reduction";

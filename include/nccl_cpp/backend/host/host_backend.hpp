@@ -43,6 +43,7 @@ class HostBackend : public HostLifecycle {
   void destroy(ncclComm_t comm) override {
     const std::shared_ptr<Member> member = members.remove(comm);
     member->crew->world.note_return(member->place.rank);
+    member->crew->world.one_sided.close_all(member->place.rank);
     member->crew->world.drain(member->place.rank);
   }
 
@@ -57,6 +58,7 @@ class HostBackend : public HostLifecycle {
   void revoke(ncclComm_t comm) override {
     const std::shared_ptr<Member> member = members.find(comm);
     member->crew->world.abort(member->place.rank);
+    member->crew->world.one_sided.close_all(member->place.rank);
   }
 
   void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) {
@@ -103,6 +105,8 @@ class HostBackend : public HostLifecycle {
       const bool had_failed = std::exchange(process::host_group->has_failed, true);
       if (!call.extras.continues) members.find(call.comm)->sabotage.strike();
       process::host_group->has_failed = had_failed;
+      if (call.is_one_sided() && !std::exchange(members.find(call.comm)->is_one_sided, true))
+        process::host_group->calls.push_back(one_sided_start(call));
       process::host_group->calls.push_back(call);
     });
   }
@@ -118,6 +122,15 @@ class HostBackend : public HostLifecycle {
     library.set(Feature::abort, true);
     library.set(Feature::interrupt, true);
     return library;
+  }
+
+  /// NCCL's set-up for one-sided calls, which is a collective.
+  static Call one_sided_start(const Call& first) {
+    Call start{first.context, Operation::window, ReductionCode::none,
+               first.device,  first.comm,        first.stream};
+    start.context.name = "the set-up in each rank's first one-sided call";
+    start.extras.family = 1;  // So that it is shown by that name.
+    return start;
   }
 
   /// Starts the calls of one group: for each rank, in order of appearance, one task on a stream.

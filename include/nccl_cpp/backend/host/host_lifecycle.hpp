@@ -49,7 +49,7 @@ class HostLifecycle : public HostDevices {
     for (std::size_t i = 0; i < founding.devices.size(); ++i) {
       const Membership place{founding.first_rank + static_cast<int>(i), founding.size,
                              founding.devices[i]};
-      birth.handles[i] = enrol(place, crew);
+      birth.handles[i] = enrol(place, crew, founding.options);
     }
     birth.publish();
     crew->world.await_all(founding.first_rank, founding.options.timeout);
@@ -72,7 +72,7 @@ class HostLifecycle : public HostDevices {
       }
       std::shared_ptr<Crew>& crew = parting->crews[how.color];
       if (!crew) crew = std::make_shared<Crew>(place.size);
-      birth.handles.front() = enrol(place, crew);
+      birth.handles.front() = enrol(place, crew, how.options);
     }
     birth.publish();
   }
@@ -116,6 +116,7 @@ class HostLifecycle : public HostDevices {
     std::shared_ptr<Crew> crew;
     int growths = 0;
     bool is_suspended = false;
+    bool is_one_sided = false;  // It is set up for such calls.
     std::atomic<bool> aborted{false};
     Sabotage sabotage;
   };
@@ -129,8 +130,9 @@ class HostLifecycle : public HostDevices {
   };
   static constexpr std::uint64_t id_magic = 0x74736f486c63636e;  // "ncclHost"
 
-  ncclComm_t enrol(Membership place, std::shared_ptr<Crew> crew) {
+  ncclComm_t enrol(Membership place, std::shared_ptr<Crew> crew, const Options& options) {
     const auto member = std::make_shared<Member>();
+    member->is_one_sided = options.rma_eager_init.value_or(false);
     member->place = place;
     member->crew = std::move(crew);
     return members.add(member);

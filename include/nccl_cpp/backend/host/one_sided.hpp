@@ -34,6 +34,11 @@ class OneSided {
     return window;
   }
 
+  void close_all(int rank) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    for (auto& window : windows_) window.second.set(rank, nullptr);
+  }
+
   // These two need the mutex of the `World`.
 
   /// Carries out a put or a signal.
