@@ -35,6 +35,8 @@ foreach(ranks 2 3 8)
 endforeach()
 set(processes "${CMAKE_CURRENT_SOURCE_DIR}/support/processes.sh")
 add_gpu_test(2_processes 2 "${processes}" 2 "$<TARGET_FILE:test_nccl>")
+# Only processes can connect two ranks while a third is waiting.
+add_gpu_test(3_processes 3 "${processes}" 3 "$<TARGET_FILE:test_nccl>" "[uneven],[kernels],[values]")
 # Without the tests whose raw calls expect a blocking communicator.
 add_gpu_test(non_blocking 2 test_nccl "-#" "~[#raw]")
 set_property(TEST gpu.non_blocking APPEND PROPERTY ENVIRONMENT NCCL_COMM_BLOCKING=0)

@@ -78,6 +78,7 @@ void check_all_reduce(const Comm& comm, const Stream& stream, const Op& op, cons
 }
 
 void check_lines(Comm& comm, Stream& stream) {
+  connect_threads(comm, stream);
   const Stream other(comm);
   const auto ranks = static_cast<std::size_t>(comm.size());
   const auto me = static_cast<std::size_t>(comm.rank());

@@ -135,6 +135,7 @@ Calls every_operation(const Comm& comm, Sheet& sheet, unsigned seed) {
 TEST_CASE("uneven operations give the reference's result: alone, grouped and on two streams",
           "[uneven]") {
   on_ranks([&](Comm& comm, Stream& stream) {
+    connect_threads(comm, stream);
     const Stream other(comm);
     Buffer<int> memory(2048, comm);
     for (unsigned seed = 0; seed < 12; ++seed) {

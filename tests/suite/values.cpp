@@ -10,6 +10,7 @@ TEST_CASE("host values are reduced, broadcast and gathered", "[values]") {
     double rate;
   };
   on_ranks([](Comm& comm, Stream& stream) {
+    connect_threads(comm, stream);
     const int me = comm.rank();
     const int total = triangle(comm.size());
     expect(nc::all_reduce_value(comm, me + 1.0, nc::sum, stream) == total);

@@ -95,6 +95,14 @@ void meet_threads() {
          "a rank did not come");
 }
 
+void connect_threads(const Comm& comm, const Stream& stream) {
+  if (!ranks_are_threads() || !on_gpu()) return;
+  Buffer<int> in(static_cast<std::size_t>(comm.size()), comm);
+  Buffer<int> out(in.size(), comm);
+  nc::all_to_all(comm, in, out, stream);
+  nc::barrier(comm, stream);
+}
+
 Ints local_devices() {
   if (process_rank() >= 0) SKIP("needs all ranks in one process");
   Ints devices(static_cast<std::size_t>(rank_count()));

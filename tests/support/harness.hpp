@@ -78,6 +78,10 @@ class Setting {
 /// communicator while a kernel on the same GPU waits for the thread that does so.
 void meet_threads();
 
+/// Connects every pair of ranks if they are threads. On one GPU, NCCL cannot connect two of them
+/// while the kernel of a third waits for either.
+void connect_threads(const Comm& comm, const Stream& stream);
+
 /// A device for each rank, for a test whose ranks must share a process. Skips it if they cannot.
 Ints local_devices();
 

@@ -5,7 +5,6 @@
 #if NCCL_CPP_HAS_GROUPS
 
 #include <cstddef>
-#include <memory>
 
 #include "nccl_cpp/backend/nccl2_services.hpp"
 
@@ -54,10 +53,14 @@ class NcclBackend final : public NcclServices {
                                        on_host ? &factor.bits : const_cast<void*>(factor.on_device),
                                        to_nccl(c.element.type), static_cast<int>(on_host), c.comm),
           "ncclRedOpCreatePreMulSum");
-    const auto destroy = [&](ncclRedOp_t* made) { api.ncclRedOpDestroy(*made, c.comm); };
     return grouped(*this, [&] {
-      const std::unique_ptr<ncclRedOp_t, decltype(destroy)> until_issued(&op, destroy);
-      issue(c, op);
+      try {
+        issue(c, op);
+      } catch (const Fault&) {
+        api.ncclRedOpDestroy(op, c.comm);
+        throw;
+      }
+      api.ncclRedOpDestroy(op, c.comm);
     });
   }
 

@@ -73,8 +73,9 @@ void admit(Rank& rank, Call& call, const StreamState& stream) {
 }
 
 /// Refuses a call that this library cannot group with the first `count` of the queue.
-inline void check_against_group(const Queue& queue, std::size_t count, const Call& call,
-                                Phase phase, const Library& library) {
+template <class = void>
+void check_against_group(const Queue& queue, std::size_t count, const Call& call, Phase phase,
+                         const Library& library) {
   for (std::size_t i = 0; library.limits_groups() && i < count; ++i) {
     const QueuedCall& earlier = queue.calls[i];
     if (earlier.role == Role::claim) continue;

@@ -16,7 +16,7 @@ namespace nccl_cpp {
 namespace detail {
 
 /// One level of a thread's nested groups. The outermost owns the queue; the others mark it.
-template <class = void>
+template <class Lazy = void>
 class LazyGroupLevel {
  public:
   LazyGroupLevel(Backend& backend, CallSite site) : backend_(backend), site_(site) {
@@ -120,7 +120,7 @@ class LazyGroupLevel {
   }
 
   static void wait_for_barriers(const Queue& queue) {
-    std::optional<Wait> wait;
+    std::optional<LazyWait<Lazy>> wait;
     for (const QueuedCall& queued : queue.calls) {
       if (queued.call.operation != Operation::barrier) continue;
       if (!wait) wait.emplace(queued.call.context);

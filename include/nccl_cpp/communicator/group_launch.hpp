@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -104,6 +106,14 @@ void note_phase(const Queue& queue, Phase phase, bool is_pending) {
   }
 }
 
+template <class = void>
+std::string title_of(const Queue& queue, const Context& context) {
+  if (queue.is_one_operation) return concat(queue.calls.back().call);
+  std::size_t operations = 0;
+  for (const QueuedCall& queued : queue.calls) operations += std::size_t{queued.is_operation()};
+  return concat("Group of ", operations, " (", context.site, ")");
+}
+
 /// Launches a queue's calls and ends the group that is open on `outer`, whether or not it throws.
 template <class = void>
 void launch_queue(Queue& queue, Backend& outer, Context context) {
@@ -111,15 +121,7 @@ void launch_queue(Queue& queue, Backend& outer, Context context) {
   // NCCL launches at the group's end, outside the range of any one call.
   const Profiler profiler =
       queue.ranks.empty() ? Profiler{} : queue.ranks.front()->options.profiler;
-  std::optional<ProfilerRange> range;
-  if (queue.is_one_operation) {
-    range.emplace(profiler, queue.calls.back().call);
-  } else if (profiler.begin != nullptr) {
-    const auto operations =
-        std::count_if(queue.calls.begin(), queue.calls.end(),
-                      [](const QueuedCall& queued) { return queued.is_operation(); });
-    range.emplace(profiler, "Group of ", operations, " (", context.site, ")");
-  }
+  const ProfilerRange range(profiler, profiler.begin != nullptr ? title_of(queue, context) : "");
   std::optional<Gates> gates;
   Phase last = Phase::first;
   try {

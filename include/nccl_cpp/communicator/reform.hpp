@@ -71,7 +71,7 @@ void check_reform(Rank& parent, const Context& context) {
 
 /// Gives up `parent` and starts anew with those of its ranks that do the same in time.
 /// Returns the new rank and the old ranks that are not in it.
-template <class = void>
+template <class Lazy = void>
 std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent, const std::vector<int>& excluded,
                                             const Context& context) {
   check_reform(*parent, context);
@@ -85,7 +85,7 @@ std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent, const std::ve
   std::vector<int> lost;
   // A rank may be lost during the new start too. Those that have finished that start then re-form
   // its result, and the others must come to that same roll call.
-  for (std::optional<Place> place;;) {
+  for (std::optional<LazyPlace<Lazy>> place;;) {
     const Roster roster =
         context.attempt([&] { return parent->circle->call_roll(seat, Deadline(options.timeout)); });
     const bool is_last_try = place && roster.absent.empty();

@@ -85,6 +85,7 @@ struct Queue {
   }
 
   /// Forgets all that was added since the queue had these sizes.
+  template <class = void>
   void truncate(std::size_t call_count, std::size_t rank_count, std::size_t lease_count) noexcept {
     while (leases.size() > lease_count) leases.pop_back();
     calls.erase(calls.begin() + static_cast<std::ptrdiff_t>(call_count), calls.end());

@@ -89,6 +89,7 @@ class Recorder {
   }
 
   Transfers& with(int peer) noexcept { return transfers_[static_cast<std::size_t>(peer)]; }
+  template <class = void>
   [[gnu::cold, gnu::noinline]] void count_transfers(int ranks) {
     transfers_ = std::vector<Transfers>(static_cast<std::size_t>(ranks));
     has_transfers_ = true;

@@ -42,7 +42,7 @@ struct Retired {
   std::size_t bytes = 0;        // Of memory that may be registered.
   bool is_registrable = false;  // It is from NCCL's allocator.
   RankPtr rank{};               // For a handle.
-  std::shared_ptr<const Chore> chore{};
+  std::shared_ptr<Chore> chore{};
 };
 
 /// Knows every rank in the process and the streams on which each may have work in flight.
@@ -64,8 +64,10 @@ struct Registry {
   template <class Free>
   bool unless_exiting(const Free& free) {
     ++frees;
-    const std::unique_ptr<std::atomic<int>, void (*)(std::atomic<int>*)> until_done(
-        &frees, [](std::atomic<int>* count) { --*count; });
+    const struct UntilDone {
+      std::atomic<int>& count;
+      ~UntilDone() { --count; }
+    } until_done{frees};
     if (is_exiting) return false;
     free();
     return true;

@@ -199,7 +199,7 @@ enum class Reach : bool { our_streams, all_streams };
 /// Waits for the work of `rank` on every `Stream`, living or retired, and reports a failure of
 /// any of its work that the user has not heard of. Returns whether all of its work is known to be
 /// over.
-template <class = void>
+template <class Lazy = void>
 bool flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our_streams) {
   Registry& registry = process::registry();
   Wait wait(context);
@@ -209,7 +209,7 @@ bool flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our
       if (lane->unreported()) wait.watch({rank, lane.get(), lane->launched});
     }
   }
-  std::optional<Errand> device;
+  std::optional<LazyErrand<Lazy>> device;
   bool is_complete = false;
   const auto step = [&](const Waiting& waiting) {
     if (device) return is_complete = device->await();

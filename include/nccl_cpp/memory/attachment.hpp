@@ -51,7 +51,7 @@ inline Context context_for(const std::vector<RankPtr>& ranks, const Context& con
 template <class = void>
 class LazyAttachment {
  public:
-  LazyAttachment(Rank& its_rank, std::shared_ptr<const Chore> its_chore)
+  LazyAttachment(Rank& its_rank, std::shared_ptr<Chore> its_chore)
       : rank(its_rank.shared_from_this()), chore(std::move(its_chore)) {
     const std::lock_guard<std::mutex> lock(process::registry().mutex);
     rank->attached.push_back(chore.get());
@@ -80,7 +80,7 @@ class LazyAttachment {
   }
 
   const RankPtr rank;  // It does not keep the communicator open.
-  const std::shared_ptr<const Chore> chore;
+  const std::shared_ptr<Chore> chore;
 };
 using Attachment = LazyAttachment<>;
 

@@ -13,8 +13,9 @@ namespace nccl_cpp::detail {
 enum class Extent : bool { part, whole };
 
 /// `alignment` is a power of two.
-inline void check_region(const Region& region, const char* role, int device, std::size_t alignment,
-                         const Context& context) {
+template <class = void>
+void check_region(const Region& region, const char* role, int device, std::size_t alignment,
+                  const Context& context) {
   if (region.hollow) context.refuse("the ", role, " is an empty or moved-from Buffer");
   if (region.device >= 0 && region.device != device) {
     context.refuse("the ", role, " is on device ", region.device, ", not on device ", device);

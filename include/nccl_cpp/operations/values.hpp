@@ -58,7 +58,7 @@ template <class B, class Value, class Op>
                                      detail::StreamOn<B> stream,
                                      CallSite site = CallSite::current()) {
   const detail::Context context = detail::begin_value_call("all_reduce_value", comm, stream, site);
-  const std::vector<std::uint64_t> sizes = detail::sizes_of(value, comm, stream, context);
+  const auto sizes = detail::sizes_of(value, comm, stream, context);
   const auto [least, most] = std::minmax_element(sizes.begin(), sizes.end());
   if (*least != *most) {
     context.refuse("rank ", least - sizes.begin(), " has ", *least, " elements but rank ",
