@@ -20,13 +20,15 @@ struct Factor {
 /// A sum of each rank's input times that rank's own factor. It belongs to no communicator.
 template <class T>
 class PreMulSum {
-  static_assert(detail::if_used<features::pre_mul_sum, T>, "nccl_cpp: pre_mul_sum needs NCCL 2.11");
-  static_assert(detail::type_of<T> != detail::Type::opaque,
-                "nccl_cpp: the factor must have one of NCCL's types, or be a Span of one element");
-
- private:
   friend struct detail::Access;
-  explicit PreMulSum(detail::Factor factor) noexcept : state_(factor) {}
+  explicit PreMulSum(detail::Factor factor) noexcept : state_(factor) {
+    static_assert(detail::if_used<features::pre_mul_sum, T>,
+                  "nccl_cpp: pre_mul_sum needs NCCL 2.11");
+    static_assert(
+        detail::type_of<T> != detail::Type::opaque,
+        "nccl_cpp: the factor must have one of NCCL's types, or be a Span of one element");
+  }
+
   detail::Factor state_;
 };
 

@@ -22,10 +22,10 @@ inline constexpr bool is_resizable<Value, std::void_t<decltype(std::declval<Valu
 template <class Value>
 auto elements_of(Value& value) {
   using Bare = std::remove_cv_t<Value>;
-  if constexpr (is_range<Value>) {
-    static_assert(
-        is_resizable<Bare> || is_host_container<Bare>,
-        "nccl_cpp: a host value must own its elements, as a vector, string or array does");
+  constexpr bool owns = is_resizable<Bare> || is_host_container<Bare>;
+  static_assert(owns || !is_range<Value>,
+                "nccl_cpp: a host value must own its elements, as a vector, string or array does");
+  if constexpr (is_range<Value> && owns) {
     return Span<ElementOf<Value>>(value.data(), value.size());
   } else {
     return single(&value);
