@@ -60,7 +60,7 @@ void mistake(Arguments& a) {
   static_cast<void>(nc::broadcast_value(a.comm, "text", 0, a.stream));
 #endif
 #ifdef VIEW_VALUE  // a host value must own its elements
-  nc::gather_value(a.comm, std::string_view("text"), 0, a.stream);
+  static_cast<void>(nc::broadcast_value(a.comm, std::string_view("text"), 0, a.stream));
 #endif
 #ifdef RAW_REDUCTION  // the reduction must be sum, prod, min, max, avg or a Reduction
   nc::all_reduce(a.comm, a.floats, ncclSum, a.stream);

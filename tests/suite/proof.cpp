@@ -210,7 +210,8 @@ const std::vector<Mistake> mistakes{
     {"an output beyond its allocation", Outcome::refusal,
      [](Scene& s) {
        Group group;
-       nc::broadcast(s.comm, s.in(8), nc::Span(s.output.data() + 60, 8), 0, s.stream, usual);
+       // A separate input might lie just behind the output, and so be refused as an overlap.
+       nc::broadcast(s.comm, s.out(8), nc::Span(s.output.data() + 60, 8), 0, s.stream, usual);
        group.cancel();
      },
      "broadcast on rank @R of @S (train.cpp:88): the output, 8 x int32, runs 16 bytes past the "
