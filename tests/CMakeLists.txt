@@ -81,3 +81,6 @@ include(compile/tests.cmake)
 include(docs/tests.cmake)
 include(versions/tests.cmake)
 include(install/tests.cmake)
+
+# The longest start first, so that no core idles at the end.
+set_tests_properties(versions.headers versions.nccl1 install.consumers launch.fuzz PROPERTIES COST 200)
