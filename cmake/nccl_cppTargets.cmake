@@ -35,6 +35,20 @@ function(_nccl_cpp_pin_header target header)
   target_include_directories(${target} INTERFACE "${source}")
 endfunction()
 
+# Our references to newer functions are weak, and a weak one pulls nothing out of an archive. Asking
+# for a function makes it required, so only those that the header, if known, declares are asked for.
+function(_nccl_cpp_keep_functions target header)
+  set(names ncclSend ncclRecv)
+  if(header)
+    file(READ "${header}" text)
+    string(REGEX MATCHALL " nccl(Send|Recv|MemAlloc|CommRegister|ParamGetParameter|SetEncryption)\\("
+           names "${text}")
+    list(TRANSFORM names REPLACE "[ (]" "")
+  endif()
+  list(TRANSFORM names REPLACE ".+" "$<HOST_LINK:LINKER:--undefined=\\0>")
+  target_link_options(${target} INTERFACE ${names})
+endfunction()
+
 # Sets `_nccl_cpp_error` to the reason if it cannot. `include` is the folder of nccl_cpp.hpp.
 function(_nccl_cpp_define_targets include)
   foreach(variable IN ITEMS error nccl_target nccl_header nccl_library)
@@ -87,10 +101,7 @@ function(_nccl_cpp_define_targets include)
     target_link_libraries(nccl_cpp::nccl_cpp INTERFACE ${nccl_target} nccl_cpp::dynamic)
     get_target_property(type ${nccl_target} TYPE)
     if(NOT type STREQUAL "SHARED_LIBRARY")
-      # Our references to newer functions are weak, and a weak one pulls nothing out of an archive.
-      foreach(name ncclSend ncclRecv ncclMemAlloc ncclCommRegister ncclParamGetParameter ncclSetEncryption)
-        target_link_options(nccl_cpp::nccl_cpp INTERFACE "$<HOST_LINK:LINKER:--undefined=${name}>")
-      endforeach()
+      _nccl_cpp_keep_functions(nccl_cpp::nccl_cpp "${nccl_header}")
       target_link_libraries(nccl_cpp::nccl_cpp INTERFACE rt)
     endif()
   endif()

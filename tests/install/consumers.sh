@@ -19,6 +19,12 @@ for shared in OFF ON; do
   has "header 2.7.8, library 2.7.8 from" "build/"
 done
 
+# With a newer header, the functions that it adds are asked for too.
+ln -sf "$releases/nccl-2.32.7/include/nccl.h" home/include
+succeeds configure -DNCCL_ROOT="$s/home"
+succeeds grep -rhI -e --undefined= build
+has --undefined=nccl{Send,Recv,MemAlloc,CommRegister,ParamGetParameter,SetEncryption}
+
 # As a subdirectory, after the parent's own finder and before another use of the package.
 succeeds configure -DFROM=subdirectory -DSOURCE="$source_folder" -DAFTER='find_package(nccl_cpp REQUIRED)' \
   -DBEFORE="add_library(NCCL::nccl SHARED IMPORTED)
