@@ -25,14 +25,19 @@ TEST_CASE("a dead window is released before the next call, even while its device
   Windowed ranks;
   const auto neighbour = Comm::for_devices({0, 1});
   const Stream busy(0);
+  std::promise<void> seen;
   nc::detail::BackendOf<nc::Host>::get().enqueue(
-      busy.native_handle(), [] { std::this_thread::sleep_for(std::chrono::milliseconds(500)); });
+      busy.native_handle(), [is_seen = seen.get_future().share()] {
+        is_seen.wait();
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      });
   nc::broadcast(neighbour[0], nc::Span<int>(), 0, busy);
   std::async(std::launch::async, [&] {
     nc::broadcast(neighbour[1], nc::Span<int>(), 0, nullptr);
   }).get();
   ranks.windows[0] = {};
   CHECK(ranks.windows[1].peer_data(0) != nullptr);
+  seen.set_value();
   const Group group;
   ranks.sum_data();
   CHECK(ranks.windows[1].peer_data(0) == nullptr);
