@@ -18,8 +18,9 @@ void sum_complex(Comm& comm, Stream& stream) {
 
 void replay(Comm& comm, Stream& stream) {
   cudaStream_t raw = stream.native_handle();
-  auto data = buffer_of(Ints(5, 1), comm, stream);
-  auto other = buffer_of(Ints(5, 0), comm, stream);
+  const auto count = static_cast<std::size_t>(comm.size()) + 1;  // Each rank combines a part.
+  auto data = buffer_of(Ints(count, 1), comm, stream);
+  auto other = buffer_of(Ints(count, 0), comm, stream);
   nc::all_reduce(comm, other, nc::ordered_sum, stream);
   comm.wait(stream);
   meet_threads();
@@ -38,7 +39,7 @@ void replay(Comm& comm, Stream& stream) {
   expect(scratch_bytes(comm) > pinned, "the graph's scratch memory was given out again");
   for (int i = 0; i < 2; ++i) expect(cudaGraphLaunch(ready, raw) == cudaSuccess);
   const int square = comm.size() * comm.size();
-  expect(data.to_vector(stream) == Ints(5, square * square));
+  expect(data.to_vector(stream) == Ints(count, square * square));
   meet_threads();
   cudaGraphExecDestroy(ready);
   cudaGraphDestroy(graph);
