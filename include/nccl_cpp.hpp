@@ -5,6 +5,7 @@
 
 #include "nccl_cpp/backend/info.hpp"
 #include "nccl_cpp/communicator/communicator.hpp"
+#include "nccl_cpp/communicator/graph.hpp"
 #include "nccl_cpp/communicator/group.hpp"
 #include "nccl_cpp/communicator/split_all.hpp"
 #include "nccl_cpp/communicator/wait_all.hpp"
@@ -14,6 +15,7 @@
 #include "nccl_cpp/launch/from_launcher.hpp"
 #include "nccl_cpp/launch/from_store.hpp"
 #include "nccl_cpp/launch/run_ranks.hpp"
+#include "nccl_cpp/memory/buckets.hpp"
 #include "nccl_cpp/memory/one_sided.hpp"
 #include "nccl_cpp/memory/registration.hpp"
 #include "nccl_cpp/memory/suspend.hpp"
@@ -33,3 +35,4 @@
 #include "nccl_cpp/operations/scatter_v.hpp"
 #include "nccl_cpp/operations/send_recv.hpp"
 #include "nccl_cpp/operations/values.hpp"
+#include "nccl_cpp/operations/warm_up.hpp"

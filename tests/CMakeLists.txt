@@ -32,7 +32,7 @@ add_library(suite OBJECT suite/checked.cpp suite/communicator.cpp suite/deadline
             suite/failure.cpp suite/group.cpp suite/memory.cpp suite/mistakes.cpp
             suite/offspring.cpp suite/operations.cpp suite/owners.cpp suite/proof.cpp
             suite/recorder.cpp suite/reductions.cpp suite/sweep.cpp suite/tuning.cpp
-            suite/uneven.cpp suite/values.cpp suite/versions.cpp)
+            suite/uneven.cpp suite/values.cpp suite/versions.cpp suite/warm_up.cpp)
 target_link_libraries(suite PUBLIC test_settings linked_library ${CMAKE_DL_LIBS})
 target_compile_definitions(suite PRIVATE
   NCCL_CPP_TEST_PLUGIN="$<TARGET_FILE:loaded_library>")
@@ -51,7 +51,7 @@ endfunction()
 
 add_executable(test_host host/checked.cpp host/core.cpp host/deadlocks.cpp host/faults.cpp
                host/host.cpp host/release.cpp launch/rendezvous.cpp launch/variables.cpp
-               host/windows.cpp suite/kernels.cpp)
+               host/windows.cpp suite/buckets.cpp suite/fused.cpp suite/graph.cpp suite/kernels.cpp)
 target_link_libraries(test_host PRIVATE harness use_host suite)
 foreach(ranks 2 3 8)
   add_program_test(host.${ranks}_ranks ${ranks} host test_host)

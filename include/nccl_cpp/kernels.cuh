@@ -1,6 +1,8 @@
 #pragma once
 
-// Reductions that NCCL lacks. On a GPU they need nvcc; on `Host` any compiler will do.
+// Fused operations, and reductions that NCCL lacks. On a GPU they need nvcc; on `Host` any compiler
+// will do.
 
 #include "nccl_cpp.hpp"
 #include "nccl_cpp/kernels/custom_reduction.cuh"
+#include "nccl_cpp/kernels/fused.cuh"

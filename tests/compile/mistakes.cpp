@@ -94,6 +94,9 @@ void mistake(Arguments& a) {
 #ifdef OTHER_BACKEND_COMMUNICATOR  // the communicator has another backend
   nc::Buffer<int, nc::Host> buffer(1, a.comm);
 #endif
+#ifdef BUCKETS_OF_BOOL  // bool takes any and all
+  nc::Buckets<bool>().start(nc::sum);
+#endif
 #ifdef COPY_COMMUNICATOR  // a Communicator has one owner
   auto copy = a.comm;
 #endif

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <nccl_cpp/host.hpp>
+#include <nccl_cpp/kernels.cuh>
 #include <new>
 
 #include "support/harness.hpp"
@@ -19,6 +20,11 @@ struct Idle final : nc::detail::host::HostBackend {
     ++launches;
     return nc::detail::Progress::done;
   }
+  void launch_graph(void* /*graph*/, cudaStream_t /*stream*/) override { ++launches; }
+  template <class Function>
+  void enqueue(cudaStream_t /*stream*/, const Function& /*kernel*/) {
+    ++launches;
+  }
   int launches = 0;
 };
 
@@ -33,6 +39,10 @@ template <>
 struct nc::detail::BackendOf<Idle> {
   static Backend& get() { return idle(); }
 };
+template <>
+struct nc::detail::HostOf<Idle> {
+  using Type = Idle;
+};
 
 [[gnu::noinline]] void* operator new(std::size_t bytes) {
   ++allocations;
@@ -44,11 +54,21 @@ struct nc::detail::BackendOf<Idle> {
   std::free(memory);
 }
 
-TEST_CASE("calls, groups and waits allocate nothing once warm") {
+TEST_CASE("calls, groups, plans and waits allocate nothing once warm") {
   const auto comms = nc::Communicator<Idle>::for_devices({0, 0});
   const std::array streams{nc::Stream<Idle>(0), nc::Stream<Idle>(0)};
   nc::Buffer<float, Idle> data(8, 0);
+  nc::Fused plan(comms[0], {data.subspan(0, 3), data.subspan(4, 4)});
+#if NCCL_CPP_HAS_GRAPHS
+  const nc::Graph graph(comms[0], streams[0],
+                        [&] { nc::all_reduce(comms[0], data, nc::sum, streams[0]); });
+#endif
+  idle().launches = 0;
   const auto step = [&] {
+#if NCCL_CPP_HAS_GRAPHS
+    graph.launch(streams[0]);
+#endif
+    nc::all_reduce(comms[0], plan, nc::sum, streams[0]);
     for (const auto& stream : streams) nc::all_reduce(comms[0], data, nc::sum, stream);
     nc::send_recv(comms[0], data.subspan(0, 4), 1, data.subspan(4, 4), 1, streams[0]);
     nc::barrier(comms[0], streams[0]);
@@ -70,5 +90,5 @@ TEST_CASE("calls, groups and waits allocate nothing once warm") {
   const std::size_t later = allocations;
   CHECK(warm > cold);
   CHECK(later == warm);
-  CHECK(idle().launches == 10 * 106);
+  CHECK(idle().launches == 10 * (109 + NCCL_CPP_HAS_GRAPHS));
 }

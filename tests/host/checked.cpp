@@ -114,7 +114,7 @@ TEST_CASE("any text stays text in JSON") {
 TEST_CASE("every feature has its name") {
   CHECK(to_string(nc::all_features.front()) == "groups");
   CHECK(to_string(nc::Feature::native_gather) == "native_gather");
-  CHECK(nc::all_features.back() == nc::Feature::encryption);
+  CHECK(nc::all_features.back() == nc::Feature::graphs);
 }
 
 TEST_CASE("a rank that has gone ahead of one in its process keeps doing so") {

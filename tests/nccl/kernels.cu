@@ -1,9 +1,13 @@
-// The suite's custom reductions, and what only a GPU has.
+// The suite's files that launch kernels, and what only a GPU has.
 
 #include <thrust/complex.h>
 
 #include <cuda/std/complex>
 
+#include "nccl/priorities.cu"
+#include "suite/buckets.cpp"
+#include "suite/fused.cpp"
+#include "suite/graph.cpp"
 #include "suite/kernels.cpp"
 
 namespace kernels {

@@ -3,18 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
-#include <nccl_cpp/kernels.cuh>
 #include <optional>
 #include <random>
 
-#include "support/harness.hpp"
-
-#ifndef __CUDACC__
-#include <nccl_cpp/host.hpp>
-
-template <>
-struct nc::detail::HostOf<Tested> : HostOf<nc::Host> {};
-#endif
+#include "support/affine.hpp"
 
 namespace kernels {
 

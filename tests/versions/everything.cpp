@@ -5,6 +5,7 @@
 #include <nccl_cpp/device.hpp>
 #include <nccl_cpp/dynamic.hpp>
 #include <nccl_cpp/host.hpp>
+#include <nccl_cpp/kernels.cuh>
 
 #if defined(NEEDS_BFLOAT16)
 #include <cuda_bf16.h>
@@ -111,6 +112,13 @@ void use_everything() {
 #if NCCL_CPP_HAS_GROW || defined(NEEDS_RECOVERY)
     comm = comm.rank() == 0 ? comm.grow(3) : nc::Communicator<B>::join(comm.growth_id(), 2, 3, 0);
 #endif
+#if NCCL_CPP_HAS_GRAPHS || defined(NEEDS_GRAPHS)
+    nc::Graph(comm, stream, [] {}).launch(stream);
+#endif
+    nc::Buckets<float, B> buckets(comm, {1});
+    buckets.start(nc::sum);
+    buckets.finish(stream);
+    nc::warm_up(comm, stream);
     comm = nc::from_launcher<B>().reform().comm;
     event.record(stream);
     nc::barrier(comm, stream);
@@ -123,5 +131,7 @@ template void use_everything<nc::Linked>();
 // The other backends share all of that but this.
 void use_backends() {
   nc::barrier(nc::from_launcher<nc::Dynamic>(), nullptr);
-  nc::barrier(nc::from_launcher<nc::Host>(), nullptr);
+  const auto comm = nc::from_launcher<nc::Host>();
+  nc::Fused plan(comm, {});
+  nc::all_reduce(comm, plan, nc::sum, nullptr);
 }

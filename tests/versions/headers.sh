@@ -24,8 +24,9 @@ for pair in 2.7.8:11.7 2.9.9:11.8 2.11.4:11.7 2.14.3:11.8 2.18.3:12.9 2.22.3:12.
 done
 succeeds compile "$here/nccl1" 11.8
 
-fails compile "$here/nccl1" 12.9 -DNEEDS_SEND_RECV -DNEEDS_UNSIGNED_TYPES
-has "nccl_cpp: this operation needs NCCL 2.7" "nccl_cpp: uint8 and uint32 need NCCL 2.0"
+fails compile "$here/nccl1" 12.9 -DNEEDS_SEND_RECV -DNEEDS_UNSIGNED_TYPES -DNEEDS_GRAPHS
+has "nccl_cpp: this operation needs NCCL 2.7" "nccl_cpp: uint8 and uint32 need NCCL 2.0" \
+  "Graph needs NCCL 2.9 and CUDA 11.7"
 fails compile "$(nccl 2.9.9)" 12.9 -DNEEDS_AVG -DNEEDS_BFLOAT16 -DNEEDS_RECOVERY -DNEEDS_SERVICES
 has "nccl_cpp: avg needs NCCL 2.10" "nccl_cpp: bfloat16 needs NCCL 2.10 and CUDA 11"
 has "split needs NCCL 2.18" "shrink needs NCCL 2.27" "revoke needs NCCL 2.28.7" "grow needs NCCL 2.29"

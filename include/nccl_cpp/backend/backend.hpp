@@ -95,6 +95,8 @@ class Backend {
   virtual Memory locate(const void* address) = 0;
   /// Copies in either direction through a stream that is idle, and returns when done.
   virtual void copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) = 0;
+  /// Enqueues the writing of zeros.
+  virtual void clear(void* memory, std::size_t bytes, cudaStream_t stream) = 0;
 
   virtual cudaStream_t create_stream(int priority, unsigned flags) = 0;
   virtual void destroy_stream(cudaStream_t stream) = 0;
@@ -151,6 +153,12 @@ class Backend {
 
   // Each of these is called only if the library has its feature.
 
+  virtual void begin_capture(cudaStream_t /*stream*/) {}
+  /// Ends the capture even if it throws. Returns a graph that is ready to launch, if one is wanted.
+  virtual void* end_capture(cudaStream_t /*stream*/, bool /*is_wanted*/) { return nullptr; }
+  virtual void launch_graph(void* /*graph*/, cudaStream_t /*stream*/) {}
+  /// Safe under its launches.
+  virtual void destroy_graph(void* /*graph*/) {}
   virtual void* allocate_registrable(std::size_t bytes) { return allocate(bytes); }
   virtual void deallocate_registrable(void* memory) { deallocate(memory); }
   /// Inside a group; it is done once the communicator has settled after the group's end.

@@ -63,6 +63,9 @@ class CudaBackend : public Backend {
     copy_async(to, from, bytes, stream);
     check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
   }
+  void clear(void* memory, std::size_t bytes, cudaStream_t stream) override {
+    check(cudaMemsetAsync(memory, 0, bytes, stream), "cudaMemsetAsync");
+  }
 
   cudaStream_t create_stream(int priority, unsigned flags) override {
     cudaStream_t stream = nullptr;
@@ -118,6 +121,32 @@ class CudaBackend : public Backend {
     check(cudaEventElapsedTime(&milliseconds, start, end), "cudaEventElapsedTime");
     return std::chrono::duration<float, std::milli>(milliseconds);
   }
+
+#if NCCL_CPP_HAS_GRAPHS
+  void begin_capture(cudaStream_t stream) override {
+    // The global mode would forbid other ranks' threads to allocate or wait meanwhile.
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+          "cudaStreamBeginCapture");
+  }
+  void* end_capture(cudaStream_t stream, bool is_wanted) override {
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture");
+    cudaGraphExec_t ready = nullptr;
+    const cudaError_t result =
+        is_wanted
+            ? cudaGraphInstantiateWithFlags(&ready, graph, cudaGraphInstantiateFlagUseNodePriority)
+            : cudaSuccess;
+    cudaGraphDestroy(graph);
+    check(result, "cudaGraphInstantiate");
+    return ready;
+  }
+  void launch_graph(void* graph, cudaStream_t stream) override {
+    check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), stream), "cudaGraphLaunch");
+  }
+  void destroy_graph(void* graph) override {
+    check(cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph)), "cudaGraphExecDestroy");
+  }
+#endif
 
  protected:
   static void copy_async(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {

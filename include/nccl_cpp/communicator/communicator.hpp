@@ -31,7 +31,7 @@ inline Rank& require(const RankPtr& rank, const char* name, CallSite site) {
 template <class = void>
 void add_to_wait(Wait& wait, const RankPtr& rank, const StreamState& stream, CallSite site) {
   const Context context = require(rank, "wait", site).context("wait", site);
-  refuse_inside_group(context);
+  refuse_inside_group_or_capture(context);
   stream.check(rank->backend, rank->device, context);
   wait.watch({rank});
   wait.add(rank->backend, rank->device, stream);
@@ -183,7 +183,7 @@ class Communicator {
     if (state_ && state_->is_inherited()) state_.reset();
     if (!state_) return;
     const detail::Context context = checked("close", site);
-    detail::refuse_inside_group(context);
+    detail::refuse_inside_group_or_capture(context);
     detail::close_rank(std::exchange(state_, nullptr), context);
   }
 
@@ -242,7 +242,7 @@ class Communicator {
   /// Gives up the handle without waiting or destroying it, and leaves this object empty.
   [[nodiscard]] ncclComm_t release(CallSite site = CallSite::current()) {
     const detail::Context context = checked("release", site);
-    detail::refuse_inside_group(context);
+    detail::refuse_inside_group_or_capture(context);
     ncclComm_t handle = state_->live_handle(context);
     state_->borrowed = true;
     detail::detach(*std::exchange(state_, nullptr));

@@ -36,7 +36,7 @@ void check_settings(const Options& options, const Context& context) {
 /// Refuses to make a communicator here and now, or with these options.
 template <class = void>
 void check_creation(const Library& library, const Options& options, const Context& context) {
-  refuse_inside_group(context);
+  refuse_inside_group_or_capture(context);
   check_settings(options, context);
   if (options.watchdog_handler && !options.watchdog)
     context.refuse("watchdog_handler needs watchdog too");

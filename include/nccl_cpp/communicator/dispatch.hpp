@@ -78,7 +78,7 @@ void check_against_group(const Queue& queue, std::size_t count, const Call& call
                          const Library& library) {
   for (std::size_t i = 0; library.limits_groups() && i < count; ++i) {
     const QueuedCall& earlier = queue.calls[i];
-    if (earlier.role == Role::claim) continue;
+    if (!earlier.is_launched()) continue;
     call.context.attempt(
         [&] { library.require_for_group(earlier.call, call, earlier.phase == phase); });
   }
@@ -88,8 +88,8 @@ template <class = void>
 void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream) {
   if (call.operation < Operation::barrier) call.extras.config = queue.config;
   admit(*rank, call, stream);
-  check_against_group(queue, queue.calls.size(), call, Phase::first, rank->backend.library());
-  queue.add(rank, call, stream, Role::whole, Phase::first);
+  check_against_group(queue, queue.calls.size(), call, 0, rank->backend.library());
+  queue.add(rank, call, stream, Role::whole, 0);
 }
 
 /// Returns once a launch that NCCL left pending is on its stream. Needs the gate.

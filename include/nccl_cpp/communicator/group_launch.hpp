@@ -25,7 +25,7 @@ void record_and_compare(const std::vector<QueuedCall>& calls, const Context& con
   context.attempt([&] { check_independent(checked); });
   std::vector<Comparison> comparisons;
   for (const QueuedCall& queued : calls) {
-    if (queued.role == Role::step) continue;
+    if (queued.role >= Role::step) continue;
     if (!queued.rank->is_compared()) {
       queued.rank->recorder.note(queued.call);
       continue;
@@ -71,10 +71,10 @@ Progress launch_phase(const Queue& queue, Phase phase, const Context*& at_fault)
       at_fault = &queued.call.context;
       const bool is_shown = queued.is_operation() && !queue.is_one_operation;
       const ProfilerRange range(is_shown ? queued.rank->options.profiler : Profiler{}, queued.call);
-      if (phase == Phase::local) {
+      if (is_local(phase)) {
         const DeviceGuard guard(backend, queued.call.device);
         queue.tasks[queued.task](queued.call);
-      } else if (queued.role != Role::claim) {
+      } else if (queued.is_launched()) {
         launch_lowered(backend, queued.call);
       }
     }
@@ -95,7 +95,7 @@ template <class = void>
 void note_phase(const Queue& queue, Phase phase, bool is_pending) {
   const QueuedCall* previous = nullptr;
   for (const QueuedCall& queued : queue.calls) {
-    if (queued.phase != phase || queued.role == Role::claim) continue;
+    if (queued.phase != phase || !queued.is_launched()) continue;
     const std::uint32_t family = queued.call.extras.family;
     if (family != 0 && previous != nullptr && previous->call.extras.family == family) continue;
     previous = &queued;
@@ -123,7 +123,7 @@ void launch_queue(Queue& queue, Backend& outer, Context context) {
       queue.ranks.empty() ? Profiler{} : queue.ranks.front()->options.profiler;
   const ProfilerRange range(profiler, profiler.begin != nullptr ? title_of(queue, context) : "");
   std::optional<Gates> gates;
-  Phase last = Phase::first;
+  Phase last = 0;
   try {
     last = arrange(queue.calls);
     check_self_transfers(queue);
@@ -155,14 +155,13 @@ void launch_queue(Queue& queue, Backend& outer, Context context) {
   bool outer_is_open = true;
   bool has_begun = false;
   try {
-    for (const Phase phase : {Phase::first, Phase::local, Phase::last}) {
+    for (Phase phase = 0; phase <= last; ++phase) {
       for (const RankPtr& rank : queue.ranks) {
         if (has_begun && rank->fate->failed()) throw rank->failure();
       }
       bool is_pending = launch_phase(queue, phase, at_fault) == Progress::pending;
       if (std::exchange(outer_is_open, false)) is_pending |= outer.group_end() == Progress::pending;
       note_phase(queue, phase, is_pending);
-      if (phase == last) break;
       has_begun = true;
     }
   } catch (Fault& fault) {

@@ -36,10 +36,9 @@ void check_self_transfers(const Queue& queue) {
 template <class = void>
 void check_configured(const Queue& queue) {
   for (const QueuedCall& one : queue.calls) {
-    if (one.role == Role::claim || one.phase == Phase::local || one.call.extras.config == nullptr)
-      continue;
+    if (!one.is_launched() || is_local(one.phase) || one.call.extras.config == nullptr) continue;
     for (const QueuedCall& other : queue.calls) {
-      if (&other == &one || other.rank != one.rank || other.role == Role::claim ||
+      if (&other == &one || other.rank != one.rank || !other.is_launched() ||
           other.phase != one.phase || !other.call.is_collective())
         continue;
       one.call.context.raise(
@@ -55,7 +54,7 @@ void check_configured(const Queue& queue) {
 /// do, and nothing comes after a wait for a signal.
 template <class = void>
 Phase arrange(std::vector<QueuedCall>& calls) {
-  Phase last = Phase::first;
+  Phase last = 0;
   bool has_steps = false;
   for (const QueuedCall& queued : calls) {
     has_steps = has_steps || queued.role != Role::whole;

@@ -61,12 +61,13 @@ void detach(Rank& rank) noexcept {
     lives_on = rank.handle.exchange(nullptr) != nullptr;
   }
   process::registry().remove(rank, lives_on);
+  if (rank.borrowed) process::registry().destroy_graphs(rank);
   if (rank.watchdog) quietly([&] { rank.watchdog->release(); });
   if (void* byte = std::exchange(rank.barrier_byte, nullptr)) {
     retire({&rank.backend, rank.device, byte, nullptr});
   }
   for (ScratchBlock& block : rank.scratch) {
-    if (block.is_pinned && lives_on) continue;  // So may its graph.
+    if ((block.is_pinned || !block.graph.expired()) && lives_on) continue;  // So may its graph.
     if (void* memory = std::exchange(block.memory, nullptr))
       retire({&rank.backend, rank.device, memory, nullptr});
   }
@@ -108,6 +109,7 @@ void destroy_handle(const RankPtr& rank, const Context& context, const Deadline&
     ncclComm_t comm = (std::lock_guard<Gate>(self->gate), self->handle.exchange(nullptr));
     process::registry().unless_exiting([&] {
       self->backend.serve(self->device);
+      process::registry().destroy_graphs(*self);
       self->backend.destroy(comm);
     });
   });

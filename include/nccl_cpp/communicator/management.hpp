@@ -41,7 +41,7 @@ void announce(const std::vector<RankPtr>& ranks, Operation operation, const Cont
     Call call{rank->context(context.name, context.site), operation};
     call.comm = operation == Operation::resume ? rank->live_handle(call.context)
                                                : awake_handle(*rank, call.context);
-    claims.emplace_back(call, rank.get(), StreamState(), Role::claim, Phase::first);
+    claims.emplace_back(call, rank.get(), StreamState(), Role::claim, 0);
   }
   record_and_compare(claims, context);
 } catch (...) {

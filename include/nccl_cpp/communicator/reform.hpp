@@ -55,7 +55,7 @@ inline Options inherited_options(const Rank& parent) {
 
 template <class = void>
 void check_reform(Rank& parent, const Context& context) {
-  refuse_inside_group(context);
+  refuse_inside_group_or_capture(context);
   if (!parent.is_whole) {
     context.refuse(
         "the ranks of a communicator from a bare id or a handle have no way to meet; make a new "

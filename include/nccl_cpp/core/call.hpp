@@ -39,9 +39,11 @@ enum class Operation : std::uint8_t {
   device_communicator,
   suspend,
   resume,
+  warm_up,
+  graph,
 };
 
-inline constexpr std::array<const char*, 24> operation_names{"all_reduce",
+inline constexpr std::array<const char*, 26> operation_names{"all_reduce",
                                                              "reduce",
                                                              "broadcast",
                                                              "all_gather",
@@ -64,7 +66,9 @@ inline constexpr std::array<const char*, 24> operation_names{"all_reduce",
                                                              "Window",
                                                              "DeviceCommunicator",
                                                              "suspend",
-                                                             "resume"};
+                                                             "resume",
+                                                             "warm_up",
+                                                             "Graph::launch"};
 
 constexpr const char* name(Operation operation) noexcept {
   return operation_names[static_cast<std::size_t>(operation)];
@@ -72,7 +76,7 @@ constexpr const char* name(Operation operation) noexcept {
 
 /// Whether a call of it has a count and a type. An uneven one has them only in its transfers.
 constexpr bool has_data(Operation operation, bool is_collective) noexcept {
-  if (is_collective) return operation < Operation::barrier;
+  if (is_collective) return operation < Operation::barrier || operation == Operation::graph;
   return operation != Operation::signal && operation != Operation::wait_signal;
 }
 

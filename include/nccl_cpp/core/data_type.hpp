@@ -45,6 +45,9 @@ enum class Type : std::uint8_t {
   complex128,
   int16,
   uint16,
+  // Only recorded and compared. The size of such an element tells one plan or graph from another.
+  tensor,
+  captured_call,
 };
 
 struct TypeInfo {
@@ -52,7 +55,7 @@ struct TypeInfo {
   std::size_t size;
 };
 
-inline constexpr std::array<TypeInfo, 18> type_table{{{"int8", 1},
+inline constexpr std::array<TypeInfo, 20> type_table{{{"int8", 1},
                                                       {"uint8", 1},
                                                       {"int32", 4},
                                                       {"uint32", 4},
@@ -69,7 +72,9 @@ inline constexpr std::array<TypeInfo, 18> type_table{{{"int8", 1},
                                                       {"complex64", 8},
                                                       {"complex128", 16},
                                                       {"int16", 2},
-                                                      {"uint16", 2}}};
+                                                      {"uint16", 2},
+                                                      {"tensor of plan ", 0},
+                                                      {"call captured from #", 0}}};
 
 constexpr TypeInfo info(Type type) noexcept { return type_table[static_cast<std::size_t>(type)]; }
 
@@ -201,6 +206,7 @@ struct Element {
 inline void append(std::string& text, Element element) {
   text +=
       element.type == Type::opaque ? concat(element.size, "-byte value") : info(element.type).name;
+  if (element.type >= Type::tensor) append(text, element.size);
 }
 
 }  // namespace detail

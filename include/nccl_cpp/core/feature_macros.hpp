@@ -177,3 +177,8 @@
 #else
 #define NCCL_CPP_HAS_ENCRYPTION 0
 #endif
+#if NCCL_CPP_DETAIL_SINCE(9) && CUDART_VERSION >= 11070
+#define NCCL_CPP_HAS_GRAPHS 1
+#else
+#define NCCL_CPP_HAS_GRAPHS 0
+#endif

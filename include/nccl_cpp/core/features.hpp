@@ -53,6 +53,7 @@ inline constexpr bool suspend = NCCL_CPP_HAS_SUSPEND != 0;
 inline constexpr bool parameters = NCCL_CPP_HAS_PARAMETERS != 0;
 inline constexpr bool call_config = NCCL_CPP_HAS_CALL_CONFIG != 0;
 inline constexpr bool encryption = NCCL_CPP_HAS_ENCRYPTION != 0;
+inline constexpr bool graphs = NCCL_CPP_HAS_GRAPHS != 0;
 }  // namespace features
 
 /// The same names, for asking the loaded library through `supports`.
@@ -91,6 +92,7 @@ enum class Feature : std::uint8_t {
   parameters,
   call_config,
   encryption,
+  graphs,
 };
 
 namespace detail {
@@ -102,7 +104,7 @@ struct FeatureInfo {
   int patch = 0;
 };
 
-inline constexpr std::array<FeatureInfo, 34> feature_table{{
+inline constexpr std::array<FeatureInfo, 35> feature_table{{
     {"groups", 0, "groups"},
     {"unsigned_types", 0, "reducing uint8 and uint32"},
     {"native_broadcast", 2, "two-buffer broadcast"},
@@ -137,6 +139,7 @@ inline constexpr std::array<FeatureInfo, 34> feature_table{{
     {"parameters", 30, "parameter queries", 4},
     {"call_config", 32, "a CallConfig"},
     {"encryption", 32, "encryption"},
+    {"graphs", 9, "a Graph"},
 }};
 
 constexpr FeatureInfo info(Feature feature) noexcept {

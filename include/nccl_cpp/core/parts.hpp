@@ -33,20 +33,19 @@ struct Layout {
     parts.clear();
     has_offsets = false;
     for (const auto& count : counts) {
-      parts.push_back(
-          {parts.empty() ? 0 : parts.back().end(), to_size(count, "count", parts.size(), context)});
+      parts.push_back({parts.empty() ? 0 : parts.back().end(),
+                       to_size(count, "count of rank", parts.size(), context)});
       if (parts.back().end() > PTRDIFF_MAX) context.refuse("the sum of the counts overflows");
     }
   }
 
   template <class Integer>
-  static std::size_t to_size(Integer value, const char* what, std::size_t rank,
+  static std::size_t to_size(Integer value, const char* what, std::size_t index,
                              const Context& context) {
     static_assert(std::is_integral_v<Integer> && !std::is_same_v<Integer, bool>,
                   "nccl_cpp: counts and offsets must be a range of integers in host memory");
     if (static_cast<std::uintmax_t>(value) > PTRDIFF_MAX) {
-      context.refuse("the ", what, " of rank ", rank, " is ", value,
-                     ", which is negative or too large");
+      context.refuse("the ", what, " ", index, " is ", value, ", which is negative or too large");
     }
     return static_cast<std::size_t>(value);
   }
@@ -87,7 +86,7 @@ class Parts {
     }
     std::size_t rank = 0;
     for (const auto& offset : offsets) {
-      parts[rank].offset = detail::Layout::to_size(offset, "offset", rank, context);
+      parts[rank].offset = detail::Layout::to_size(offset, "offset of rank", rank, context);
       ++rank;
     }
     result.state_.has_offsets = true;

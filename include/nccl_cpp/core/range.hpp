@@ -46,7 +46,7 @@ inline constexpr bool is_container = false;
 template <class Range>
 inline constexpr bool is_container<Range, std::void_t<typename Range::allocator_type>> = true;
 
-/// Whether it is a `Buffer`, which can be empty in the sense of moved-from.
+/// Whether it is a `Buffer` or `Buckets`, which can be empty in the sense of moved-from.
 template <class Range>
 inline constexpr bool is_owner = false;
 

@@ -79,6 +79,38 @@ struct BufferState {
       backend->copy(to, from, bytes, stream.handle);
     });
   }
+
+  template <class T, class Range>
+  void copy_from(const Range& host, const StreamState& stream, CallSite site) const {
+    static_assert(std::is_same_v<Plain<decltype(*std::data(host))>, T>,
+                  "nccl_cpp: copy_from needs a range with the Buffer's element type");
+    const Context context = checked("copy_from", site);
+    if (static_cast<std::size_t>(std::size(host)) != size) {
+      context.refuse("the source has ", std::size(host), " elements but the buffer has ", size);
+    }
+    if (std::data(host) == nullptr && size != 0) context.refuse("the source is null");
+    refuse_to_overtake(context, data, size * sizeof(T));
+    copy(data, std::data(host), size * sizeof(T), stream, context);
+  }
+
+  template <class T>
+  [[nodiscard]] std::vector<T> to_vector(const StreamState& stream, CallSite site) const {
+    const Context context = checked("to_vector", site);
+    refuse_inside_group_or_capture(context);
+    if constexpr (std::is_default_constructible_v<T> && !std::is_same_v<T, bool>) {
+      std::vector<T> host(size);
+      copy(host.data(), data, size * sizeof(T), stream, context);
+      return host;
+    } else {
+      struct alignas(T) Raw {
+        std::array<std::byte, sizeof(T)> bytes;
+      };
+      std::vector<Raw> raw(size);
+      copy(raw.data(), data, size * sizeof(T), stream, context);
+      const auto* first = reinterpret_cast<const T*>(raw.data());
+      return std::vector<T>(first, first + size);
+    }
+  }
 };
 
 }  // namespace detail
@@ -93,6 +125,7 @@ class Buffer {
 
  public:
   using value_type = T;
+  using Backend = B;
 
   Buffer() noexcept = default;
 
@@ -152,42 +185,30 @@ class Buffer {
   template <class Range = std::initializer_list<T>>
   void copy_from(const Range& host, detail::StreamOn<B> stream,
                  CallSite site = CallSite::current()) {
-    static_assert(std::is_same_v<detail::Plain<decltype(*std::data(host))>, T>,
-                  "nccl_cpp: copy_from needs a range with the Buffer's element type");
-    const detail::Context context = state_.checked("copy_from", site);
-    if (static_cast<std::size_t>(std::size(host)) != size()) {
-      context.refuse("the source has ", std::size(host), " elements but the buffer has ", size());
-    }
-    if (std::data(host) == nullptr && size() != 0) context.refuse("the source is null");
-    detail::refuse_to_overtake(context, [&](const detail::Call& call) {
-      return detail::overlap(data(), bytes(), call.in, call.in_bytes()) ||
-             detail::overlap(data(), bytes(), call.out, call.out_bytes()) ||
-             detail::overlap(data(), bytes(), call.extras.factor.on_device, call.factor_bytes());
-    });
-    state_.copy(data(), std::data(host), bytes(), stream, context);
+    state_.copy_from<T>(host, stream, site);
   }
 
   /// Waits for the work on `stream` and reads the buffer. Throws if that work failed.
   [[nodiscard]] std::vector<T> to_vector(detail::StreamOn<B> stream,
                                          CallSite site = CallSite::current()) const {
-    const detail::Context context = state_.checked("to_vector", site);
-    detail::refuse_inside_group(context);
-    if constexpr (std::is_default_constructible_v<T> && !std::is_same_v<T, bool>) {
-      std::vector<T> host(size());
-      state_.copy(host.data(), data(), bytes(), stream, context);
-      return host;
-    } else {
-      struct alignas(T) Raw {
-        std::array<std::byte, sizeof(T)> bytes;
-      };
-      std::vector<Raw> raw(size());
-      state_.copy(raw.data(), data(), bytes(), stream, context);
-      const auto* first = reinterpret_cast<const T*>(raw.data());
-      return std::vector<T>(first, first + size());
-    }
+    return state_.to_vector<T>(stream, site);
+  }
+
+  /// Enqueues the zeroing of all of its bytes.
+  void clear(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+    const detail::Context context = state_.checked("clear", site);
+    stream.check(*state_.backend, device(), context);
+    detail::refuse_to_overtake(context, data(), bytes());
+    if (bytes() == 0) return;
+    context.attempt([&] {
+      const detail::DeviceGuard guard(*state_.backend, device());
+      state_.backend->clear(data(), bytes(), stream.handle);
+    });
   }
 
  private:
+  friend struct detail::Access;
+
   [[nodiscard]] std::size_t bytes() const noexcept { return size() * sizeof(T); }
 
   detail::BufferState state_;

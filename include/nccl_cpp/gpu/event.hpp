@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -27,6 +28,22 @@ struct EventState {
     return left;
   }
 };
+
+/// Makes `stream` wait for `mark`, and its waits cover the work before that. A default stream is
+/// that of the event's device.
+template <class = void>
+void order_after(const StreamState& stream, const EventState& mark, const Context& context) {
+  mark.check(context);
+  refuse_to_overtake(context, stream.handle);
+  context.attempt([&] {
+    const DeviceGuard guard(*mark.backend, stream.device >= 0 ? stream.device : mark.device);
+    mark.backend->order_after(stream.handle, mark.handle);
+  });
+  for (const Watch& watch : mark.unreported_work()) {
+    const std::lock_guard<Gate> inside = watch.rank->enter(context);
+    note_launch(*watch.rank, label_lane(*watch.rank, stream, watch.lane->last_call.get()));
+  }
+}
 
 }  // namespace detail
 
@@ -89,7 +106,7 @@ class Event {
   /// Waits for the mark, under the timeout of the communicators that have work before it.
   void synchronize(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Event::synchronize", site);
-    detail::refuse_inside_group(context);
+    detail::refuse_inside_group_or_capture(context);
     detail::Wait waiting(context);
     watch(waiting);
     waiting.until([&](const detail::Waiting& so_far) {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/gpu/rank.hpp"
+#include "nccl_cpp/gpu/capture.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -39,11 +39,13 @@ class Lease {
 };
 
 /// An operation that NCCL lacks is queued as claims, which are recorded and compared, and as steps,
-/// which are launched. Any other is both in one.
-enum class Role : std::uint8_t { whole, claim, step };
+/// which are launched. Any other is both in one. A use only names memory that a step writes.
+enum class Role : std::uint8_t { whole, claim, step, use };
 
-/// A group launches these in turn, each for all of its ranks.
-enum class Phase : std::uint8_t { first, local, last };
+/// A group launches its phases in turn from 0, each for all of its ranks. The even ones have NCCL's
+/// calls, and the odd ones our kernels.
+using Phase = std::uint32_t;
+constexpr bool is_local(Phase phase) noexcept { return phase % 2 == 1; }
 
 struct QueuedCall {
   QueuedCall(const Call& its_call, Rank* its_rank, const StreamState& its_stream, Role its_role,
@@ -52,6 +54,9 @@ struct QueuedCall {
 
   /// Each operation has exactly one such entry.
   [[nodiscard]] bool is_operation() const noexcept { return call.extras.family == 0; }
+  [[nodiscard]] bool is_launched() const noexcept {
+    return role == Role::whole || role == Role::step;
+  }
 
   Call call;
   Rank* rank;
@@ -98,7 +103,9 @@ namespace process {
 NCCL_CPP_DETAIL_SHARED inline thread_local Queue* open_queue = nullptr;
 }  // namespace process
 
-inline void refuse_inside_group(const Context& context) {
+/// Refuses what waits, or takes effect at once.
+inline void refuse_inside_group_or_capture(const Context& context) {
+  refuse_inside_capture(context);
   if (process::open_queue != nullptr) {
     context.refuse("not allowed inside an open Group, whose calls start only when it ends");
   }
@@ -118,6 +125,16 @@ void refuse_to_overtake(const Context& context, const Predicate& conflicts) {
 
 inline void refuse_to_overtake(const Context& context, cudaStream_t stream) {
   refuse_to_overtake(context, [&](const Call& call) { return call.stream == stream; });
+}
+
+/// For a write to these bytes.
+template <class = void>
+void refuse_to_overtake(const Context& context, const void* data, std::size_t bytes) {
+  refuse_to_overtake(context, [&](const Call& call) {
+    return overlap(data, bytes, call.in, call.in_bytes()) ||
+           overlap(data, bytes, call.out, call.out_bytes()) ||
+           overlap(data, bytes, call.extras.factor.on_device, call.factor_bytes());
+  });
 }
 
 }  // namespace nccl_cpp::detail

@@ -45,13 +45,26 @@ struct Lane {
   [[nodiscard]] bool can_query() const noexcept { return stream.backend != nullptr; }
 };
 
+/// A captured graph. NCCL's teardown waits until it is destroyed, so any of its ranks may do that.
+struct Replay {
+  explicit Replay(Backend& its_backend) noexcept : backend(its_backend) {}
+
+  void destroy() noexcept {
+    if (void* graph = handle.exchange(nullptr)) quietly([&] { backend.destroy_graph(graph); });
+  }
+
+  Backend& backend;
+  std::atomic<void*> handle{nullptr};
+};
+
 /// Device memory that a rank keeps for its operations.
 struct ScratchBlock {
   void* memory = nullptr;
   std::size_t bytes = 0;
   const void* stream = nullptr;  // The key of the last one that used it.
   bool is_leased = false;
-  bool is_pinned = false;  // A graph has captured it.
+  bool is_pinned = false;         // A graph of the user's own has captured it.
+  std::weak_ptr<Replay> graph{};  // Or else this one has.
 };
 
 /// Whom a rank tells of its failure.
@@ -113,6 +126,7 @@ struct LazyRank : Membership, Team, std::enable_shared_from_this<LazyRank<Lazy>>
   void* barrier_byte = nullptr;                    // Allocated by the first barrier.
   std::vector<ScratchBlock> scratch;               // Never shrinks.
   std::vector<const Chore*> attached;  // Those whose handles live. Under the registry's mutex.
+  std::vector<std::weak_ptr<Replay>> graphs;  // Likewise.
   std::atomic<bool> has_retired_handles{false};
   bool is_suspended = false;
 

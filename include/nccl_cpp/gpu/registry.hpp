@@ -100,6 +100,16 @@ struct Registry {
     drop_departed();
   }
 
+  /// Destroys the graphs that have captured a rank which will launch none of them again.
+  template <class = void>
+  void destroy_graphs(Rank& rank) noexcept {
+    std::vector<std::weak_ptr<Replay>> graphs;
+    (std::lock_guard<std::mutex>(mutex), graphs.swap(rank.graphs));
+    for (const std::weak_ptr<Replay>& graph : graphs) {
+      if (const std::shared_ptr<Replay> living = graph.lock()) living->destroy();
+    }
+  }
+
   /// Needs the mutex.
   template <class = void>
   void drop_departed() {

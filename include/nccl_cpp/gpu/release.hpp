@@ -150,7 +150,7 @@ using Sweep = LazySweep<>;
 /// Releases whatever has been retired and is no longer under queued or running work.
 template <class = void>
 void sweep(Patience patience = Patience::never_block) noexcept {
-  if (process::open_queue != nullptr) return;
+  if (process::open_queue != nullptr || process::open_capture != nullptr) return;
   quietly([&] {
     while (process::registry().has_retired && Sweep(patience).run()) {
     }
@@ -161,6 +161,8 @@ void sweep(Patience patience = Patience::never_block) noexcept {
 template <class = void>
 void retire(const Retired& item) noexcept {
   quietly([&] {
+    if (process::open_capture != nullptr && !item.chore)
+      return process::open_capture->kept.push_back(item);
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
     registry.retired.push_back(item);

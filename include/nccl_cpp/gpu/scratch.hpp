@@ -24,7 +24,7 @@ Lease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream, const Co
   };
   for (ScratchBlock& block : rank.scratch) {
     const bool is_safe = is_idle || (block.stream == key && !is_captured);
-    if (block.is_leased || block.is_pinned || !is_safe) continue;
+    if (block.is_leased || block.is_pinned || !block.graph.expired() || !is_safe) continue;
     if (best == nullptr || cost(block) < cost(*best)) best = &block;
   }
   if (best == nullptr) best = &rank.scratch.emplace_back();
@@ -39,8 +39,9 @@ Lease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream, const Co
     });
     best->bytes = roomy;
   }
-  best->stream = key;
-  best->is_pinned = is_captured;
+  best->stream = is_captured ? nullptr : key;  // A graph can be launched on any.
+  best->is_pinned = is_captured && process::open_capture == nullptr;
+  if (is_captured && !best->is_pinned) best->graph = process::open_capture->replay;
   return {rank, static_cast<std::size_t>(best - rank.scratch.data())};
 }
 

@@ -121,6 +121,7 @@ class LazyStop {
       for (const RankPtr& rank : ranks_) flag(*rank);
       return left;
     });
+    for (const RankPtr& rank : ranks_) registry_.destroy_graphs(*rank);
     if (remedy_ == Remedy::abort) {
       until([&] {
         if (all([](Rank& rank) { return !is_held_up(rank, true); })) return true;
@@ -150,6 +151,7 @@ class LazyStop {
       for (const RankPtr& rank : ranks_) {
         if (rank->stage != Stage::ordered || !is_vacant(*rank)) continue;
         rank->stage = Stage::flagged;
+        registry_.destroy_graphs(*rank);
         registry_.unless_exiting([&] { flag(*rank); });
         rank->stage = Stage::freed;
       }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <mutex>
 #include <type_traits>
 #include <utility>
 
@@ -70,7 +69,7 @@ class Stream {
   /// Waits for all work on the stream, under the timeout of the communicators that have some.
   void synchronize(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Stream::synchronize", site);
-    detail::refuse_inside_group(context);
+    detail::refuse_inside_group_or_capture(context);
     detail::wait_for_stream(*state_.backend, device(), state_, context);
   }
 
@@ -78,15 +77,7 @@ class Stream {
   /// stream then also report the failure of an operation before the event.
   void wait_event(const Event<B>& event, CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Stream::wait_event", site);
-    const detail::EventState& mark = detail::Access::state(event);
-    mark.check(context);
-    detail::refuse_to_overtake(context, state_.handle);
-    context.attempt([&] { state_.backend->order_after(state_.handle, mark.handle); });
-    for (const detail::Watch& watch : mark.unreported_work()) {
-      const std::lock_guard<detail::Gate> inside = watch.rank->enter(context);
-      detail::note_launch(*watch.rank,
-                          detail::label_lane(*watch.rank, state_, watch.lane->last_call.get()));
-    }
+    detail::order_after(state_, detail::Access::state(event), context);
   }
 
   /// On `Host` only: runs `function()` in stream order, in place of a kernel. What it throws is

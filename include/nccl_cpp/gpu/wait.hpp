@@ -22,7 +22,7 @@ namespace nccl_cpp::detail {
 template <class = void>
 class LazyWait {
  public:
-  explicit LazyWait(const Context& context) : context_(context) {}
+  explicit LazyWait(const Context& context) : context_(context) { refuse_inside_capture(context); }
   LazyWait(const LazyWait&) = delete;
   LazyWait& operator=(const LazyWait&) = delete;
   ~LazyWait() {

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <type_traits>
 
 #include "nccl_cpp/kernels/functors.cuh"
+#include "nccl_cpp/kernels/launch.cuh"
 
 // The local step of a reduction that NCCL lacks.
 namespace nccl_cpp::detail {
@@ -69,9 +69,9 @@ __global__ void combine_kernel(Inputs<T> in, Op op) {
 #endif
 
 template <class B, class T, class Op>
-void launch_combine(const Call& call, Op op) {
+void launch_combine(const Call& call, const Op& op) {
   using Host = typename HostOf<B>::Type;
-  Inputs<T> inputs(call);
+  const Inputs<T> inputs(call);
   if constexpr (!std::is_void_v<Host>) {
     static_cast<Host&>(BackendOf<B>::get()).enqueue(call.stream, [inputs, op] {
       combine_on_host(inputs, op);
@@ -82,15 +82,7 @@ void launch_combine(const Call& call, Op op) {
     constexpr std::size_t most_blocks = 4096;
     const auto blocks =
         static_cast<unsigned>(std::min(most_blocks, (inputs.count + threads - 1) / threads));
-    // Not through the backend, which may belong to a library with a CUDA runtime of its own.
-    std::array<void*, 2> arguments{&inputs, &op};
-    const cudaError_t result =
-        cudaLaunchKernel(combine_kernel<T, Op>, blocks, threads, arguments.data(), 0, call.stream);
-    if (result == cudaSuccess) return;
-    cudaGetLastError();
-    throw Fault{Fault::Kind::error,
-                concat("the reduction's kernel did not launch: ", cudaGetErrorString(result)),
-                ncclSuccess, result};
+    launch_kernel(combine_kernel<T, Op>, blocks, threads, call.stream, inputs, op);
 #else
     static_assert(if_used<false, B>,
                   "nccl_cpp: on a GPU, a functor or a 16-bit integer needs nvcc");

@@ -12,6 +12,9 @@
 // moves about twice the message and needs scratch memory for one, however many ranks there are.
 namespace nccl_cpp::detail {
 
+inline constexpr Phase combining = 1;
+inline constexpr Phase handing_on = 2;
+
 template <class = void>
 void add_custom_reduction(Composite& composite, const Call& call,
                           std::function<void(const Call&)> combine) {
@@ -39,20 +42,21 @@ void add_custom_reduction(Composite& composite, const Call& call,
 
   char* result = call.out != nullptr ? out(rank) : slot(rank);
   if (own != 0) {
-    Extras& inputs = composite.local_step(in(rank), result, own, std::move(combine)).extras;
+    Extras& inputs =
+        composite.local_step(in(rank), result, own, combining, std::move(combine)).extras;
     inputs.target = scratch;
     inputs.offset = stride;
   }
 
   if (call.operation == Operation::all_reduce && own != 0 &&
       part(0).count == part(ranks - 1).count) {
-    composite.step(Operation::all_gather, result, call.out, own, Phase::last).out_count =
+    composite.step(Operation::all_gather, result, call.out, own, handing_on).out_count =
         call.out_count;
   } else if (!scatters) {
     for (int peer = 0; peer < ranks; ++peer) {
       if (peer == rank) continue;
-      if (call.root < 0 || call.root == peer) composite.send(result, own, peer, Phase::last);
-      if (call.out != nullptr) composite.recv(out(peer), part(peer).count, peer, Phase::last);
+      if (call.root < 0 || call.root == peer) composite.send(result, own, peer, handing_on);
+      if (call.out != nullptr) composite.recv(out(peer), part(peer).count, peer, handing_on);
     }
   }
 }
@@ -63,6 +67,7 @@ template <class B, class T, class Op>
                                  const StreamState& stream, [[maybe_unused]] const Op& op,
                                  int /*preferred*/) {
   compose(rank, call, stream, [&](Composite& composite) {
+    call.context.attempt([&] { rank->backend.library().require(Feature::send_recv); });
     if constexpr (is_builtin<Op>) {
       add_custom_reduction(composite, call, [](const Call& step) {
         launch_combine<B, T>(step, Builtin{step.reduction});
@@ -71,7 +76,7 @@ template <class B, class T, class Op>
       add_custom_reduction(composite, call,
                            [op](const Call& step) { launch_combine<B, T>(step, op); });
     }
-    composite.finish(call.operation, call.count, Phase::last);
+    composite.finish(call.operation, call.count, handing_on);
   });
 }
 

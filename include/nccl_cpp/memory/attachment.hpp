@@ -37,7 +37,7 @@ std::vector<RankPtr> ranks_for(Feature feature, const Communicators& comms,
     ranks.push_back(Access::state(comm));
   }
   if (ranks.empty()) context.refuse("the list of communicators is empty");
-  refuse_inside_group(context);
+  refuse_inside_group_or_capture(context);
   return ranks;
 }
 

@@ -26,14 +26,14 @@ template <class Range>
 using ValueOf = typename Value<Range>::Type;
 
 template <class B, class Range>
-void describe_owner(Region& /*region*/, const Range& /*range*/) noexcept {}
-
-template <class B, class T, class Other>
-void describe_owner(Region& region, const Buffer<T, Other>& buffer) noexcept {
-  static_assert(std::is_same_v<Other, B>, "nccl_cpp: the buffer belongs to another backend");
-  region.hollow = !buffer;
-  region.device = buffer.device();
-  region.is_allocated = true;
+void describe_owner([[maybe_unused]] Region& region, [[maybe_unused]] const Range& range) noexcept {
+  if constexpr (is_owner<Range>) {
+    static_assert(std::is_same_v<typename Range::Backend, B>,
+                  "nccl_cpp: the buffer belongs to another backend");
+    region.hollow = !range;
+    region.device = range.device();
+    region.is_allocated = true;
+  }
 }
 
 template <class B, class Range>

@@ -7,6 +7,7 @@
 
 #include "nccl_cpp/communicator/group.hpp"
 #include "nccl_cpp/core/parts.hpp"
+#include "nccl_cpp/core/span.hpp"
 #include "nccl_cpp/gpu/scratch.hpp"
 
 namespace nccl_cpp::detail {
@@ -21,7 +22,6 @@ class LazyComposite {
     // This stands for all steps, so that a refusal does not depend on which ones a rank has.
     whole.extras.config = queue_.config;
     admit(*rank, whole, stream);
-    whole.context.attempt([&] { rank->backend.library().require(Feature::send_recv); });
   }
 
   /// It is leased until the group has launched.
@@ -31,14 +31,9 @@ class LazyComposite {
   }
 
   /// Queues a collective on `count` elements, for the caller to complete.
-  Call& step(Operation operation, const void* in, void* out, std::size_t count,
-             Phase phase = Phase::first) {
-    Call& call = add(Role::step, phase, count);
+  Call& step(Operation operation, const void* in, void* out, std::size_t count, Phase phase = 0) {
+    Call& call = add(Role::step, phase, in, out, count);
     call.operation = operation;
-    call.in = in;
-    call.out = out;
-    call.in_count = in != nullptr ? count : 0;
-    call.out_count = out != nullptr ? count : 0;
     call.extras.continues = std::exchange(has_step_, true);
     if (operation > Operation::reduce && operation != Operation::reduce_scatter)
       call.reduction = ReductionCode::none;
@@ -48,25 +43,35 @@ class LazyComposite {
 
   // Both sides leave out a transfer that is empty.
 
-  void send(const void* data, std::size_t count, int peer, Phase phase = Phase::first) {
+  void send(const void* data, std::size_t count, int peer, Phase phase = 0) {
     if (count != 0) step(Operation::send, data, nullptr, count, phase).to = peer;
   }
-  void recv(void* data, std::size_t count, int peer, Phase phase = Phase::first) {
+  void recv(void* data, std::size_t count, int peer, Phase phase = 0) {
     if (count != 0) step(Operation::recv, nullptr, data, count, phase).from = peer;
   }
 
-  /// `launch(call)` runs between the first and the last phase, with the device selected.
-  Call& local_step(const void* in, void* out, std::size_t count,
+  /// `launch(call)` runs in an odd `phase`, with the device selected.
+  Call& local_step(const void* in, void* out, std::size_t count, Phase phase,
                    std::function<void(const Call&)> launch) {
     queue_.tasks.push_back(std::move(launch));
-    Call& call = step(whole_.operation, in, out, count, Phase::local);
+    Call& call = add(Role::step, phase, in, out, count);
     queue_.calls.back().task = static_cast<std::uint32_t>(queue_.tasks.size() - 1);
     return call;
   }
 
+  /// Whether anything looks at what `use` is told.
+  [[nodiscard]] bool checks_uses() const noexcept {
+    return rank_->is_checked || (rank_->backend.is_strict() && !level_.is_outermost());
+  }
+  /// Names memory that a local step reads or writes, though its call does not say so.
+  void use(const Region& region, bool writes) {
+    add(Role::use, 0, writes ? nullptr : region.data, writes ? region.data : nullptr, region.count)
+        .element = region.element;
+  }
+
   /// Says how many elements go to `to`, or else come from `from`, even if none do.
   void claim(std::size_t count, int to, int from) {
-    Call& call = add(Role::claim, Phase::first, count);
+    Call& call = add(Role::claim, 0, nullptr, nullptr, count);
     call.reduction = ReductionCode::none;
     call.in_count = call.out_count = count;
     call.to = to;
@@ -74,13 +79,14 @@ class LazyComposite {
   }
 
   /// Launches it, unless it is inside a `Group`. It is recorded as `operation` of `count`.
-  /// `last` is the same on all ranks, whichever steps they have.
-  void finish(Operation operation, std::size_t count, Phase last = Phase::first) {
+  /// `last` is even, and the same on all ranks, whichever steps they have.
+  void finish(Operation operation, std::size_t count, Phase last = 0) {
     for (std::size_t i = first_; i < queue_.calls.size(); ++i) {
-      if (queue_.calls[i].role != Role::step) continue;
-      if (rank_->is_checked) inspect(rank_->backend, queue_.calls[i].call, stream_);
-      check_against_group(queue_, i, queue_.calls[i].call, queue_.calls[i].phase,
-                          rank_->backend.library());
+      const QueuedCall& queued = queue_.calls[i];
+      if (queued.role == Role::claim) continue;
+      if (rank_->is_checked) inspect(rank_->backend, queued.call, stream_);
+      if (queued.is_launched())
+        check_against_group(queue_, i, queued.call, queued.phase, rank_->backend.library());
     }
     Call& call = queue_.add(rank_, whole_, stream_, Role::claim, last);
     call.operation = operation;
@@ -90,8 +96,12 @@ class LazyComposite {
   }
 
  private:
-  Call& add(Role role, Phase phase, std::size_t count) {
+  Call& add(Role role, Phase phase, const void* in, void* out, std::size_t count) {
     Call& call = queue_.add(rank_, whole_, stream_, role, phase);
+    call.in = in;
+    call.out = out;
+    call.in_count = in != nullptr ? count : 0;
+    call.out_count = out != nullptr ? count : 0;
     call.count = count;
     call.root = -1;
     call.extras.family = static_cast<std::uint32_t>(first_) + 1;

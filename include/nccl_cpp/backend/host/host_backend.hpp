@@ -87,7 +87,7 @@ class HostBackend : public HostLifecycle {
     const std::unique_ptr<OpenGroup> group(std::exchange(process::host_group, nullptr));
     for (ncclComm_t comm : group->aborted) members.remove(comm);
     if (group->has_failed) return Progress::done;
-    start(group->calls);
+    start_or_capture(std::move(group->calls), [this](const auto& calls) { start(calls); });
     return Progress::done;
   }
 
@@ -119,6 +119,7 @@ class HostBackend : public HostLifecycle {
     library.set(Feature::fp8, features::fp8);
     for (const Feature absent : {Feature::device_api, Feature::parameters, Feature::encryption})
       library.set(absent, false);
+    library.set(Feature::graphs, features::graphs);
     library.set(Feature::abort, true);
     library.set(Feature::interrupt, true);
     return library;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -75,6 +76,9 @@ class HostDevices : public Backend {
   void copy(void* to, const void* from, std::size_t bytes, cudaStream_t /*stream*/) override {
     std::memcpy(to, from, bytes);
   }
+  void clear(void* memory, std::size_t bytes, cudaStream_t stream) override {
+    enqueue(stream, [=] { std::memset(memory, 0, bytes); });
+  }
 
   cudaStream_t create_stream(int /*priority*/, unsigned /*flags*/) override {
     return streams_.add(std::make_shared<Worker>(current_device()));
@@ -102,7 +106,7 @@ class HostDevices : public Backend {
   void enqueue(cudaStream_t stream, Function&& function) {
     // Shared, because std::function cannot hold a function that is move-only.
     auto shared = std::make_shared<std::decay_t<Function>>(std::forward<Function>(function));
-    worker(stream, current_device())->push([shared = std::move(shared)] { (*shared)(); });
+    push(stream, [shared = std::move(shared)] { (*shared)(); });
   }
 
   cudaEvent_t create_event(unsigned flags) override {
@@ -113,7 +117,8 @@ class HostDevices : public Backend {
     events_.find(event)->mark = worker(stream, current_device())->mark();
   }
   void order_after(cudaStream_t stream, cudaEvent_t event) override {
-    if (const auto mark = events_.find(event)->mark) streams_.find(stream)->order_after(mark);
+    if (const auto mark = events_.find(event)->mark)
+      worker(stream, current_device())->order_after(mark);
   }
   bool event_has_passed(cudaEvent_t event) override {
     const auto mark = events_.find(event)->mark;
@@ -134,6 +139,10 @@ class HostDevices : public Backend {
   }
 
  protected:
+  virtual void push(cudaStream_t stream, std::function<void()> task) {
+    worker(stream, current_device())->push(std::move(task));
+  }
+
   /// Looks for a deadlock that no thread can end.
   void look_for_deadlock() {
     detective_.look([&] { return hindrances(); });

@@ -13,16 +13,16 @@
 #include <vector>
 
 #include "nccl_cpp/backend/host/drivers.hpp"
-#include "nccl_cpp/backend/host/host_devices.hpp"
+#include "nccl_cpp/backend/host/host_graphs.hpp"
 #include "nccl_cpp/backend/host/sabotage.hpp"
 #include "nccl_cpp/backend/host/world.hpp"
 
 namespace nccl_cpp::detail::host {
 
 /// The part of the seam that stands in for NCCL's making of communicators.
-class HostLifecycle : public HostDevices {
+class HostLifecycle : public HostGraphs {
  public:
-  using HostDevices::HostDevices;
+  using HostGraphs::HostGraphs;
 
   ncclUniqueId unique_id() override {
     const std::lock_guard<std::mutex> lock(mutex_);

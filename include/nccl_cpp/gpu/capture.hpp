@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "nccl_cpp/gpu/registry.hpp"
+
+namespace nccl_cpp::detail {
+
+/// What the capture of a `Graph` gathers besides its work.
+struct Captured {
+  std::shared_ptr<Replay> replay;
+  std::vector<Retired> kept;  // Buffers and streams that died meanwhile.
+};
+
+namespace process {
+/// Null unless the thread is capturing a `Graph`.
+NCCL_CPP_DETAIL_SHARED inline thread_local Captured* open_capture = nullptr;
+}  // namespace process
+
+inline void refuse_inside_capture(const Context& context) {
+  if (process::open_capture != nullptr)
+    context.refuse(
+        "not allowed while a Graph is captured, whose work runs only when it is launched");
+}
+
+}  // namespace nccl_cpp::detail

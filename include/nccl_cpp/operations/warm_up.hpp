@@ -1,0 +1,85 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+#include <vector>
+
+#include "nccl_cpp/operations/barrier.hpp"
+#include "nccl_cpp/operations/composite.hpp"
+
+namespace nccl_cpp {
+namespace detail {
+
+inline constexpr std::size_t most_warm_up_bytes = std::size_t{32} << 20U;
+
+/// NCCL chooses an algorithm by kind and size, and connects each when it is first chosen. It would
+/// choose for all calls of a group together, so each has a phase of its own. Returns the last.
+template <class = void>
+Phase add_warm_up(Composite& composite, Span<float> memory, const Context& context) {
+  const auto ranks = static_cast<std::size_t>(context.size);
+  Phase phase = 0;
+  for (std::size_t count = memory.size(); count != 0; count /= 16) {
+    const std::size_t part = count / ranks;
+    float* all = memory.data();
+    float* own = all + part * static_cast<std::size_t>(context.rank);
+    composite.step(Operation::all_reduce, all, all, count, phase += 2);
+    composite.step(Operation::broadcast, all, all, count, phase += 2).root = 0;
+    if (part == 0) continue;
+    composite.step(Operation::all_gather, own, all, part, phase += 2).out_count *= ranks;
+    composite.step(Operation::reduce_scatter, all, own, part, phase += 2).in_count *= ranks;
+  }
+  return phase;
+}
+
+}  // namespace detail
+
+/// Opens the connections that NCCL would open in the first calls: those of the collectives, and
+/// those for sending to and receiving from `peers`. Each of the peers must name this rank too. It
+/// ends with a `barrier`, and takes 32 MiB until then.
+template <class B>
+void warm_up(const Communicator<B>& comm, std::vector<int> peers, detail::StreamOn<B> stream,
+             CallSite site = CallSite::current()) {
+  const detail::RankPtr& rank = detail::Access::state(comm);
+  const detail::Context context = detail::require(rank, "warm_up", site).context("warm_up", site);
+  detail::refuse_inside_capture(context);
+  stream.check(rank->backend, rank->device, context);
+  std::sort(peers.begin(), peers.end());
+  peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
+  peers.erase(std::remove(peers.begin(), peers.end(), rank->rank), peers.end());
+  for (const int peer : peers) {
+    if (peer < 0 || peer >= rank->size)
+      context.refuse("peer ", peer, " is not in 0..", rank->size - 1);
+    context.attempt([&] { rank->backend.library().require(Feature::send_recv); });
+  }
+  Buffer<float, B> memory(detail::most_warm_up_bytes / sizeof(float), comm, site);
+  detail::barrier_byte(*rank, site);  // Now, while no kernel waits for this thread.
+  detail::Call whole{context, detail::Operation::barrier, detail::ReductionCode::sum, rank->device};
+  whole.stream = stream.handle;
+  whole.element = {detail::Type::float32, sizeof(float)};
+  detail::compose(rank, whole, stream, [&](detail::Composite& composite) {
+    for (const int peer : peers) {
+      composite.claim(1, peer, -1);
+      composite.claim(1, -1, peer);
+      composite.send(memory.data() + rank->rank, 1, peer);
+      composite.recv(memory.data() + peer, 1, peer);
+    }
+    const detail::Phase last = detail::add_warm_up(composite, memory, context);
+    whole.reduction = detail::ReductionCode::none;
+    composite.finish(detail::Operation::warm_up, 0, last);
+  });
+  barrier(comm, stream, site);
+}
+
+/// With every rank as a peer, if NCCL has transfers.
+template <class B>
+void warm_up(const Communicator<B>& comm, detail::StreamOn<B> stream,
+             CallSite site = CallSite::current()) {
+  const detail::Rank& rank = detail::require(detail::Access::state(comm), "warm_up", site);
+  const bool has_transfers = rank.backend.library().has(Feature::send_recv);
+  std::vector<int> peers(static_cast<std::size_t>(has_transfers ? rank.size : 0));
+  std::iota(peers.begin(), peers.end(), 0);
+  warm_up(comm, std::move(peers), stream, site);
+}
+
+}  // namespace nccl_cpp

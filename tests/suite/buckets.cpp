@@ -1,0 +1,147 @@
+// Buckets. g++ compiles this for Host, and nvcc for the GPU.
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <random>
+
+#include "support/affine.hpp"
+
+namespace buckets {
+
+using Buckets = nc::Buckets<int, Tested>;
+
+const std::vector<std::size_t> counts{0, 3, 1000, 0, 1, 70000, 64, 5, 0};
+
+void expect_sums(const Buckets& all, const Comm& comm, const Stream& stream, int step) {
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    const int wanted = triangle(comm.size()) * (static_cast<int>(i) + step);
+    expect(all.to_vector(i, stream) == Ints(counts[i], wanted),
+           "wrong tensor " + std::to_string(i));
+  }
+}
+
+void reduce_at_once(Comm& comm, Stream& stream) {
+  Buckets all(comm, counts);
+  meet_threads();
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    expect(all.tensor(i).size() == counts[i]);
+    expect(reinterpret_cast<std::uintptr_t>(all.tensor(i).data()) % 256 == 0);
+    expect(all.to_vector(i, stream) == Ints(counts[i], 0), "it is not zeroed");
+    all.copy_from(i, Ints(counts[i], (comm.rank() + 1) * static_cast<int>(i)), stream);
+  }
+  nc::all_reduce(comm, all, nc::sum, stream);
+  expect_sums(all, comm, stream, 0);
+  expect(comm.recent_calls().size() == 1);
+  all.clear(stream);
+  expect(all.to_vector(5, stream) == Ints(counts[5], 0));
+  meet_threads();
+}
+
+void reduce_in_any_order(Comm& comm, Stream& stream) {
+  Buckets all(comm, counts, {256, 4});
+  const Stream other(comm);
+  meet_threads();
+  std::mt19937 random(static_cast<unsigned>(comm.rank()));
+  std::vector<std::size_t> order(counts.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (int step = 0; step < 8; ++step) {
+    std::shuffle(order.begin(), order.end(), random);
+    all.start(nc::sum);
+    for (const std::size_t i : order) {
+      const bool is_told = random() % 8 != 0;
+      const Stream& on = is_told && random() % 2 == 0 ? other : stream;
+      affine(all.tensor(i), 0, (comm.rank() + 1) * (static_cast<int>(i) + step), on);
+      if (is_told) all.ready(i, on);
+    }
+    all.finish(stream);
+    expect_sums(all, comm, stream, step);
+  }
+  meet_threads();
+}
+
+void start_early(Comm& comm, Stream& stream) {
+  Buckets all(comm, {1, 2, 1, 1}, {8, 4, false});
+  expect(all.bucket_count() == 3 && all.size() == 5);
+  const auto launched_after = [&](std::size_t tensor) {
+    all.ready(tensor, stream);
+    Ints sizes;
+    for (const nc::RecordedCall& call : comm.recent_calls())
+      sizes.push_back(static_cast<int>(call.count));
+    return sizes;
+  };
+  all.start(nc::max);
+  expect(launched_after(3).empty());
+  expect(launched_after(0).empty(), "a bucket overtook another");
+  expect(launched_after(2) == Ints{2});
+  expect(launched_after(1) == Ints{2, 2, 1});
+  all.finish(stream);
+  comm.wait(stream);
+}
+
+}  // namespace buckets
+
+TEST_CASE("buckets hand out aligned, zeroed views, and are reduced in one call", "[buckets]") {
+  on_ranks(buckets::reduce_at_once);
+}
+
+TEST_CASE("a pass is right whatever order and streams each rank's tensors have", "[buckets]") {
+  on_ranks(buckets::reduce_in_any_order);
+}
+
+TEST_CASE("a bucket starts as soon as it and those before it are complete", "[buckets]") {
+  on_ranks(buckets::start_early);
+}
+
+TEST_CASE("one thread takes all ranks through a pass, and a wait after it has their deadline",
+          "[buckets]") {
+  AllRanks ranks;
+  std::vector<buckets::Buckets> all;
+  ranks.each([&](Comm& comm, Stream& stream, Buffer<int>&) {
+    all.push_back({comm, {1}});
+    all.back().copy_from(0, {comm.rank() + 1}, stream);
+    all.back().start(nc::sum);
+  });
+  {
+    const Group group;
+    for (std::size_t i = 0; i < all.size(); ++i) all[i].ready(0, ranks.streams[i]);
+  }
+  for (std::size_t i = 0; i < all.size(); ++i) all[i].finish(ranks.streams[i]);
+  for (std::size_t i = 0; i < all.size(); ++i)
+    CHECK(all[i].to_vector(0, ranks.streams[i]) == Ints{triangle(rank_count())});
+
+  if (all_is_checked()) return;
+  ranks.comms[0].set_timeout(std::chrono::milliseconds(300));
+  all[0].start(nc::sum);
+  all[0].finish(ranks.streams[0]);
+  expect_throws<nc::Timeout>({"all_reduce"}, [&] { ranks.streams[0].synchronize(); });
+  for (const Comm& comm : ranks.comms) comm.abort();
+}
+
+TEST_CASE("buckets refuse bad sizes and calls out of turn", "[buckets]") {
+  using buckets::Buckets;
+  auto comms = Comm::for_devices({0});
+  const Stream stream(0);
+  expect_refusal({"count of tensor 1 is -1"}, [&] { Buckets(comms[0], {1, -1}); });
+  expect_refusal({"overflows"}, [&] { Buckets(comms[0], {INT64_MAX / 4, INT64_MAX / 4}); });
+  expect_refusal({"power of two up to 256, not 48"}, [&] { Buckets(comms[0], {1}, {1, 48}); });
+  Buckets all(comms[0], {1, 1});
+  expect_refusal({"no tensor 2 of 2"}, [&] { static_cast<void>(all.tensor(2)); });
+  expect_refusal({"no pass has been started"}, [&] { all.ready(0, stream); });
+  all.start(nc::sum);
+  expect_refusal({"not finished"}, [&] { all.start(nc::sum); });
+  all.ready(0, stream);
+  expect_refusal({"tensor 0 is already ready"}, [&] { all.ready(0, stream); });
+  all.cancel();
+  all.start(nc::sum);
+  comms[0].close();
+  expect_refusal({"the communicator is closed"}, [&] { all.finish(stream); });
+  CHECK(all.to_vector(1, stream) == Ints{0});
+  all = {};
+  expect_refusal({"empty or moved-from"}, [&] { all.start(nc::sum); });
+
+  comms = Comm::for_devices({0});
+  Buckets none(comms[0], {0});
+  none.start(nc::sum);
+  CHECK_NOTHROW(none.finish(nullptr));
+}

@@ -1,0 +1,40 @@
+#include <future>
+
+#include "support/harness.hpp"
+
+TEST_CASE("after warm_up no first call waits for a peer", "[warm_up]") {
+  if (all_is_checked()) SKIP("checked collectives always wait");
+  AllRanks ranks;
+  {
+    const Group group;
+    ranks.each([](Comm& comm, Stream& stream, Buffer<int>&) { nc::warm_up(comm, stream); });
+  }
+  std::vector<Buffer<int>> large;
+  ranks.each([&](Comm& comm, Stream& stream, Buffer<int>&) {
+    large.push_back(buffer_of(Ints(std::size_t{1} << 18U, 1), comm, stream));
+    comm.set_timeout(std::chrono::seconds(10));
+  });
+  // Each rank makes its calls before the next has made any.
+  ranks.each([&](Comm& comm, Stream& stream, Buffer<int>& data) {
+    std::async(std::launch::async, [&] {
+      nc::all_reduce(comm, data, nc::sum, stream);
+      nc::all_reduce(comm, large[static_cast<std::size_t>(comm.rank())], nc::sum, stream);
+    }).get();
+  });
+  CHECK(ranks.values() == ranks.summed());
+  nc::send(ranks.comms[0], large[0].subspan(0, 1), 1, ranks.streams[0]);
+  nc::recv(ranks.comms[1], ranks.data[1], 0, ranks.streams[1]);
+  CHECK(ranks.values()[1] == rank_count());
+}
+
+TEST_CASE("warm_up takes a list of peers, and leaves nothing running", "[warm_up]") {
+  on_ranks([](Comm& comm, Stream& stream) {
+    expect_refusal({"peer -1 is not in 0.."}, [&] { nc::warm_up(comm, {-1}, stream); });
+    nc::warm_up(comm, {}, stream);
+    expect(comm.recent_calls().front().operation == "warm_up");
+    const int next = (comm.rank() + 1) % comm.size();
+    nc::warm_up(comm, {next, comm.rank(), (comm.rank() + comm.size() - 1) % comm.size()}, stream);
+    expect(tested_backend()->stream_is_idle(stream.native_handle()));
+    expect_usable(comm, stream);
+  });
+}
