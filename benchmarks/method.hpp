@@ -1,13 +1,13 @@
 #pragma once
 
-// Each figure is the median of interleaved rounds of plain C, the library, and plain C again; the
-// two plain series against each other are the noise.
+// Each figure is the median of interleaved rounds of plain C and the library.
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <nccl_cpp.hpp>
+#include <numeric>
 #include <random>
 #include <stdexcept>
 #include <vector>
@@ -23,37 +23,54 @@ inline void check(cudaError_t result) {
   if (result != cudaSuccess) throw std::runtime_error(cudaGetErrorString(result));
 }
 
-/// Seconds.
+inline double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
+/// The median seconds of each of `series`. `align` runs before each timed piece. The order is
+/// shuffled, and the same on every rank.
+template <class Align>
+std::vector<double> medians(std::size_t rounds, const Align& align,
+                            const std::vector<std::function<void()>>& series) {
+  std::vector<std::vector<double>> times(series.size());
+  std::vector<std::size_t> order(series.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::mt19937 random(1);
+  for (std::size_t round = 0; round < rounds; ++round) {
+    std::shuffle(order.begin(), order.end(), random);
+    for (const std::size_t i : order) {
+      align();
+      const auto start = Clock::now();
+      series[i]();
+      times[i].push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    }
+  }
+  std::vector<double> middle;
+  middle.reserve(times.size());
+  for (const std::vector<double>& one : times) middle.push_back(median(one));
+  return middle;
+}
+
+/// Seconds. The two plain series against each other are the noise.
 struct Medians {
   double plain, ours, plain_again;
 };
 
-/// `align` runs before each timed piece. The order is shuffled, and the same on every rank.
 template <class Align, class Plain, class Ours>
 Medians compare(std::size_t rounds, const Align& align, const Plain& plain, const Ours& ours) {
-  std::array<std::vector<double>, 3> times;
-  std::array<std::size_t, 3> order{0, 1, 2};
-  std::mt19937 random(1);
-  for (std::size_t round = 0; round < rounds; ++round) {
-    std::shuffle(order.begin(), order.end(), random);
-    for (const std::size_t series : order) {
-      align();
-      const auto start = Clock::now();
-      series == 1 ? ours() : plain();
-      times[series].push_back(std::chrono::duration<double>(Clock::now() - start).count());
-    }
-  }
-  for (auto& series : times) std::sort(series.begin(), series.end());
-  return {times[0][rounds / 2], times[1][rounds / 2], times[2][rounds / 2]};
+  const std::vector<double> times = medians(rounds, align, {plain, ours, plain});
+  return {times[0], times[1], times[2]};
 }
 
-/// Starts two threads together without a system call, which would add its own jitter.
+/// Starts the ranks' threads together without a system call, which would add its own jitter.
 class SpinBarrier {
  public:
   void meet(const nc::Communicator<>& comm) {
-    const unsigned round = arrivals_++ / 2;
-    while (arrivals_ < 2 * (round + 1)) {
-      if (!comm) throw std::runtime_error("the other rank failed");
+    const auto ranks = static_cast<unsigned>(comm.size());
+    const unsigned round = arrivals_++ / ranks;
+    while (arrivals_ < ranks * (round + 1)) {
+      if (!comm) throw std::runtime_error("another rank failed");
     }
   }
 

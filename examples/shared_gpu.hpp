@@ -30,11 +30,11 @@ bool threads_can_share() {
   return nccl_cpp::library_version<B>() >= nccl_cpp::Version{2, 30, 3};
 }
 
-/// Must come before the process's first CUDA call.
-inline void allow_threads() {
+/// Must come before the process's first CUDA call. `blocks` is the most for one rank's kernel.
+inline void allow_threads(int blocks = 4) {
   setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
   // All ranks' kernels must fit on the GPU at once, and none may wait for another's first load.
-  setenv("NCCL_MAX_CTAS", "4", 0);
+  setenv("NCCL_MAX_CTAS", std::to_string(blocks).c_str(), 0);
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("CUDA_MODULE_LOADING", "EAGER", 0);
 }

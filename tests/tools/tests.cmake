@@ -1,6 +1,7 @@
-# What helps to debug a job from outside it.
+# What helps to debug or measure a job from outside it.
 
 add_program_test(tools.diverge 0 tools "${CMAKE_CURRENT_LIST_DIR}/diverge.sh")
+add_program_test(tools.benchmark 0 tools "${CMAKE_CURRENT_LIST_DIR}/benchmark.sh")
 
 if(TARGET doctor)
   add_program_test(tools.doctor 0 tools "${CMAKE_CURRENT_LIST_DIR}/doctor.sh" "$<TARGET_FILE:doctor>" no_gpu)
