@@ -36,7 +36,6 @@ add_library(suite OBJECT suite/checked.cpp suite/communicator.cpp suite/deadline
 target_link_libraries(suite PUBLIC test_settings linked_library ${CMAKE_DL_LIBS})
 target_compile_definitions(suite PRIVATE
   NCCL_CPP_TEST_PLUGIN="$<TARGET_FILE:loaded_library>")
-add_dependencies(suite loaded_library)
 
 function(add_program_test name ranks label)
   add_test(NAME ${name} COMMAND ${ARGN})
@@ -53,6 +52,7 @@ add_executable(test_host host/checked.cpp host/core.cpp host/deadlocks.cpp host/
                host/host.cpp host/release.cpp launch/rendezvous.cpp launch/variables.cpp
                host/windows.cpp suite/buckets.cpp suite/fused.cpp suite/graph.cpp suite/kernels.cpp)
 target_link_libraries(test_host PRIVATE harness use_host suite)
+add_dependencies(test_host loaded_library)
 foreach(ranks 2 3 8)
   add_program_test(host.${ranks}_ranks ${ranks} host test_host)
 endforeach()
