@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: alone.sh INCLUDE_FOLDER SHARE CHECK_ONLY_FLAG COMPILER [ARGUMENT...]
 # Compiles each header as the only include of a file, then all of them into two files of one program.
-# With NCCL_CPP_TEST_SHARES=n, only every nth header is compiled alone, starting at SHARE.
+# With NCCL_CPP_TEST_QUICK, SHARE says which are compiled alone: 0 or 1 for every other, or - for none.
 # Skips if the compiler is not installed. mpi.hpp and nvtx.hpp come first in their own tests instead.
 set -euo pipefail
 
@@ -14,7 +14,8 @@ trap 'rm -r "$scratch"' EXIT
 number=0
 while read -r header; do
   echo "#include <$header>" | tee -a "$scratch"/{one,two}.cpp >"$scratch/alone.cpp"
-  if ((number++ % ${NCCL_CPP_TEST_SHARES-1} != share % ${NCCL_CPP_TEST_SHARES-1})); then continue; fi
+  number=$((number + 1))
+  if [[ -n ${NCCL_CPP_TEST_QUICK-} && $share != $((number % 2)) ]]; then continue; fi
   "$@" "$check_only" "$scratch/alone.cpp" -o "$scratch/out" || {
     echo "$header does not compile alone"
     exit 1

@@ -19,6 +19,8 @@ set_target_properties(nccl1_double PROPERTIES OUTPUT_NAME nccl SOVERSION 1
 add_executable(test_nccl1 versions/nccl1/nccl1_test.cpp)
 target_link_libraries(test_nccl1 PRIVATE nccl1_double nccl_cpp::detail_cudart Catch2::Catch2)
 add_program_test(versions.nccl1 2 versions test_nccl1)
+# It touches gigabytes, which is quicker in huge pages.
+set_property(TEST versions.nccl1 APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.hugetlb=1)
 
 add_executable(probe versions/probe.cpp)
 target_link_libraries(probe PRIVATE nccl_cpp::dynamic)

@@ -6,6 +6,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <chrono>
 #include <cstdint>
+#include <cstring>
 #include <nccl_cpp/dynamic.hpp>
 #include <vector>
 
@@ -167,11 +168,16 @@ TEST_CASE("a count too large for int is split", "[large]") {
   Pair<signed char> p(values, values);
   const auto holds = [&](std::size_t rank, int first_factor, int second_factor) {
     const std::vector<signed char> got = p[rank];
-    std::size_t wrong = 0;
-    for (std::size_t i = 0; i < part; ++i) wrong += got[i] != values[i] * first_factor ? 1U : 0U;
-    for (std::size_t i = part; i < 2 * part; ++i)
-      wrong += got[i] != values[i] * second_factor ? 1U : 0U;
-    return wrong == 0;
+    // Each edge, and then the run up to the next, in which every element equals its neighbour.
+    bool is_right = true;
+    for (auto edge = edges.begin(); edge != edges.end(); ++edge) {
+      const int factor = *edge < part ? first_factor : second_factor;
+      const std::size_t run = (edge + 1 != edges.end() ? edge[1] : got.size()) - *edge - 1;
+      const signed char* at = &got[*edge];
+      is_right = is_right && at[0] == 2 * factor &&
+                 (run == 0 || (at[1] == factor && std::memcmp(at + 1, at + 2, run - 1) == 0));
+    }
+    return is_right;
   };
   p.run(sum_all);
   p.run([](auto& comm, auto data, auto& s) { nc::reduce_scatter(comm, data, nc::sum, s); });
