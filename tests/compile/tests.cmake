@@ -29,21 +29,20 @@ foreach(block IN LISTS blocks)
   set_tests_properties(${name} PROPERTIES LABELS compile FIXTURES_REQUIRED precompiled)
 endforeach()
 
-set(share 0)
-function(add_alone_test name)
+add_program_test(layers 0 compile "${CMAKE_CURRENT_LIST_DIR}/layers.sh")
+
+function(add_alone_test name share)
   add_test(NAME alone.${name} COMMAND "${CMAKE_CURRENT_LIST_DIR}/alone.sh"
            "${PROJECT_SOURCE_DIR}/include" ${share} ${ARGN} ${includes})
-  math(EXPR share "${share} + 1")
-  set(share ${share} PARENT_SCOPE)
   set_tests_properties(alone.${name} PROPERTIES LABELS alone SKIP_RETURN_CODE 77 COST 100)
 endfunction()
 
 foreach(standard 17 20)
-  foreach(compiler g++ clang++)
-    add_alone_test(${compiler}.${standard} -fsyntax-only ${compiler} -std=c++${standard} -pthread
-                   ${NCCL_CPP_WARNINGS} -Werror)
-  endforeach()
+  math(EXPR share "${standard} % 2")
+  set(strictly -std=c++${standard} -pthread ${NCCL_CPP_WARNINGS} -Werror)
+  add_alone_test(clang++.${standard} ${share} -fsyntax-only clang++ ${strictly})
+  add_alone_test(g++.${standard} - -fsyntax-only g++ ${strictly})
   # Stops after nvcc's own front end; the host compiler's turn is tested above.
-  add_alone_test(nvcc.${standard} --ptx "${NCCL_CPP_NVCC}" -std=c++${standard} -x cu
+  add_alone_test(nvcc.${standard} - --ptx "${NCCL_CPP_NVCC}" -std=c++${standard} -x cu
                  -Werror all-warnings)
 endforeach()

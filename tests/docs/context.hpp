@@ -24,6 +24,7 @@ extern nc::Buffer<float> in, out;
 extern float* pointer;
 extern std::size_t n;
 extern int rank, size, device;
+extern ncclComm_t handle;
 extern cudaStream_t raw_stream;
 
 void share(void* bytes, std::size_t count);

@@ -37,6 +37,10 @@ output=$(unexcused "$header")
 output=$(unused "$header")
 while read -r excuse; do grep -qxE "$excuse" <<<"$output" || fail "$excuse excuses nothing"; done <<<"$excuses"
 
+output=$(offered "$header" | sed -n 's/^api\.//p' | grep -vE 'ParamGet[IU][0-9]+' |
+  grep -vxFf <(grep -oE 'nccl[A-Z]\w+' "$here/../../docs/c_api.md") || true)
+[[ -z $output ]] || fail "these are not in docs/c_api.md"
+
 # The test itself must notice what a later release adds.
 output=$(unexcused <(sed 's/^ *int blocking;/&\n  int novelty;/; $a ncclResult_t  ncclNovelty(int);' "$header"))
 has ncclConfig_t.novelty api.ncclNovelty

@@ -79,6 +79,7 @@ void enable_encryption(const std::string& key, CallSite site = CallSite::current
                           [&](detail::Backend& backend) { backend.set_encryption(key.c_str()); });
 }
 
+/// Has it open plain ones again.
 template <class B = Linked>
 void disable_encryption(CallSite site = CallSite::current()) {
   static_assert(detail::if_used<features::encryption, B>, "nccl_cpp: encryption needs NCCL 2.32");

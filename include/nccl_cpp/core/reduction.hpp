@@ -48,6 +48,7 @@ struct ReductionTag {};
 
 }  // namespace detail
 
+/// NCCL's reductions. Integers wrap.
 inline constexpr detail::ReductionTag<detail::ReductionCode::sum> sum{};
 inline constexpr detail::ReductionTag<detail::ReductionCode::prod> prod{};
 inline constexpr detail::ReductionTag<detail::ReductionCode::max> max{};

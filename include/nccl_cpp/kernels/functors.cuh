@@ -53,6 +53,7 @@ struct Builtin {
 
 }  // namespace detail
 
+/// For integers and enums.
 inline constexpr detail::Bitwise<detail::ReductionCode::bit_and> bit_and{};
 inline constexpr detail::Bitwise<detail::ReductionCode::bit_or> bit_or{};
 inline constexpr detail::Bitwise<detail::ReductionCode::bit_xor> bit_xor{};

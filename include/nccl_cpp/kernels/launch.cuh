@@ -18,6 +18,13 @@ inline void check_kernel(cudaError_t result) {
               ncclSuccess, result};
 }
 
+/// CUDA would load it in its first launch, after waiting for the whole GPU.
+template <class Kernel>
+void load_kernel(Kernel* kernel) {
+  cudaFuncAttributes unused{};
+  check_kernel(cudaFuncGetAttributes(&unused, kernel));
+}
+
 /// The arguments are converted to the kernel's parameters.
 template <class... Parameters>
 void launch_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned threads,

@@ -134,14 +134,12 @@ __global__ void __launch_bounds__(pack_threads, 4)
 }
 #endif
 
-/// Loads the kernels, which CUDA would do in their first launch, after waiting for the whole GPU.
 template <class B>
 void load_pack_kernels() {
   if constexpr (std::is_void_v<typename HostOf<B>::Type>) {
 #ifdef __CUDACC__
-    cudaFuncAttributes unused{};
-    check_kernel(cudaFuncGetAttributes(&unused, pack_kernel<Direction::pack>));
-    check_kernel(cudaFuncGetAttributes(&unused, pack_kernel<Direction::unpack>));
+    load_kernel(pack_kernel<Direction::pack>);
+    load_kernel(pack_kernel<Direction::unpack>);
 #else
     static_assert(if_used<false, B>, "nccl_cpp: on a GPU, Fused needs nvcc");
 #endif

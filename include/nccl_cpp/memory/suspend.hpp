@@ -39,6 +39,7 @@ template <class B>
 void suspend(const Communicator<B>& comm, CallSite site = CallSite::current()) {
   detail::set_suspended(detail::only(comm), true, site);
 }
+/// Takes that memory again. All ranks call it.
 template <class B>
 void resume(const Communicator<B>& comm, CallSite site = CallSite::current()) {
   detail::set_suspended(detail::only(comm), false, site);
@@ -54,6 +55,7 @@ void resume(const std::vector<Communicator<B>>& comms, CallSite site = CallSite:
   detail::set_suspended(comms, false, site);
 }
 
+/// How much GPU memory NCCL holds for this rank.
 template <class B>
 [[nodiscard]] MemoryStats memory_stats(const Communicator<B>& comm,
                                        CallSite site = CallSite::current()) {

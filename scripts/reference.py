@@ -1,0 +1,223 @@
+#!/usr/bin/env python3
+"""Prints docs/api.md, made from the headers by Doxygen. Fails on a warning of Doxygen's, and on a
+public class or function that has no comment."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Iterator
+from xml.etree.ElementTree import Element, parse
+
+ROOT = Path(__file__).resolve().parent.parent
+
+PREAMBLE = """\
+# API reference
+
+Everything public, all in namespace `nccl_cpp`. `scripts/reference.py` makes this page from the headers.
+
+- `B` is the backend: `Linked` unless you name `Dynamic` or `Host`.
+- `In`, `Out`, `Data` and `Range` are any [buffer](guide.md#buffers), and `Where` a device index or a
+  communicator.
+- Each function that can throw also takes a `CallSite` last, which is left out here.
+- Owners are move-only and, but for `Group`, default-construct empty.
+- What `<nccl_cpp.hpp>` lacks names its header.
+- The [features](versions.md#features) and their macros have a page of their own."""
+
+# By the start of a header's path. The first that fits counts.
+TOPICS = {
+    "communicator/": "Communicators, groups and graphs",
+    "core/options": "Communicators, groups and graphs",
+    "launch/": "Launching",
+    "mpi": "Launching",
+    "gpu/": "Buffers, streams and events",
+    "core/span": "Buffers, streams and events",
+    "operations/": "Operations",
+    "core/parts": "Operations",
+    "core/reduction": "Reductions and element types",
+    "core/pre_mul": "Reductions and element types",
+    "core/data_type": "Reductions and element types",
+    "kernels/functors": "Reductions and element types",
+    "kernels/": "Plans and buckets",
+    "memory/buckets": "Plans and buckets",
+    "memory/": "Registered memory, windows and the device API",
+    "device": "Registered memory, windows and the device API",
+    "core/error": "Errors and debugging",
+    "core/recorded": "Errors and debugging",
+    "nvtx": "Errors and debugging",
+    "": "Backends, versions and settings",
+}
+
+SIMPLER = {
+    r"(, )?(\[\[maybe_unused\]\] )?CallSite \w+ ?= ?CallSite::current\(\)": "",
+    r", detail::NullStream \w+ ?= ?detail::null_stream": "",
+    r"detail::StreamOn<B>": "StreamRef",
+    r"detail::Placement<B>": "Where",
+    r"typename detail::TensorArgument<B>::Self": "buffer",
+    r"detail::(ReductionTag<[\w:]+>|Bitwise<[\w:]+>|OrderedSum)": "reduction",
+    r"detail::StreamOfAll<\w+>": "StreamRef",
+    r"detail::symmetric_window": "NCCL_WIN_COLL_SYMMETRIC",
+    r"\bKind kind": "BufferKind kind",
+    r"\bConfig &": "CallConfig &",
+    r"detail::Seconds": "std::chrono::duration<double>",
+    r"\[\[[\w:]+\]\] ?|constexpr |friend |inline ": "",
+    r"(?<=\w)=(?=[\w{-])": " = ",
+    r" (&+|\*)(?=[\w ])": r"\1 ",
+    r"  ": " ",
+}
+
+
+def text_of(element: Element | None) -> str:
+    if element is None:
+        return ""
+    parts = [element.text or ""]
+    for child in element:
+        quote = "`" if child.tag == "computeroutput" else ""
+        parts += [quote, text_of(child), quote, " " * (child.tag == "para"), child.tail or ""]
+    return " ".join("".join(parts).split())
+
+
+def comment_of(element: Element) -> str:
+    parts = (text_of(element.find(part)) for part in ("briefdescription", "detaileddescription"))
+    return " ".join(filter(None, parts))
+
+
+def header_of(element: Element) -> str:
+    return element.findall("location")[0].attrib["file"].partition("nccl_cpp/")[2]
+
+
+def declaration_of(member: Element) -> str:
+    name = text_of(member.find("name"))
+    if member.get("kind") == "enum":
+        values = ", ".join(text_of(value.find("name")) for value in member.iter("enumvalue"))
+        return f"enum class {name}" + ("" if name == "Feature" else f" {{{values}}}")
+    kind = text_of(member.find("type"))
+    if member.get("kind") == "typedef":
+        kind, name = "using", f"{name} = {kind}"
+    text = f"{kind} {name}{text_of(member.find('argsstring'))}".replace("=default", "")
+    if member.get("static") == "yes":
+        text = "static " + text
+    text = text.replace("< ", "<").replace(" >", ">")
+    for pattern, simpler in SIMPLER.items():
+        text = re.sub(pattern, simpler, text)
+    return text.strip()
+
+
+def item(members: list[Element]) -> str:
+    """Declarations that follow each other, of which only the first may have a comment."""
+    declarations = dict.fromkeys(f"`{declaration_of(member)}`" for member in members)
+    return "- " + "<br>".join([*declarations, *filter(None, [comment_of(members[0])])])
+
+
+def family_of(member: Element) -> str:
+    """Equal for overloads, and for reductions."""
+    return (
+        "reduction"
+        if declaration_of(member).startswith("reduction ")
+        else member.findtext("name", "")
+    )
+
+
+def items(members: list[Element]) -> Iterator[str]:
+    run: list[Element] = []
+    for member in members:
+        if run and (comment_of(member) or family_of(member) != family_of(run[0])):
+            yield item(run)
+            run = []
+        run.append(member)
+    if run:
+        yield item(run)
+
+
+def is_shown(member: Element) -> bool:
+    """Not a deduction guide, an overload that only refuses, or what every owner has."""
+    name = re.escape(member.findtext("name", ""))
+    plain = rf"{name}\(({name}( &&|&& other))?\) noexcept$|operator=\(|^~|^Error\("
+    return (
+        member.get("prot") == "public"
+        and not re.search(r"=delete|\) -> |^struct |Data &&,|\(bool\)", declaration_of(member))
+        and bool(comment_of(member) or not re.search(plain, declaration_of(member)))
+    )
+
+
+def members_of(compound: Element) -> list[Element]:
+    return sorted(filter(is_shown, compound.iter("memberdef")), key=place_of)
+
+
+def place_of(element: Element) -> tuple[str, int]:
+    return header_of(element), int(element.findall("location")[0].attrib["line"])
+
+
+def entry_point(header: str) -> str:
+    if header.startswith("kernels/"):
+        return "kernels.cuh"
+    if header.startswith("backend/host/"):
+        return "host.hpp"
+    return "" if "/" in header else header
+
+
+def class_section(compound: Element) -> str:
+    name = text_of(compound.find("compoundname")).removeprefix("nccl_cpp::")
+    parameters = [
+        text_of(one.find("declname")) or text_of(one.find("type")).split()[-1]
+        for one in compound.findall("templateparamlist/param")
+    ]
+    title = name + (f"<{', '.join(parameters)}>" if parameters else "")
+    bases = [
+        f"Derives from `{text_of(base).removeprefix('nccl_cpp::')}`."
+        for base in compound.iter("basecompoundref")
+    ]
+    header = entry_point(header_of(compound))
+    lead = " ".join([comment_of(compound), *bases, *[f"In `<nccl_cpp/{header}>`."] * bool(header)])
+    return "\n\n".join(
+        filter(None, [f"### `{title}`", lead, "\n".join(items(members_of(compound)))])
+    )
+
+
+def page(compounds: list[Element]) -> Iterator[str]:
+    def topic_of(element: Element) -> str:
+        return next(name for start, name in TOPICS.items() if header_of(element).startswith(start))
+
+    (namespace,) = (one for one in compounds if one.findtext("compoundname") == "nccl_cpp")
+    classes = sorted(
+        (
+            one
+            for one in compounds
+            if one.get("kind") in ("class", "struct") and one.get("prot") == "public"
+        ),
+        key=place_of,
+    )
+    free = members_of(namespace)
+    bare = {family_of(one) for one in free} - {family_of(one) for one in free if comment_of(one)}
+    bare |= {one.findtext("compoundname", "") for one in classes if not comment_of(one)}
+    if bare:
+        sys.exit(f"These are public and have no comment: {', '.join(sorted(bare))}")
+
+    yield PREAMBLE
+    for topic in dict.fromkeys(TOPICS.values()):
+        yield f"## {topic}"
+        by_header = defaultdict(list)
+        for member in free:
+            if topic_of(member) == topic:
+                by_header[entry_point(header_of(member))].append(member)
+        for header, members in sorted(by_header.items()):
+            yield from [f"In `<nccl_cpp/{header}>`:"] * bool(header)
+            yield "\n".join(items(members))
+        yield from (class_section(one) for one in classes if topic_of(one) == topic)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        settings = (ROOT / "docs/Doxyfile").read_text() + f'OUTPUT_DIRECTORY = "{folder}"\n'
+        subprocess.run(["doxygen", "-"], input=settings, text=True, cwd=ROOT, check=True)
+        files = [path for path in Path(folder, "xml").glob("*.xml") if path.stem != "index"]
+        compounds = [one for path in files for one in parse(path).findall("compounddef")]
+    print(*page(compounds), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
