@@ -45,6 +45,10 @@ struct Bench : Trials {
       check(ncclAllReduce(one.data(), one.data(), one.size(), ncclFloat, ncclSum, on, raw));
   }
 
+  void plain_group(const Tensors& tensors, ncclComm_t on) const {
+    check(ncclGroupStart()), plain_calls(tensors, on), check(ncclGroupEnd());
+  }
+
   /// Each tensor has an allocation of its own.
   std::vector<nc::Buffer<float>> allocate(const Counts& counts) const {
     std::vector<nc::Buffer<float>> buffers;
@@ -89,10 +93,7 @@ struct Bench : Trials {
     const Tensors tensors(buffers.begin(), buffers.end());
     nc::Buffer<float> whole(std::accumulate(counts.begin(), counts.end(), std::size_t{0}), comm);
     const Tensors flat{whole};
-    const auto group = [&] {
-      check(ncclGroupStart()), plain_calls(tensors, raw_comm), check(ncclGroupEnd());
-    };
-    std::vector<Method> methods{{"plain group", tensors, group},
+    std::vector<Method> methods{{"plain group", tensors, [&] { plain_group(tensors, raw_comm); }},
                                 {"plain flat buffer", flat, [&] { plain_calls(flat, raw_comm); }},
                                 fused("fused", tensors, {}),
                                 in_buckets("buckets", counts, true, false),
@@ -115,6 +116,11 @@ struct Bench : Trials {
                            do_nothing<<<1, 1, 0, raw>>>();
                          }});
 #if NCCL_CPP_HAS_GRAPHS && NCCL_CPP_HAS_SPLIT
+      methods.push_back(in_graph("plain group, in a graph", tensors, {}, [&](const auto& on) {
+        plain_group(tensors, on.native_handle());
+      }));
+      methods.push_back(in_graph("plain flat buffer, in a graph", flat, {},
+                                 [&](const auto& on) { plain_calls(flat, on.native_handle()); }));
       const auto plan = std::make_shared<nc::Fused<>>(comm, tensors);
       methods.push_back(in_graph("fused, in a graph", tensors, {}, [this, plan](const auto& on) {
         nc::all_reduce(on, *plan, nc::sum, stream);

@@ -74,6 +74,7 @@ def measure(job: dict[str, Any], rank: int, store: str, barrier: Barrier) -> Non
             total = ranks * (ranks + 1) // 2
             if not all(torch.equal(one, torch.full_like(one, total)) for one in tensors):
                 raise RuntimeError(f"wrong result: {method}")
+            # A step of separate calls already has more than that many before its wait.
             steps = 1 if method == "torch calls" else STEPS_PER_WAIT
             ns = round(statistics.median(seconds(step, steps) for _ in range(ROUNDS)) * 1e9)
             if rank == 0:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <future>
 #include <numeric>
 #include <random>
 
@@ -79,7 +80,53 @@ void start_early(Comm& comm, Stream& stream) {
   comm.wait(stream);
 }
 
+void survive_cancellations(Comm& comm, Stream& stream) {
+  const std::size_t count = 1;
+  Buckets all(comm, {count, 1}, {1, 4, false});
+  affine({all.data(), 2}, 0, 1, stream);
+  all.start(nc::sum);
+  Group group;
+  all.ready(1, stream);
+  group.cancel();
+  all.ready(0, stream);
+  all.finish(stream);
+  expect(all.to_vector(1, stream) == Ints{comm.size()}, "the cancelled Group lost a bucket");
+
+  all.start(nc::sum);
+  if (comm.rank() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  all.ready(1, stream);
+  all.cancel(stream);
+  expect(all.to_vector(1, stream) == Ints{comm.size() * comm.size()}, "the stream did not wait");
+  expect(all.to_vector(0, stream) == Ints{comm.size()});
+}
+
 }  // namespace buckets
+
+TEST_CASE("a cancelled Group loses no bucket, and a cancelled pass leaves none running",
+          "[buckets]") {
+  on_ranks(buckets::survive_cancellations);
+}
+
+#ifndef __CUDACC__
+TEST_CASE("a bucket waits for the default stream of each thread that had a part in it",
+          "[buckets]") {
+  const auto comms = Comm::for_devices({0});
+  buckets::Buckets all(comms[0], {1, 1});
+  std::promise<void> release;
+  all.start(nc::sum);
+  std::async(std::launch::async, [&] {
+    nc::detail::BackendOf<nc::Host>::get().enqueue(cudaStreamPerThread,
+                                                   [held = release.get_future()] { held.wait(); });
+    all.ready(1, cudaStreamPerThread);
+  }).get();
+  all.ready(0, cudaStreamPerThread);
+  const Stream stream(0);
+  all.finish(stream);
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  CHECK(!tested_backend()->stream_is_idle(stream.native_handle()));
+  release.set_value();
+}
+#endif
 
 TEST_CASE("buckets hand out aligned, zeroed views, and are reduced in one call", "[buckets]") {
   on_ranks(buckets::reduce_at_once);
@@ -129,10 +176,10 @@ TEST_CASE("buckets refuse bad sizes and calls out of turn", "[buckets]") {
   expect_refusal({"no tensor 2 of 2"}, [&] { static_cast<void>(all.tensor(2)); });
   expect_refusal({"no pass has been started"}, [&] { all.ready(0, stream); });
   all.start(nc::sum);
-  expect_refusal({"not finished"}, [&] { all.start(nc::sum); });
+  expect_refusal({"neither finished nor cancelled"}, [&] { all.start(nc::sum); });
   all.ready(0, stream);
   expect_refusal({"tensor 0 is already ready"}, [&] { all.ready(0, stream); });
-  all.cancel();
+  all.cancel(stream);
   all.start(nc::sum);
   comms[0].close();
   expect_refusal({"the communicator is closed"}, [&] { all.finish(stream); });

@@ -229,6 +229,8 @@ TEST_CASE("one thread groups the plans of all ranks with other calls, and may dr
       nc::all_reduce(comm, plans[static_cast<std::size_t>(comm.rank())], nc::sum, stream);
     });
     ranks.sum_data();
+    expect_refusal({"would run before the open Group's all_reduce"},
+                   [&] { large[0].clear(ranks.streams[0]); });
     plans.clear();
   }
   CHECK(ranks.values() == ranks.summed());

@@ -92,18 +92,32 @@ void replay_built_operations(Comm& comm, Stream& stream) {
 void keep_temporaries(Comm& comm, Stream& stream) {
   auto data = buffer_of({1}, comm, stream);
   const int* address = nullptr;
-  const Graph graph(comm, stream, [&] {
+  nc::Buckets<int, Tested> registered(comm, {1});
+  const std::size_t attached = nc::detail::Access::state(comm)->attached.size();
+  Comm child = std::move(Comm::for_devices({comm.device()}).front());
+  const nc::detail::RankPtr child_rank = nc::detail::Access::state(child)->shared_from_this();
+  meet_threads();
+  Graph graph(comm, stream, [&] {
     Buffer<int> temporary(1, comm);
     address = temporary.data();
     nc::all_reduce(comm, data, temporary, nc::sum, stream);
     nc::all_reduce(comm, temporary, data, nc::max, stream);
+    registered = {};
+    child = {};
+    nc::all_reduce(comm, data, nc::min, stream);
   });
+  expect(child_rank->stage == nc::detail::Stage::live && !child_rank->departed);
+  expect(nc::detail::Access::state(comm)->attached.size() == attached);
   nc::barrier(comm, stream);
   meet_threads();
   comm.wait(stream);
   expect(tested_backend()->locate(address).device == comm.device(), "it was freed");
   graph.launch(stream);
   expect(data.to_vector(stream) == Ints{comm.size()});
+  meet_threads();
+  graph = {};
+  expect(child_rank->stage == nc::detail::Stage::freed, "it was not closed");
+  meet_threads();
 }
 
 void throw_in_capture(Comm& comm, Stream& stream) {
@@ -125,6 +139,12 @@ void throw_in_capture(Comm& comm, Stream& stream) {
   expect_refusal({refusal}, [&] { capture([&] { comm.wait(stream); }); });
   expect_refusal({refusal}, [&] { capture([&] { data.copy_from({2}, stream); }); });
   expect_refusal({refusal}, [&] { capture([&] { Graph(comm, stream, [] {}); }); });
+
+  nc::Buckets<int, Tested> buckets(comm, {1}, {1, 4, false});
+  expect_refusal({"no tensor 1"},
+                 [&] { capture([&] { buckets.start(nc::sum), buckets.ready(1, stream); }); });
+  buckets.start(nc::sum);
+  expect_refusal({"all of a pass"}, [&] { capture([&] { buckets.finish(stream); }); });
 
   const Stream stray(comm);
   Event event(comm);
@@ -160,6 +180,17 @@ void mix_up_graphs(Comm& comm, Stream& stream) {
   expect(data.to_vector(stream) == Ints{1});
 }
 
+void fail_in_capture(Comm& comm, Stream& stream) {
+  auto data = buffer_of({1, 1}, comm, stream);
+  expect_throws<nc::Mismatch>({"disagree on the count"}, [&] {
+    Graph(comm, stream, [&] {
+      nc::all_reduce(comm, data, nc::sum, stream);
+      nc::all_reduce(comm, data.subspan(0, comm.rank() == 0 ? 1 : 2), nc::sum, stream);
+    });
+  });
+  expect(!nc::detail::Access::state(comm)->leaked, "captured work was taken for a leak");
+}
+
 /// A graph for each of `ranks`, each captured on a thread of its own.
 std::vector<Graph> graphs_of(AllRanks& ranks) {
   std::vector<std::future<Graph>> pending;
@@ -192,7 +223,7 @@ TEST_CASE("a graph holds custom reductions, plans and a pass over buckets", "[gr
   graphs::on_capturing_ranks(graphs::replay_built_operations);
 }
 
-TEST_CASE("a buffer that dies in a capture lives as long as the graph", "[graph]") {
+TEST_CASE("what dies in a capture lives as long as the graph", "[graph]") {
   graphs::on_capturing_ranks(graphs::keep_temporaries);
 }
 
@@ -208,6 +239,35 @@ TEST_CASE("a communicator closes under a living graph", "[graph]") {
 TEST_CASE("checked mode tells one graph's launch from another's", "[graph]") {
   need(nc::Feature::graphs);
   CHECK_NOTHROW(play(graphs::mix_up_graphs, checked()));
+}
+
+TEST_CASE("a failure in a capture leaks nothing", "[graph]") {
+  need(nc::Feature::graphs);
+  CHECK_NOTHROW(play(graphs::fail_in_capture, checked()));
+}
+
+TEST_CASE("a graph goes with a second communicator, even on a stream that raw events join",
+          "[graph]") {
+  need(nc::Feature::graphs);
+  const auto first = Comm::for_devices({0});
+  auto second = Comm::for_devices({0});
+  const Stream stream(0);
+  const Stream other(0);
+  const Event event(0);
+  Buffer<int> data(2, 0);
+  const auto link = [&](const Stream& from, const Stream& to) {
+    tested_backend()->record_event(event.native_handle(), from.native_handle());
+    tested_backend()->order_after(to.native_handle(), event.native_handle());
+  };
+  const graphs::Graph graph(first[0], stream, [&] {
+    link(stream, other);
+    nc::all_reduce(second[0], data.subspan(0, 1), data.subspan(1, 1), nc::sum, other);
+    link(other, stream);
+  });
+  second[0].set_timeout(std::chrono::seconds(10));
+  second[0].close();
+  CHECK(!graph);
+  expect_refusal({"the communicator is closed"}, [&] { graph.launch(stream); });
 }
 
 TEST_CASE("a launch that no peer joins times out, and is stopped and freed", "[graph]") {

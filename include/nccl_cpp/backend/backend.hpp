@@ -154,6 +154,8 @@ class Backend {
   // Each of these is called only if the library has its feature.
 
   virtual void begin_capture(cudaStream_t /*stream*/) {}
+  /// Equal for the streams of one capture, and 0 outside one.
+  virtual std::uint64_t capture_of(cudaStream_t /*stream*/) noexcept { return 0; }
   /// Ends the capture even if it throws. Returns a graph that is ready to launch, if one is wanted.
   virtual void* end_capture(cudaStream_t /*stream*/, bool /*is_wanted*/) { return nullptr; }
   virtual void launch_graph(void* /*graph*/, cudaStream_t /*stream*/) {}

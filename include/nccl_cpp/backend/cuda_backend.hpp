@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 
 #include "nccl_cpp/backend/backend.hpp"
 #include "nccl_cpp/backend/cuda_driver.hpp"
@@ -127,6 +128,12 @@ class CudaBackend : public Backend {
     // The global mode would forbid other ranks' threads to allocate or wait meanwhile.
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
           "cudaStreamBeginCapture");
+  }
+  std::uint64_t capture_of(cudaStream_t stream) noexcept override {
+    auto status = cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    cudaStreamGetCaptureInfo(stream, &status, &id);
+    return status == cudaStreamCaptureStatusActive ? id + 1 : 0;
   }
   void* end_capture(cudaStream_t stream, bool is_wanted) override {
     cudaGraph_t graph = nullptr;

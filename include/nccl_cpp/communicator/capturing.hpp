@@ -21,12 +21,13 @@ struct LazyGraphState : Captured {
     std::size_t count;
   };
 
-  explicit LazyGraphState(Backend& backend) : Captured{std::make_shared<Replay>(backend), {}} {}
+  explicit LazyGraphState(Backend& backend) : Captured{std::make_shared<Replay>(backend)} {}
   LazyGraphState(const LazyGraphState&) = delete;
   LazyGraphState& operator=(const LazyGraphState&) = delete;
   ~LazyGraphState() {
     if (!ranks.empty() && ranks.front()->is_inherited()) return;
     replay->destroy();
+    owners.clear();
     for (const Retired& item : kept) retire(item);
   }
 
@@ -59,8 +60,11 @@ class LazyCapturing {
   void begin() {
     context_.attempt([&] {
       const DeviceGuard guard(rank_.backend, rank_.device);
+      // Another thread's query of a stream that has just begun would spoil the capture.
+      const std::lock_guard<std::mutex> lock(registry_.mutex);
       rank_.backend.begin_capture(streams_.front().handle);
       process::open_capture = &graph_;
+      id_ = rank_.backend.capture_of(streams_.front().handle);
       for (std::size_t i = 1; i < streams_.size(); ++i) link(streams_.front(), streams_[i]);
     });
   }
@@ -112,26 +116,25 @@ class LazyCapturing {
     graph_.replay->handle = rank_.backend.end_capture(streams_.front().handle, is_wanted);
   }
 
-  [[nodiscard]] bool is_listed(const Lane& lane) const {
-    return std::any_of(streams_.begin(), streams_.end(), [&](const StreamState& stream) {
-      return key_of(stream.handle) == lane.key;
-    });
+  /// Any other stream of the user's may have been destroyed, so it cannot be asked.
+  [[nodiscard]] bool is_captured(const Lane& lane) const {
+    const auto is_it = [&](const StreamState& stream) { return key_of(stream.handle) == lane.key; };
+    if (std::any_of(streams_.begin(), streams_.end(), is_it)) return true;
+    return lane.can_query() && rank_.backend.capture_of(lane.stream.handle) == id_;
   }
 
   /// Adds a rank to the graph if it has work there, which then no longer counts as running.
   void take_back(const Before& before) {
     Rank& rank = *before.rank;
     const std::lock_guard<std::mutex> lock(registry_.mutex);
-    bool is_captured = &rank == &rank_;
-    for (std::size_t i = 0; i < rank.lanes.size(); ++i)
-      is_captured |= rank.lanes[i]->launched != before.of(i) && is_listed(*rank.lanes[i]);
-    if (!is_captured) return;
+    bool has_work = &rank == &rank_;
     for (std::size_t i = 0; i < rank.lanes.size(); ++i) {
       Lane& lane = *rank.lanes[i];
-      if (lane.launched == before.of(i)) continue;
-      if (is_listed(lane) || (lane.can_query() && rank.backend.is_capturing(lane.stream.handle)))
-        lane.launched = before.of(i);
+      if (lane.launched == before.of(i) || !is_captured(lane)) continue;
+      lane.launched = before.of(i);
+      has_work = true;
     }
+    if (!has_work) return;
     graph_.ranks.push_back(before.rank);
     graph_.shares.push_back(
         {before.collectives + 1, rank.recorder.collectives() - before.collectives});
@@ -143,6 +146,7 @@ class LazyCapturing {
   std::vector<StreamState> streams_;
   Context context_;
   std::vector<Before> before_;
+  std::uint64_t id_ = 0;
 };
 using Capturing = LazyCapturing<>;
 

@@ -127,10 +127,13 @@ class Communicator {
   }
 
   /// Closes, printing an error where `close` would throw it; aborts instead while an exception
-  /// unwinds. Inside an open `Group` that happens after the group's end.
+  /// unwinds. Inside an open `Group` that happens after the group's end, and inside the capture of
+  /// a `Graph` when that dies.
   ~Communicator() {
     detail::Queue* queue = detail::process::open_queue;
     if (state_ && queue != nullptr) detail::quietly([&] { queue->kept.push_back(state_); });
+    detail::Captured* capture = detail::process::open_capture;
+    if (state_ && capture != nullptr) detail::quietly([&] { capture->owners.push_back(state_); });
   }
 
   /// False if empty, moved-from, closed or failed.

@@ -73,6 +73,7 @@ class LazyGroupLevel {
     }
     try {
       launch_queue(queue, backend_, context);
+      queue.receipts.clear();
       wait_for_barriers(queue);
     } catch (...) {
       stop_failed(queue.ranks);

@@ -23,6 +23,18 @@ struct Part {
   [[nodiscard]] std::size_t end() const noexcept { return offset + count; }
 };
 
+/// An element of a braced list of counts, which would otherwise refuse `int` or `size_t` as
+/// narrowing.
+struct AnyCount {
+  template <class T,
+            std::enable_if_t<std::is_convertible_v<T, long long> && !std::is_floating_point_v<T>,
+                             int> = 0>
+  constexpr AnyCount(const T& count) : value(static_cast<long long>(count)) {}
+
+  long long value;
+};
+using CountList = std::initializer_list<AnyCount>;
+
 struct Layout {
   std::vector<Part> parts;
   bool has_offsets = false;  // They were given, not computed.
@@ -49,6 +61,10 @@ struct Layout {
     }
     return static_cast<std::size_t>(value);
   }
+  static std::size_t to_size(AnyCount count, const char* what, std::size_t index,
+                             const Context& context) {
+    return to_size(count.value, what, index, context);
+  }
 };
 
 /// Part `index` of `count` elements in `parts` runs, of which the first are longer by one.
@@ -68,14 +84,13 @@ class Parts {
   Parts() noexcept = default;
 
   /// With each part after the one before.
-  template <class Counts = std::initializer_list<long long>,
+  template <class Counts = detail::CountList,
             class = decltype(std::begin(std::declval<const Counts&>()))>
   explicit Parts(const Counts& counts, CallSite site = CallSite::current()) {
     state_.read_counts(counts, {"Parts", site});
   }
 
-  template <class Counts = std::initializer_list<long long>,
-            class Offsets = std::initializer_list<long long>>
+  template <class Counts = detail::CountList, class Offsets = detail::CountList>
   static Parts at(const Counts& counts, const Offsets& offsets,
                   CallSite site = CallSite::current()) {
     const detail::Context context{"Parts::at", site};

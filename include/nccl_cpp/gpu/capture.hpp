@@ -10,7 +10,9 @@ namespace nccl_cpp::detail {
 /// What the capture of a `Graph` gathers besides its work.
 struct Captured {
   std::shared_ptr<Replay> replay;
-  std::vector<Retired> kept;  // Buffers and streams that died meanwhile.
+  // What died meanwhile: buffers and streams, and the owners of communicators and their handles.
+  std::vector<Retired> kept{};
+  std::vector<std::shared_ptr<void>> owners{};
 };
 
 namespace process {

@@ -37,6 +37,9 @@ void order_after(const StreamState& stream, const EventState& mark, const Contex
   refuse_to_overtake(context, stream.handle);
   context.attempt([&] {
     const DeviceGuard guard(*mark.backend, stream.device >= 0 ? stream.device : mark.device);
+    // It may join a capture, which another thread's query would spoil.
+    std::unique_lock<std::mutex> lock(process::registry().mutex, std::defer_lock);
+    if (process::open_capture != nullptr) lock.lock();
     mark.backend->order_after(stream.handle, mark.handle);
   });
   for (const Watch& watch : mark.unreported_work()) {

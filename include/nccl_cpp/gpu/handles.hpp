@@ -25,6 +25,11 @@ template <class = void>
         !std::all_of(registry.retired.begin(), registry.retired.end(), is_other);
     if (!rank.has_retired_handles && (which == Which::retired || rank.attached.empty())) return;
   }
+  if (process::open_capture != nullptr) {
+    context.refuse(
+        "a Registration or Window of this communicator has died, and cannot be released "
+        "inside a capture; make a call on it before the capture");
+  }
   flush(rank.shared_from_this(), context);
   const std::lock_guard<Gate> inside = rank.enter(context);
   std::vector<Retired> due;

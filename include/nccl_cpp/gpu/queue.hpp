@@ -66,6 +66,12 @@ struct QueuedCall {
   std::uint32_t task = 0;  // Of a local step.
 };
 
+/// Tells later whether the calls from `first_call` on were dropped instead of launched.
+struct Receipt {
+  std::size_t first_call;
+  bool is_dropped = false;
+};
+
 /// The calls that one thread's open groups hold back. It serves every backend.
 struct Queue {
   std::vector<QueuedCall> calls;
@@ -73,6 +79,7 @@ struct Queue {
   std::vector<RankPtr> kept;   // Communicators that died inside the group.
   std::vector<Lease> leases;
   std::vector<std::function<void(const Call&)>> tasks;
+  std::vector<std::shared_ptr<Receipt>> receipts;
   std::forward_list<CallConfig> configs;
   const CallConfig* config = nullptr;  // For the collectives that are made now.
   bool is_one_operation = false;       // No `Group` of the user's is open.
@@ -89,9 +96,16 @@ struct Queue {
     return calls.emplace_back(call, rank.get(), stream, role, phase).call;
   }
 
+  template <class = void>
+  std::shared_ptr<Receipt> issue_receipt() {
+    return receipts.emplace_back(std::make_shared<Receipt>(Receipt{calls.size()}));
+  }
+
   /// Forgets all that was added since the queue had these sizes.
   template <class = void>
   void truncate(std::size_t call_count, std::size_t rank_count, std::size_t lease_count) noexcept {
+    for (; !receipts.empty() && receipts.back()->first_call >= call_count; receipts.pop_back())
+      receipts.back()->is_dropped = true;
     while (leases.size() > lease_count) leases.pop_back();
     calls.erase(calls.begin() + static_cast<std::ptrdiff_t>(call_count), calls.end());
     for (; ranks.size() > rank_count; ranks.pop_back()) --ranks.back()->queued;

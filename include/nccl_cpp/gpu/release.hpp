@@ -161,8 +161,7 @@ void sweep(Patience patience = Patience::never_block) noexcept {
 template <class = void>
 void retire(const Retired& item) noexcept {
   quietly([&] {
-    if (process::open_capture != nullptr && !item.chore)
-      return process::open_capture->kept.push_back(item);
+    if (process::open_capture != nullptr) return process::open_capture->kept.push_back(item);
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
     registry.retired.push_back(item);

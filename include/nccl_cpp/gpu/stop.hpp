@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/gpu/capture.hpp"
 #include "nccl_cpp/gpu/contagion.hpp"
 #include "nccl_cpp/gpu/dump.hpp"
 
@@ -203,8 +204,10 @@ template <class = void>
       deadline.poll([&] {
         const Stage stage = rank->stage;
         const std::lock_guard<std::mutex> lock(process::registry().mutex);
+        // Captured work would look as if it ran for ever.
         running =
-            Registry::is_seen_running(*rank) || (!rank->is_stopped() && rank->may_be_running());
+            process::open_capture == nullptr &&
+            (Registry::is_seen_running(*rank) || (!rank->is_stopped() && rank->may_be_running()));
         return stage == Stage::abandoned || (stage != Stage::ordered && !running);
       });
       rank->leaked = running;

@@ -60,7 +60,9 @@ class LazyAttachment {
   LazyAttachment& operator=(const LazyAttachment&) = delete;
   ~LazyAttachment() {
     if (rank->is_inherited()) return;
-    if (chore->handle != nullptr && rank->handle != nullptr) {
+    if (Captured* capture = process::open_capture) {
+      quietly([&] { capture->owners.push_back(std::make_shared<LazyAttachment>(*rank, chore)); });
+    } else if (chore->handle != nullptr && rank->handle != nullptr) {
       rank->has_retired_handles = true;
       rank->calm_at = UINT64_MAX;
       retire({&rank->backend, rank->device, nullptr, nullptr, 0, false, rank, chore});

@@ -72,7 +72,9 @@ class LazyBucketOrder {
       return {};
     return buckets_[launched_].part;
   }
+  [[nodiscard]] std::size_t launched() const noexcept { return launched_; }
   void advance() noexcept { ++launched_; }
+  void rewind(std::size_t launched) noexcept { launched_ = launched; }
 
  private:
   struct Bucket {

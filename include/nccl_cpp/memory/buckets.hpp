@@ -1,10 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <climits>
 #include <cstddef>
 #include <initializer_list>
+#include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "nccl_cpp/gpu/stream.hpp"
@@ -37,7 +38,7 @@ class Buckets {
   Buckets() noexcept = default;
 
   /// `counts` is any host range of integers, with the number of elements of each tensor.
-  template <class Counts = std::initializer_list<long long>>
+  template <class Counts = detail::CountList>
   Buckets(const Communicator<B>& comm, const Counts& counts, const BucketOptions& options = {},
           CallSite site = CallSite::current()) {
     detail::Rank& rank = detail::require(detail::Access::state(comm), "Buckets", site);
@@ -97,16 +98,18 @@ class Buckets {
     static_assert(detail::is_builtin<Op>, "nccl_cpp: a pass takes sum, avg or another Reduction");
     detail::check_builtin<T, Op>();
     const detail::Context context = checked("Buckets::start", site);
-    if (op_) context.refuse("the last pass is not finished");
+    if (pass_ && !(pass_->graph && pass_->graph->expired()))
+      context.refuse("the last pass is neither finished nor cancelled");
     order_.restart();
-    producer_.reset();
-    op_ = op;
+    pass_ = Pass{op};
+    if (detail::process::open_capture != nullptr)
+      pass_->graph = detail::process::open_capture->replay;
   }
 
   /// Says that the work on `stream` so far completes a tensor. Each bucket that is then complete,
   /// and next in the order, is all-reduced on a stream of its own. `stream` must outlive the pass.
   void ready(std::size_t index, detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
-    const detail::Context context = in_pass("Buckets::ready", stream, site);
+    const detail::Context context = resume_pass("Buckets::ready", stream, site);
     order_.check_pending(index, context);
     follow(stream, site);
     order_.set_ready(index);
@@ -116,20 +119,31 @@ class Buckets {
   /// Launches the buckets that are left, after the work on `stream`, and makes `stream` wait for
   /// all of them. It does not block.
   void finish(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
-    const detail::Context context = in_pass("Buckets::finish", stream, site);
+    const detail::Context context = resume_pass("Buckets::finish", stream, site);
     if (detail::process::open_queue != nullptr) detail::refuse_inside_group_or_capture(context);
     if (order_.next(true)) follow(stream, site);
     launch(true, site);
-    op_.reset();
-    if (bucket_count() == 0) return;
-    event_.record(stream_, site);
-    detail::order_after(stream, detail::Access::state(event_), context);
+    end_pass(stream, context);
   }
 
-  /// Ends a pass without launching more of it. All ranks must have come equally far.
-  void cancel() noexcept { op_.reset(); }
+  /// Ends a pass, if there is one, without launching more of it, and makes `stream` wait for the
+  /// buckets that have started. All ranks must have come equally far.
+  void cancel(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+    const detail::Context context = checked("Buckets::cancel", site);
+    stream.check(detail::Access::state(comm_)->backend, device(), context);
+    if (pass_) end_pass(stream, context);
+  }
 
  private:
+  struct Pass {
+    Reduction op;
+    std::optional<std::weak_ptr<detail::Replay>> graph{};  // If one captures it.
+    std::optional<detail::StreamOn<B>>
+        producer{};                              // Of ready tensors that `stream_` does not follow.
+    std::shared_ptr<detail::Receipt> receipt{};  // Of the last launch, if a `Group` held it.
+    std::size_t launched_before = 0;
+  };
+
   detail::Context checked(const char* name, CallSite site) const {
     if (!*this) detail::Context{name, site}.refuse("the buckets are empty or moved-from");
     return detail::require(detail::Access::state(comm_), name, site).context(name, site);
@@ -143,35 +157,53 @@ class Buckets {
     return state;
   }
 
-  detail::Context in_pass(const char* name, const detail::StreamState& stream,
-                          CallSite site) const {
+  detail::Context resume_pass(const char* name, const detail::StreamState& stream, CallSite site) {
     const detail::Context context = checked(name, site);
     detail::Rank& rank = *detail::Access::state(comm_);
     static_cast<void>(rank.live_handle(context));
-    if (!op_) context.refuse("no pass has been started");
+    if (!pass_) context.refuse("no pass has been started");
+    const detail::Captured* capture = detail::process::open_capture;
+    if (pass_->graph ? capture == nullptr || pass_->graph->lock() != capture->replay
+                     : capture != nullptr)
+      context.refuse("a Graph must capture all of a pass, or none of it");
     stream.check(rank.backend, rank.device, context);
     detail::refuse_to_overtake(context, stream.handle);
     detail::refuse_to_overtake(context, stream_.native_handle());
+    // What a cancelled Group held is launched again.
+    if (const auto receipt = std::exchange(pass_->receipt, nullptr); receipt && receipt->is_dropped)
+      order_.rewind(pass_->launched_before);
     return context;
   }
 
   /// An event for each tensor would cost more than a small bucket's all-reduce, so there is one
   /// only when the producing stream changes or a bucket starts.
   void follow(const detail::StreamOn<B>& stream, CallSite site) {
-    if (producer_ && producer_->handle != stream.handle) catch_up(site);
-    producer_ = stream;
+    if (pass_->producer && pass_->producer->handle != stream.handle) catch_up(site);
+    pass_->producer = stream;
+    if (stream.handle == cudaStreamPerThread) catch_up(site);  // The next thread's is another.
   }
   void catch_up(CallSite site) {
-    event_.record(*producer_, site);
+    event_.record(*pass_->producer, site);
     stream_.wait_event(event_, site);
-    producer_.reset();
+    pass_->producer.reset();
   }
 
   void launch(bool takes_all, CallSite site) {
-    for (; const auto bucket = order_.next(takes_all); order_.advance()) {
-      if (producer_) catch_up(site);
-      all_reduce(comm_, memory_.subspan(bucket->offset, bucket->count), *op_, stream_, site);
+    if (!order_.next(takes_all)) return;
+    if (pass_->producer) catch_up(site);
+    pass_->launched_before = order_.launched();
+    if (detail::Queue* queue = detail::process::open_queue) pass_->receipt = queue->issue_receipt();
+    for (; const auto bucket = order_.next(takes_all); order_.advance())
+      all_reduce(comm_, memory_.subspan(bucket->offset, bucket->count), pass_->op, stream_, site);
+  }
+
+  void end_pass(const detail::StreamState& stream, const detail::Context& context) {
+    // A captured stream can wait only for one that has joined its capture.
+    if (order_.launched() != 0) {
+      event_.record(stream_, context.site);
+      detail::order_after(stream, detail::Access::state(event_), context);
     }
+    pass_.reset();
   }
 
   Communicator<B> comm_;  // It does not keep the communicator open.
@@ -180,9 +212,7 @@ class Buckets {
   Registration<B> registration_;
   Stream<B> stream_;
   Event<B> event_;
-  std::optional<Reduction> op_;  // During a pass.
-  std::optional<detail::StreamOn<B>>
-      producer_;  // It has ready tensors that `stream_` does not follow.
+  std::optional<Pass> pass_;
 };
 
 template <class T, class B>

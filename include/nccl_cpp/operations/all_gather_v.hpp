@@ -1,14 +1,12 @@
 #pragma once
 
-#include <initializer_list>
-
 #include "nccl_cpp/operations/exchange.hpp"
 
 namespace nccl_cpp {
 
 /// Part r of every rank's `out` becomes rank r's `in`. All ranks give the same counts, and all give
 /// offsets or none does.
-template <class B, class In, class Out, class Counts = std::initializer_list<long long>>
+template <class B, class In, class Out, class Counts = detail::CountList>
 void all_gather_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& counts,
                   detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Exchange<B> x(detail::Operation::all_gather_v, comm, stream, site);
@@ -18,7 +16,7 @@ void all_gather_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts&
 }
 
 /// In place: rank r contributes part r.
-template <class B, class Data, class Counts = std::initializer_list<long long>>
+template <class B, class Data, class Counts = detail::CountList>
 void all_gather_v(const Communicator<B>& comm, Data&& data, const Counts& counts,
                   detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Exchange<B> x(detail::Operation::all_gather_v, comm, stream, site);

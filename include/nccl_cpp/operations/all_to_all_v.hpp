@@ -1,15 +1,13 @@
 #pragma once
 
-#include <initializer_list>
-
 #include "nccl_cpp/operations/exchange.hpp"
 
 namespace nccl_cpp {
 
 /// Part j of rank i's `in` becomes part i of rank j's `out`, so those two counts must be equal.
 /// `exchange_counts` finds `out_counts` from `in_counts`.
-template <class B, class In, class InCounts = std::initializer_list<long long>, class Out,
-          class OutCounts = std::initializer_list<long long>>
+template <class B, class In, class InCounts = detail::CountList, class Out,
+          class OutCounts = detail::CountList>
 void all_to_all_v(const Communicator<B>& comm, In&& in, const InCounts& in_counts, Out&& out,
                   const OutCounts& out_counts, detail::StreamOn<B> stream,
                   CallSite site = CallSite::current()) {

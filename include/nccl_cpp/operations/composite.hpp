@@ -61,7 +61,7 @@ class LazyComposite {
 
   /// Whether anything looks at what `use` is told.
   [[nodiscard]] bool checks_uses() const noexcept {
-    return rank_->is_checked || (rank_->backend.is_strict() && !level_.is_outermost());
+    return rank_->is_checked || !level_.is_outermost();
   }
   /// Names memory that a local step reads or writes, though its call does not say so.
   void use(const Region& region, bool writes) {

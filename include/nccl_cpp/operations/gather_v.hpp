@@ -1,14 +1,11 @@
 #pragma once
 
-#include <initializer_list>
-
 #include "nccl_cpp/operations/exchange.hpp"
 
 namespace nccl_cpp {
 
 /// Part r of the root's `out` becomes rank r's `in`. Other ranks use neither `out` nor `counts`.
-template <class B, class In, class Out = DynamicSpan,
-          class Counts = std::initializer_list<long long>>
+template <class B, class In, class Out = DynamicSpan, class Counts = detail::CountList>
 void gather_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& counts, int root,
               detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Exchange<B> x(detail::Operation::gather_v, comm, stream, site);
@@ -18,7 +15,7 @@ void gather_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& cou
 }
 
 /// In place: every rank has all parts and their counts, and rank r contributes part r.
-template <class B, class Data, class Counts = std::initializer_list<long long>>
+template <class B, class Data, class Counts = detail::CountList>
 void gather_v(const Communicator<B>& comm, Data&& data, const Counts& counts, int root,
               detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Exchange<B> x(detail::Operation::gather_v, comm, stream, site);

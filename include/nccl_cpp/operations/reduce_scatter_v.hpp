@@ -1,14 +1,12 @@
 #pragma once
 
-#include <initializer_list>
-
 #include "nccl_cpp/operations/exchange.hpp"
 
 namespace nccl_cpp {
 
 /// Rank r's `out` becomes the reduction of part r of all ranks' `in`. All ranks give the same
 /// counts, and all give offsets or none does.
-template <class B, class In, class Out, class Counts = std::initializer_list<long long>, class Op>
+template <class B, class In, class Out, class Counts = detail::CountList, class Op>
 void reduce_scatter_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& counts,
                       const Op& op, detail::StreamOn<B> stream,
                       CallSite site = CallSite::current()) {
@@ -23,7 +21,7 @@ void reduce_scatter_v(const Communicator<B>& comm, In&& in, Out&& out, const Cou
 }
 
 /// In place: rank r's result replaces part r of its `data`.
-template <class B, class Data, class Counts = std::initializer_list<long long>, class Op>
+template <class B, class Data, class Counts = detail::CountList, class Op>
 void reduce_scatter_v(const Communicator<B>& comm, Data&& data, const Counts& counts, const Op& op,
                       detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   using T = detail::ValueOf<Data>;

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <initializer_list>
-
 #include "nccl_cpp/operations/exchange.hpp"
 
 namespace nccl_cpp {
 
 /// Rank r's `out` becomes part r of the root's `in`. Other ranks use neither `in` nor `counts`.
-template <class B, class In = DynamicSpan, class Out,
-          class Counts = std::initializer_list<long long>>
+template <class B, class In = DynamicSpan, class Out, class Counts = detail::CountList>
 void scatter_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& counts, int root,
                detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Exchange<B> x(detail::Operation::scatter_v, comm, stream, site);
@@ -18,7 +15,7 @@ void scatter_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& co
 }
 
 /// In place: every rank has all parts and their counts, and rank r receives part r.
-template <class B, class Data, class Counts = std::initializer_list<long long>>
+template <class B, class Data, class Counts = detail::CountList>
 void scatter_v(const Communicator<B>& comm, Data&& data, const Counts& counts, int root,
                detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   detail::Exchange<B> x(detail::Operation::scatter_v, comm, stream, site);

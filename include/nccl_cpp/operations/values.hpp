@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -107,7 +106,7 @@ std::vector<Value> gather_value(const Communicator<B>& comm, const Value& value,
 }
 
 /// Given how many elements this rank sends to each, finds what it receives in an `all_to_all_v`.
-template <class B, class Counts = std::initializer_list<long long>>
+template <class B, class Counts = detail::CountList>
 [[nodiscard]] Parts exchange_counts(const Communicator<B>& comm, const Counts& counts,
                                     detail::StreamOn<B> stream,
                                     CallSite site = CallSite::current()) {

@@ -58,6 +58,8 @@ void warm_up(const Communicator<B>& comm, std::vector<int> peers, detail::Stream
   whole.stream = stream.handle;
   whole.element = {detail::Type::float32, sizeof(float)};
   detail::compose(rank, whole, stream, [&](detail::Composite& composite) {
+    whole.operation =
+        detail::Operation::warm_up;  // It was admitted as one that needs no transfers.
     for (const int peer : peers) {
       composite.claim(1, peer, -1);
       composite.claim(1, -1, peer);
@@ -66,7 +68,7 @@ void warm_up(const Communicator<B>& comm, std::vector<int> peers, detail::Stream
     }
     const detail::Phase last = detail::add_warm_up(composite, memory, context);
     whole.reduction = detail::ReductionCode::none;
-    composite.finish(detail::Operation::warm_up, 0, last);
+    composite.finish(whole.operation, 0, last);
   });
   barrier(comm, stream, site);
 }

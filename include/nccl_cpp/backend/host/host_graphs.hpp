@@ -27,10 +27,14 @@ class HostGraphs : public HostDevices {
     const std::lock_guard<std::mutex> lock(mutex_);
     join(stream, std::make_shared<Recording>());
   }
-  bool is_capturing(cudaStream_t stream) noexcept override {
+  std::uint64_t capture_of(cudaStream_t stream) noexcept override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    return branches_.count(key(stream)) != 0;
+    const auto found = branches_.find(key(stream));
+    return found == branches_.end()
+               ? 0
+               : reinterpret_cast<std::uintptr_t>(found->second.recording.get());
   }
+  bool is_capturing(cudaStream_t stream) noexcept override { return capture_of(stream) != 0; }
   bool stream_is_idle(cudaStream_t stream) noexcept override {
     return !is_capturing(stream) && HostDevices::stream_is_idle(stream);
   }
