@@ -34,5 +34,4 @@ elseif(NCCL_CPP_NVCC)
   endforeach()
   list(TRANSFORM cuda_examples APPEND .cu)
   add_cuda_lint(examples_for_lint ${cuda_examples})
-  set_target_properties(examples_for_lint PROPERTIES UNITY_BUILD OFF)  # Each file has a main.
 endif()
