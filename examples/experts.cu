@@ -90,9 +90,7 @@ Result route(nc::Communicator<>& comm) {
   std::vector<Token> wanted = make_tokens(comm.rank());
   const auto own = static_cast<unsigned>(wanted.size());
 
-  // The boxes fit any routing, so a step allocates nothing.
-  const std::size_t room = std::size_t{capacity} * ranks;
-  nc::Buffer<Token> tokens(own, comm), outbox(room, comm), inbox(room, comm);
+  nc::Buffer<Token> tokens(own, comm), outbox(std::size_t{capacity} * ranks, comm);
   nc::Buffer<int> places(own, comm), counts(ranks, comm), loads(experts, comm);
   std::vector<int> offsets(ranks);
   for (int rank = 0; rank < ranks; ++rank) offsets[rank] = rank * capacity;
@@ -105,8 +103,9 @@ Result route(nc::Communicator<>& comm) {
   const std::vector<int> host_counts = counts.to_vector(stream);
   const nc::Parts sent = nc::Parts::at(host_counts, offsets);
   const nc::Parts received = nc::exchange_counts(comm, host_counts, stream);
+  nc::Buffer<Token> inbox(received.extent(), comm);
   nc::all_to_all_v(comm, outbox, sent, inbox, received, stream);
-  serve<<<1, capacity, 0, raw>>>(inbox.data(), received.extent(), comm.rank(), ranks, loads.data());
+  serve<<<1, capacity, 0, raw>>>(inbox.data(), inbox.size(), comm.rank(), ranks, loads.data());
   nc::all_to_all_v(comm, inbox, received, outbox, sent, stream);  // The same parts, swapped.
   combine<<<1, own, 0, raw>>>(outbox.data(), places.data(), tokens.data());
   nc::all_reduce(comm, loads, nc::sum, stream);

@@ -65,6 +65,10 @@ endif()
 
 add_program_test(host.1024_ranks 2 host test_host [many])
 
+if(TARGET host_test)
+  add_program_test(host.example 0 host host_test)
+endif()
+
 add_executable(test_allocations host/allocations.cpp)
 target_link_libraries(test_allocations PRIVATE harness use_host)
 add_program_test(host.allocations 2 host test_allocations)
