@@ -28,12 +28,14 @@ void print(const Fields&... fields) {
 
 // Element i of tensor t is 1 + (t + i) % 7, times a factor. Even bfloat16 holds each sum exactly.
 
-static __global__ void fill(float* data, std::size_t count, std::size_t tensor, float factor) {
+template <class = void>
+__global__ void fill(float* data, std::size_t count, std::size_t tensor, float factor) {
   for (std::size_t i = blockIdx.x * 256 + threadIdx.x; i < count; i += std::size_t{gridDim.x} * 256)
     data[i] = factor * static_cast<float>(1 + (tensor + i) % 7);
 }
-static __global__ void count_wrong(const float* data, std::size_t count, std::size_t tensor,
-                                   float factor, unsigned* wrong) {
+template <class = void>
+__global__ void count_wrong(const float* data, std::size_t count, std::size_t tensor, float factor,
+                            unsigned* wrong) {
   for (std::size_t i = blockIdx.x * 256 + threadIdx.x; i < count;
        i += std::size_t{gridDim.x} * 256) {
     if (data[i] != factor * static_cast<float>(1 + (tensor + i) % 7)) atomicAdd(wrong, 1);
@@ -58,14 +60,14 @@ struct Trials {
 
   void fill_all(const Tensors& tensors, float factor) const {
     for (std::size_t t = 0; t < tensors.size(); ++t)
-      nc::detail::launch_kernel(fill, 64, 256, raw, tensors[t].data(), tensors[t].size(), t,
+      nc::detail::launch_kernel(fill<>, 64, 256, raw, tensors[t].data(), tensors[t].size(), t,
                                 factor);
   }
   void verify(const std::string& name, const Tensors& tensors, float factor) {
     wrong.clear(stream);
     for (std::size_t t = 0; t < tensors.size(); ++t) {
       const float* data = tensors[t].data();
-      nc::detail::launch_kernel(count_wrong, 64, 256, raw, data, tensors[t].size(), t, factor,
+      nc::detail::launch_kernel(count_wrong<>, 64, 256, raw, data, tensors[t].size(), t, factor,
                                 wrong.data());
     }
     if (wrong.to_vector(stream)[0] != 0) throw std::runtime_error("wrong result: " + name);
@@ -78,6 +80,7 @@ struct Trials {
     std::vector<std::vector<double>> enqueues(methods.size());
     const auto series = [&](int steps) {
       std::vector<std::function<void()>> all;
+      all.reserve(methods.size());
       for (std::size_t i = 0; i < methods.size(); ++i) {
         all.emplace_back([&, i, steps, is_plain = methods[i].name.rfind("plain", 0) == 0] {
           const auto start = Clock::now();

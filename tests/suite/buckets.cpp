@@ -145,7 +145,7 @@ TEST_CASE("one thread takes all ranks through a pass, and a wait after it has th
   AllRanks ranks;
   std::vector<buckets::Buckets> all;
   ranks.each([&](Comm& comm, Stream& stream, Buffer<int>&) {
-    all.push_back({comm, {1}});
+    all.emplace_back(comm, Ints{1});
     all.back().copy_from(0, {comm.rank() + 1}, stream);
     all.back().start(nc::sum);
   });

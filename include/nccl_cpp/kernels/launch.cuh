@@ -29,7 +29,7 @@ void load_kernel(Kernel* kernel) {
 template <class... Parameters>
 void launch_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned threads,
                    cudaStream_t stream, std::decay_t<Parameters>... arguments) {
-  std::array<void*, sizeof...(Parameters)> addresses{&arguments...};
+  std::array<void*, sizeof...(Parameters)> addresses{static_cast<void*>(&arguments)...};
   check_kernel(cudaLaunchKernel(kernel, blocks, threads, addresses.data(), 0, stream));
 }
 

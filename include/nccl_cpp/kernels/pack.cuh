@@ -50,11 +50,11 @@ __host__ __device__ To scaled(From value, double scale) {
 
 /// Moves `count` vectors. Each thread has several loads in flight, which bandwidth needs.
 template <class From, class To, unsigned N>
-__host__ __device__ void move_vectors(const char* from, char* to, unsigned count,
+__host__ __device__ void move_vectors(const void* from, void* to, unsigned count,
                                       [[maybe_unused]] double scale, Thread thread) {
   constexpr unsigned depth = 4;
-  const auto* in = static_cast<const Vector<From, N>*>(static_cast<const void*>(from));
-  auto* out = static_cast<Vector<To, N>*>(static_cast<void*>(to));
+  const auto* in = static_cast<const Vector<From, N>*>(from);
+  auto* out = static_cast<Vector<To, N>*>(to);
   for (unsigned first = thread.index; first < count; first += depth * thread.count) {
     Vector<From, N> held[depth]{};  // NOLINT(modernize-avoid-c-arrays)
     for (unsigned i = 0; i < depth; ++i) {
