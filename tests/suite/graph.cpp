@@ -137,6 +137,8 @@ void throw_in_capture(Comm& comm, Stream& stream) {
   }
   const std::string refusal = "not allowed while a Graph is captured";
   expect_refusal({refusal}, [&] { capture([&] { comm.wait(stream); }); });
+  expect_refusal({refusal}, [&] { capture([&] { nc::barrier(comm, stream); }); });
+  expect(comm.recent_calls().back().operation == "all_reduce", "the barrier was recorded");
   expect_refusal({refusal}, [&] { capture([&] { data.copy_from({2}, stream); }); });
   expect_refusal({refusal}, [&] { capture([&] { Graph(comm, stream, [] {}); }); });
 
@@ -144,6 +146,7 @@ void throw_in_capture(Comm& comm, Stream& stream) {
   expect_refusal({"no tensor 1"},
                  [&] { capture([&] { buckets.start(nc::sum), buckets.ready(1, stream); }); });
   buckets.start(nc::sum);
+  expect_refusal({"all of a pass"}, [&] { capture([&] { buckets.cancel(stream); }); });
   expect_refusal({"all of a pass"}, [&] { capture([&] { buckets.finish(stream); }); });
 
   const Stream stray(comm);
@@ -268,6 +271,25 @@ TEST_CASE("a graph goes with a second communicator, even on a stream that raw ev
   second[0].close();
   CHECK(!graph);
   expect_refusal({"the communicator is closed"}, [&] { graph.launch(stream); });
+}
+
+TEST_CASE("a graph outlives a communicator whose work only came before its capture", "[graph]") {
+  need(nc::Feature::graphs);
+  const auto first = Comm::for_devices({0});
+  auto second = Comm::for_devices({0});
+  const Stream stream(0);
+  const Stream other(0);
+  Event event(0);
+  Buffer<int> data(1, 0);
+  nc::all_reduce(second[0], data, nc::sum, stream);
+  const graphs::Graph graph(first[0], {stream, other}, [&] {
+    event.record(stream);
+    other.wait_event(event);
+    affine(data, 0, 7, other);
+  });
+  second[0].close();
+  graph.launch(stream);
+  CHECK(data.to_vector(stream) == Ints{7});
 }
 
 TEST_CASE("a launch that no peer joins times out, and is stopped and freed", "[graph]") {

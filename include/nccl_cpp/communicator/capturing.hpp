@@ -27,6 +27,8 @@ struct LazyGraphState : Captured {
   ~LazyGraphState() {
     if (!ranks.empty() && ranks.front()->is_inherited()) return;
     replay->destroy();
+    if (Captured* other = process::open_capture)
+      quietly([&] { other->owners.insert(other->owners.end(), owners.begin(), owners.end()); });
     owners.clear();
     for (const Retired& item : kept) retire(item);
   }
@@ -47,7 +49,8 @@ class LazyCapturing {
     const std::lock_guard<std::mutex> lock(registry_.mutex);
     for (const RankPtr& other : registry_.ranks) {
       if (!other->is_on(rank.backend, rank.device)) continue;
-      Before& before = before_.emplace_back(Before{other, other->recorder.collectives(), {}});
+      Before& before = before_.emplace_back(
+          Before{other, other->recorder.total(), other->recorder.collectives(), {}});
       for (const auto& lane : other->lanes) before.launched.push_back(lane->launched);
     }
   }
@@ -88,6 +91,7 @@ class LazyCapturing {
  private:
   struct Before {
     RankPtr rank;
+    std::uint64_t calls;
     std::uint64_t collectives;
     std::vector<std::uint64_t> launched;  // By lane.
 
@@ -116,25 +120,27 @@ class LazyCapturing {
     graph_.replay->handle = rank_.backend.end_capture(streams_.front().handle, is_wanted);
   }
 
-  /// Any other stream of the user's may have been destroyed, so it cannot be asked.
+  /// Only a `Stream` with work is sure to exist still, and so can be asked.
   [[nodiscard]] bool is_captured(const Lane& lane) const {
     const auto is_it = [&](const StreamState& stream) { return key_of(stream.handle) == lane.key; };
     if (std::any_of(streams_.begin(), streams_.end(), is_it)) return true;
-    return lane.can_query() && rank_.backend.capture_of(lane.stream.handle) == id_;
+    return lane.can_query() && lane.running() &&
+           rank_.backend.capture_of(lane.stream.handle) == id_;
   }
 
   /// Adds a rank to the graph if it has work there, which then no longer counts as running.
   void take_back(const Before& before) {
     Rank& rank = *before.rank;
     const std::lock_guard<std::mutex> lock(registry_.mutex);
-    bool has_work = &rank == &rank_;
+    bool has_lane = false;
     for (std::size_t i = 0; i < rank.lanes.size(); ++i) {
       Lane& lane = *rank.lanes[i];
       if (lane.launched == before.of(i) || !is_captured(lane)) continue;
       lane.launched = before.of(i);
-      has_work = true;
+      has_lane = true;
     }
-    if (!has_work) return;
+    // An event also gives a lane to a rank whose work came before the capture.
+    if (&rank != &rank_ && (!has_lane || rank.recorder.total() == before.calls)) return;
     graph_.ranks.push_back(before.rank);
     graph_.shares.push_back(
         {before.collectives + 1, rank.recorder.collectives() - before.collectives});

@@ -96,12 +96,12 @@ class Event {
   /// Whether the stream has passed the mark. Throws if an operation before the mark has failed.
   [[nodiscard]] bool ready(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Event::ready", site);
+    detail::Wait waiting(context);
     const bool passed = context.attempt([&] {
       // Once it has passed, this wait ends at once, and rethrows what a Host function threw.
       return state_.backend->event_has_passed(state_.handle) &&
              state_.backend->await_event(state_.handle, {});
     });
-    detail::Wait waiting(context);
     watch(waiting);
     return waiting.look(passed);
   }

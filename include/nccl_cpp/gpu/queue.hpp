@@ -117,12 +117,16 @@ namespace process {
 NCCL_CPP_DETAIL_SHARED inline thread_local Queue* open_queue = nullptr;
 }  // namespace process
 
-/// Refuses what waits, or takes effect at once.
-inline void refuse_inside_group_or_capture(const Context& context) {
-  refuse_inside_capture(context);
+inline void refuse_inside_group(const Context& context) {
   if (process::open_queue != nullptr) {
     context.refuse("not allowed inside an open Group, whose calls start only when it ends");
   }
+}
+
+/// Refuses what waits, or takes effect at once.
+inline void refuse_inside_group_or_capture(const Context& context) {
+  refuse_inside_capture(context);
+  refuse_inside_group(context);
 }
 
 /// Refuses work that would overtake a call that the open group holds back, if `conflicts` with it.
