@@ -23,7 +23,7 @@ code='^(?!\s*//).*'
 none "NCCL or CUDA is called outside the seam" --exclude-dir backend --exclude launch.cuh \
   "$code\b(?!ncclUniqueId)(nccl|cuda|cu)[A-Z]\w+\(" .
 none "a version is tested outside core/ and backend/" --exclude-dir backend --exclude-dir core \
-  "$code(\bNCCL_(MAJOR|MINOR|VERSION)\b|CUDART_VERSION|_SINCE\(|Version\{|#if.*VERSION)" .
+  "$code(\bNCCL_(MAJOR|MINOR)|(?<!\.version = )NCCL_VERSION|CUDART_VERSION|_SINCE\(|Version\{|header_version|\.version\(\))" .
 
 output=$(grep -rohE '"NCCL_(CPP|COMM)_\w+"' . | tr -d '"' |
   grep -vxFf <(grep -oE 'NCCL_\w+' "$root/docs/environment.md") || true)

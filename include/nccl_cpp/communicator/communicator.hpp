@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <iterator>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -27,10 +25,15 @@ inline Rank& require(const RankPtr& rank, const char* name, CallSite site) {
   return *rank;
 }
 
+/// That of a call on a communicator, which must be usable.
+inline Context context_of(const RankPtr& rank, const char* name, CallSite site) {
+  return require(rank, name, site).context(name, site);
+}
+
 /// Makes `wait` cover `stream`, and `rank` even if it has no work there.
 template <class = void>
 void add_to_wait(Wait& wait, const RankPtr& rank, const StreamState& stream, CallSite site) {
-  const Context context = require(rank, "wait", site).context("wait", site);
+  const Context context = context_of(rank, "wait", site);
   refuse_inside_group_or_capture(context);
   stream.check(rank->backend, rank->device, context);
   wait.watch({rank});
@@ -258,7 +261,7 @@ class Communicator {
   explicit Communicator(detail::RankPtr state) noexcept : state_(std::move(state)) {}
 
   detail::Context checked(const char* name, CallSite site) const {
-    return detail::require(state_, name, site).context(name, site);
+    return detail::context_of(state_, name, site);
   }
 
   static Communicator wrap(const detail::Context& context, ncclComm_t handle, bool borrowed,

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "nccl_cpp/core/call.hpp"
 #include "nccl_cpp/core/options.hpp"
 

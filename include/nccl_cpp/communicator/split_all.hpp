@@ -23,7 +23,7 @@ std::vector<Communicator<B>> split(const std::vector<Communicator<B>>& comms,
   }
   for (std::size_t i = 0; i < comms.size(); ++i) {
     const detail::RankPtr& rank = detail::Access::state(comms[i]);
-    const detail::Context context = detail::require(rank, "split", site).context("split", site);
+    const detail::Context context = detail::context_of(rank, "split", site);
     detail::check_split(rank, colors[i], detail::inherited_options(*rank), context);
   }
   std::vector<Communicator<B>> children(comms.size());

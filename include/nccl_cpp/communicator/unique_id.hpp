@@ -19,6 +19,7 @@ class UniqueId {
 
   /// An empty id, to receive one into.
   UniqueId() noexcept = default;
+  /// One that NCCL has made.
   UniqueId(const ncclUniqueId& id) noexcept : id_(id) {}
 
   /// The calling process must live until every rank has joined.

@@ -2,7 +2,6 @@
 
 #include <initializer_list>
 #include <iterator>
-#include <type_traits>
 
 #include "nccl_cpp/communicator/communicator.hpp"
 #include "nccl_cpp/core/range.hpp"

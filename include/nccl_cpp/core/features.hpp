@@ -56,7 +56,7 @@ inline constexpr bool encryption = NCCL_CPP_HAS_ENCRYPTION != 0;
 inline constexpr bool graphs = NCCL_CPP_HAS_GRAPHS != 0;
 }  // namespace features
 
-/// The same names, for asking the loaded library through `supports`.
+/// The names in `features`, for asking the loaded library through `supports`.
 enum class Feature : std::uint8_t {
   groups,
   unsigned_types,

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <type_traits>
-#include <utility>
 
 #include "nccl_cpp/core/access.hpp"
 #include "nccl_cpp/core/data_type.hpp"

@@ -4,11 +4,19 @@
 #include <cstddef>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include "nccl_cpp/gpu/buffer.hpp"
 
 namespace nccl_cpp::detail {
+
+/// Memory that a rank keeps until it is closed.
+template <class = void>
+void* allocate_for(const Rank& rank, std::size_t bytes, const Context& context) {
+  return context.attempt([&] {
+    const DeviceGuard guard(rank.backend, rank.device);
+    return allocate(rank.backend, rank.device, bytes, context);
+  });
+}
 
 /// Leases a block for work on `stream`. One that the stream has used is safe at once, since the
 /// stream orders its uses; any other is once the rank's work is known to be over.
@@ -33,10 +41,7 @@ Lease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream, const Co
     const std::size_t roomy = std::max(least, bytes + bytes / 8);
     const ScratchBlock old = std::exchange(*best, {});
     if (old.memory != nullptr) retire({&rank.backend, rank.device, old.memory, nullptr});
-    best->memory = context.attempt([&] {
-      const DeviceGuard guard(rank.backend, rank.device);
-      return allocate(rank.backend, rank.device, roomy, context);
-    });
+    best->memory = allocate_for(rank, roomy, context);
     best->bytes = roomy;
   }
   best->stream = is_captured ? nullptr : key;  // A graph can be launched on any.

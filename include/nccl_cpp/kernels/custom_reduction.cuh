@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <functional>
-#include <type_traits>
 #include <utility>
 
 #include "nccl_cpp/kernels/combine.cuh"

@@ -10,6 +10,7 @@
 #include "nccl_cpp/kernels/pack.cuh"
 #include "nccl_cpp/operations/composite.hpp"
 #include "nccl_cpp/operations/request.hpp"
+#include "nccl_cpp/team/message.hpp"
 
 // The checks of a fused operation, and its steps.
 namespace nccl_cpp::detail {
@@ -41,16 +42,13 @@ void check_disjoint(const std::vector<Region>& tensors, const Context& context) 
 template <class = void>
 std::uint32_t fingerprint(const std::vector<Region>& tensors, const Schedule& schedule) noexcept {
   std::uint64_t hash = 0;
-  const auto mix = [&](std::size_t count, Element element) {
-    for (const std::uint64_t word : {count, element.size, static_cast<std::size_t>(element.type)}) {
-      hash = (hash ^ word) * 0x9E3779B97F4A7C15U;
-      hash ^= hash >> 32U;
-    }
+  const auto add = [&](std::size_t count, Element element) {
+    hash = mix(mix(mix(hash, count), element.size), static_cast<std::uint64_t>(element.type));
   };
-  for (const Region& tensor : tensors) mix(tensor.count, tensor.element);
-  for (const Region& tensor : schedule.direct) mix(tensor.count, tensor.element);
+  for (const Region& tensor : tensors) add(tensor.count, tensor.element);
+  for (const Region& tensor : schedule.direct) add(tensor.count, tensor.element);
   for (const Round& round : schedule.rounds) {
-    for (const Round::Run& run : round.runs) mix(run.bytes, run.element);
+    for (const Round::Run& run : round.runs) add(run.bytes, run.element);
   }
   return static_cast<std::uint32_t>(hash);
 }

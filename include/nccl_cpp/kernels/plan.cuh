@@ -42,7 +42,7 @@ struct TensorArgument : Region {
                   "nccl_cpp: a temporary Buffer is freed before the plan is used");
     if constexpr (!std::is_void_v<ValueOf<Range>>) {
       element.type = reduced_type<ValueOf<Range>>();
-      if (type_of<ValueOf<Range>> == Type::opaque) alignment = alignof(ValueOf<Range>);
+      alignment = alignment_of<ValueOf<Range>>;
     }
   }
 

@@ -87,7 +87,7 @@ void run_ranks(const std::vector<int>& devices, Function&& function, const Optio
 }
 
 /// The same with `count` ranks, rank r on device r. If there are fewer GPUs, ranks share them in
-/// turn, which NCCL allows only from 2.30 and with `NCCL_MULTI_RANK_GPU_ENABLE=1`.
+/// turn, which NCCL allows only from 2.30.3 and with `NCCL_MULTI_RANK_GPU_ENABLE=1`.
 template <class B = Linked, class Count, class Function,
           std::enable_if_t<std::is_integral_v<Count>, int> = 0>
 void run_ranks(Count count, Function&& function, const Options& options = {},

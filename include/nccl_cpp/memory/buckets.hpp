@@ -98,8 +98,7 @@ class Buckets {
     static_assert(detail::is_builtin<Op>, "nccl_cpp: a pass takes sum, avg or another Reduction");
     detail::check_builtin<T, Op>();
     const detail::Context context = checked("Buckets::start", site);
-    if (pass_ && !(pass_->graph && pass_->graph->expired()))
-      context.refuse("the last pass is neither finished nor cancelled");
+    if (has_pass()) context.refuse("the last pass is neither finished nor cancelled");
     order_.restart();
     pass_ = Pass{op};
     if (detail::process::open_capture != nullptr)
@@ -107,7 +106,7 @@ class Buckets {
   }
 
   /// Says that the work on `stream` so far completes a tensor. Each bucket that is then complete,
-  /// and next in the order, is all-reduced on a stream of its own. `stream` must outlive the pass.
+  /// and next in the order, is all-reduced on their own stream. `stream` must outlive the pass.
   void ready(std::size_t index, detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     const detail::Context context = resume_pass("Buckets::ready", stream, site);
     order_.check_pending(index, context);
@@ -120,7 +119,7 @@ class Buckets {
   /// all of them. It does not block.
   void finish(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     const detail::Context context = resume_pass("Buckets::finish", stream, site);
-    if (detail::process::open_queue != nullptr) detail::refuse_inside_group_or_capture(context);
+    detail::refuse_inside_group(context);
     if (order_.next(true)) follow(stream, site);
     launch(true, site);
     end_pass(stream, context);
@@ -131,7 +130,9 @@ class Buckets {
   void cancel(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     const detail::Context context = checked("Buckets::cancel", site);
     stream.check(detail::Access::state(comm_)->backend, device(), context);
-    if (pass_) end_pass(stream, context);
+    if (!has_pass()) return;
+    check_capture(context);
+    end_pass(stream, context);
   }
 
  private:
@@ -146,7 +147,7 @@ class Buckets {
 
   detail::Context checked(const char* name, CallSite site) const {
     if (!*this) detail::Context{name, site}.refuse("the buckets are empty or moved-from");
-    return detail::require(detail::Access::state(comm_), name, site).context(name, site);
+    return detail::context_of(detail::Access::state(comm_), name, site);
   }
 
   detail::BufferState part(std::size_t index, const char* name, CallSite site) const {
@@ -157,15 +158,24 @@ class Buckets {
     return state;
   }
 
+  /// One whose capture was dropped has done nothing.
+  [[nodiscard]] bool has_pass() const noexcept {
+    return pass_ && !(pass_->graph && pass_->graph->expired());
+  }
+
+  void check_capture(const detail::Context& context) const {
+    const detail::Captured* capture = detail::process::open_capture;
+    if ((pass_->graph ? pass_->graph->lock() : nullptr) !=
+        (capture != nullptr ? capture->replay : nullptr))
+      context.refuse("a Graph must capture all of a pass, or none of it");
+  }
+
   detail::Context resume_pass(const char* name, const detail::StreamState& stream, CallSite site) {
     const detail::Context context = checked(name, site);
     detail::Rank& rank = *detail::Access::state(comm_);
     static_cast<void>(rank.live_handle(context));
-    if (!pass_) context.refuse("no pass has been started");
-    const detail::Captured* capture = detail::process::open_capture;
-    if (pass_->graph ? capture == nullptr || pass_->graph->lock() != capture->replay
-                     : capture != nullptr)
-      context.refuse("a Graph must capture all of a pass, or none of it");
+    if (!has_pass()) context.refuse("no pass has been started");
+    check_capture(context);
     stream.check(rank.backend, rank.device, context);
     detail::refuse_to_overtake(context, stream.handle);
     detail::refuse_to_overtake(context, stream_.native_handle());

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "nccl_cpp/memory/attachment.hpp"
 

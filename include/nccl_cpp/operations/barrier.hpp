@@ -1,5 +1,6 @@
 #pragma once
 
+#include "nccl_cpp/gpu/scratch.hpp"
 #include "nccl_cpp/operations/request.hpp"
 
 namespace nccl_cpp {
@@ -8,13 +9,8 @@ namespace detail {
 /// NCCL has no barrier and drops an empty collective, so a barrier reduces one byte.
 template <class = void>
 Region barrier_byte(Rank& rank, CallSite site) {
-  if (rank.barrier_byte == nullptr) {
-    const Context context = rank.context("barrier", site);
-    context.attempt([&] {
-      const DeviceGuard guard(rank.backend, rank.device);
-      rank.barrier_byte = allocate(rank.backend, rank.device, 1, context);
-    });
-  }
+  if (rank.barrier_byte == nullptr)
+    rank.barrier_byte = allocate_for(rank, 1, rank.context("barrier", site));
   return {rank.barrier_byte, 1, {Type::int8, 1}, true};
 }
 
@@ -26,6 +22,7 @@ template <class B>
 void barrier(const Communicator<B>& comm, detail::StreamOn<B> stream,
              CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::barrier, comm, stream, site);
+  detail::refuse_inside_capture(request.context());
   detail::Rank& rank = *detail::Access::state(comm);
   request.output(detail::barrier_byte(rank, site));
   request.submit();

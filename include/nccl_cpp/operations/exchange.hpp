@@ -130,7 +130,7 @@ class Exchange : public Request<B> {
  public:
   Exchange(Operation operation, const Communicator<B>& comm, const StreamState& stream,
            CallSite site)
-      : Request<B>(operation, comm, stream, site), rank_(Access::state(comm)), stream_(stream) {
+      : Request<B>(operation, comm, stream, site) {
     needs_transfers<B>();
     in.partner = out.partner = Side::nobody;
   }
@@ -190,8 +190,8 @@ class Exchange : public Request<B> {
     side.partner = partner;
   }
 
-  const RankPtr& rank_;
-  const StreamState& stream_;
+  using Request<B>::rank_;
+  using Request<B>::stream_;
   Spare<Sides> sides_;
 
  public:

@@ -14,9 +14,13 @@ namespace nccl_cpp::detail {
 struct Recipe {
   ReductionCode code = ReductionCode::none;
   Type type = Type::opaque;   // What the elements must be, if that is known before run time.
-  std::size_t alignment = 0;  // Of an element, if it is not its size.
+  std::size_t alignment = 0;  // Of an element, if that is known before run time.
   Factor factor{};
 };
+
+/// What a kernel needs of an element's address.
+template <class T>
+inline constexpr std::size_t alignment_of = type_of<T> == Type::opaque ? alignof(T) : sizeof(T);
 
 template <class In, class Out>
 using Reduced = std::conditional_t<std::is_void_v<ValueOf<In>>, ValueOf<Out>, ValueOf<In>>;
@@ -67,8 +71,7 @@ constexpr Type factor_type(const PreMulSum<Factor>& /*op*/) noexcept {
 template <class T, class Op>
 Recipe as_reduction([[maybe_unused]] const Op& op) noexcept {
   Recipe recipe;
-  if constexpr (!std::is_void_v<T>)
-    recipe = {code_of<Op>, reduced_type<T>(), type_of<T> == Type::opaque ? alignof(T) : 0};
+  if constexpr (!std::is_void_v<T>) recipe = {code_of<Op>, reduced_type<T>(), alignment_of<T>};
   if constexpr (is_builtin<Op>) {
     if constexpr (!std::is_void_v<T>) check_builtin<T, Op>();
     recipe.code = Access::state(Reduction(op));

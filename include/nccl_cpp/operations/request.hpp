@@ -36,6 +36,12 @@ void check_region(const Region& region, const char* role, int device, std::size_
   }
 }
 
+inline int checked_rank(const char* role, int rank, const Context& context) {
+  if (rank < 0 || rank >= context.size)
+    context.refuse(role, rank, " is not in 0..", context.size - 1);
+  return rank;
+}
+
 /// The run-time half of validation: builds a `Call`, refusing each argument that does not fit.
 template <class B>
 class Request {
@@ -44,7 +50,7 @@ class Request {
           CallSite site)
       : rank_(Access::state(comm)),
         stream_(stream),
-        call_{require(rank_, name(operation), site).context(name(operation), site), operation} {
+        call_{context_of(rank_, name(operation), site), operation} {
     stream.check(rank_->backend, rank_->device, context());
     call_.device = rank_->device;
     call_.stream = stream.handle;
@@ -52,11 +58,11 @@ class Request {
 
   /// Returns whether this rank is the root.
   bool root(int root) {
-    call_.root = checked_rank("root ", root);
+    call_.root = checked_rank("root ", root, context());
     return root == context().rank;
   }
-  void to(int peer) { call_.to = checked_rank("peer ", peer); }
-  void from(int peer) { call_.from = checked_rank("peer ", peer); }
+  void to(int peer) { call_.to = checked_rank("peer ", peer, context()); }
+  void from(int peer) { call_.from = checked_rank("peer ", peer, context()); }
   /// Comes before the buffers, which it makes stricter.
   template <class T, class Op>
   void reduction(const Op& op) noexcept {
@@ -136,16 +142,13 @@ class Request {
                  context());
   }
 
+ protected:
+  const RankPtr& rank_;
+  const StreamState& stream_;
+
  private:
   [[nodiscard]] std::size_t ranks() const noexcept {
     return static_cast<std::size_t>(context().size);
-  }
-
-  int checked_rank(const char* role, int rank) const {
-    if (rank < 0 || rank >= context().size) {
-      context().refuse(role, rank, " is not in 0..", context().size - 1);
-    }
-    return rank;
   }
 
   std::size_t part_size(const Region& region, Extent extent, const char* role) const {
@@ -188,8 +191,6 @@ class Request {
     }
   }
 
-  const RankPtr& rank_;
-  const StreamState& stream_;
   Call call_;
   Type reduced_type_ = Type::opaque;
   std::size_t alignment_ = 0;

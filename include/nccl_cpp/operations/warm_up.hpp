@@ -41,15 +41,14 @@ template <class B>
 void warm_up(const Communicator<B>& comm, std::vector<int> peers, detail::StreamOn<B> stream,
              CallSite site = CallSite::current()) {
   const detail::RankPtr& rank = detail::Access::state(comm);
-  const detail::Context context = detail::require(rank, "warm_up", site).context("warm_up", site);
+  const detail::Context context = detail::context_of(rank, "warm_up", site);
   detail::refuse_inside_capture(context);
   stream.check(rank->backend, rank->device, context);
   std::sort(peers.begin(), peers.end());
   peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
   peers.erase(std::remove(peers.begin(), peers.end(), rank->rank), peers.end());
   for (const int peer : peers) {
-    if (peer < 0 || peer >= rank->size)
-      context.refuse("peer ", peer, " is not in 0..", rank->size - 1);
+    detail::checked_rank("peer ", peer, context);
     context.attempt([&] { rank->backend.library().require(Feature::send_recv); });
   }
   Buffer<float, B> memory(detail::most_warm_up_bytes / sizeof(float), comm, site);

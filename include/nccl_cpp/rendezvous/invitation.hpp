@@ -1,6 +1,8 @@
 #pragma once
 
 #include <unistd.h>
+#include <array>
+#include <cstdint>
 
 #include <array>
 #include <memory>
@@ -12,6 +14,14 @@
 #include "nccl_cpp/rendezvous/meeting.hpp"
 
 namespace nccl_cpp::detail {
+
+namespace process {
+/// One for the process, so that all of its communicators can share a fixed port.
+NCCL_CPP_DETAIL_SHARED inline const std::array<std::uint64_t, 2>& token() {
+  static const std::array<std::uint64_t, 2> numbers{random_number(), random_number()};
+  return numbers;
+}
+}  // namespace process
 
 inline std::string host_name() {
   std::array<char, 256> name{};
@@ -54,9 +64,7 @@ struct LazyInvitation {
 
   LazyInvitation(std::vector<Address> addresses, const Deadline& deadline) {
     venue.addresses = std::move(addresses);
-    // One token for the process, so that all of its communicators can share a fixed port.
-    static const std::string token = concat(random_number(), ".", random_number());
-    venue.token = token;
+    venue.token = concat(process::token()[0], ".", process::token()[1]);
     venue.roll = 1 + random_number() % 999999999;
     if (!deadline.poll([&] { return (hub = try_to_host(venue)) != nullptr; })) {
       throw deadline.fault(": ", venue.addresses.front().text(), " is in use");

@@ -4,7 +4,6 @@
 #include <mutex>
 #include <unordered_map>
 #include <utility>
-#include <vector>
 
 #include "nccl_cpp/core/error.hpp"
 
