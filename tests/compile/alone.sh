@@ -11,12 +11,18 @@ command -v "$1" >/dev/null || exit 77
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
+# Only clang++ has a share. NCCL's own header would take a third of its time.
+if [[ -n ${NCCL_CPP_TEST_QUICK-} && $share != - ]]; then
+  "$@" -x c++-header - -o "$scratch/nccl.pch" <<<'#include <nccl.h>'
+  precompiled=(-include-pch "$scratch/nccl.pch")
+fi
+
 number=0
 while read -r header; do
   echo "#include <$header>" | tee -a "$scratch"/{one,two}.cpp >"$scratch/alone.cpp"
   number=$((number + 1))
   if [[ -n ${NCCL_CPP_TEST_QUICK-} && $share != $((number % 2)) ]]; then continue; fi
-  "$@" "$check_only" "$scratch/alone.cpp" -o "$scratch/out" || {
+  "$@" "${precompiled[@]}" "$check_only" "$scratch/alone.cpp" -o "$scratch/out" || {
     echo "$header does not compile alone"
     exit 1
   }

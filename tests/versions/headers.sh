@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # usage: headers.sh RELEASES COMPILER [ARGUMENT...]
 # Compiles everything.cpp against the real headers of each release, and of each major CUDA.
+# CXX overrides the compiler.
 set -euo pipefail
 here=$(dirname "$0")
 # shellcheck source=tests/support/expect.sh
 source "$here/../support/expect.sh"
 releases=$1
 shift
-compiler=("$@")
+compiler=("${CXX-$1}" "${@:2}")
 needs "$releases/complete"
 
 # usage: compile NCCL_INCLUDE CUDA [ARGUMENT...]

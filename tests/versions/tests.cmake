@@ -26,9 +26,9 @@ add_executable(probe versions/probe.cpp)
 target_link_libraries(probe PRIVATE nccl_cpp::dynamic)
 target_compile_definitions(probe PRIVATE PROBE_BACKEND=Dynamic)
 
-add_library(everything OBJECT versions/everything.cpp)
+# Never built: it gives clang-tidy a way to read the file.
+add_library(everything OBJECT EXCLUDE_FROM_ALL versions/everything.cpp)
 target_link_libraries(everything PRIVATE nccl_cpp::host)
-target_compile_options(everything PRIVATE -O0)
 
 add_program_test(versions.headers 0 versions "${CMAKE_CURRENT_LIST_DIR}/headers.sh" "${releases}"
                  "${CMAKE_CXX_COMPILER}" ${NCCL_CPP_WARNINGS} -Werror)
