@@ -21,10 +21,10 @@ PREAMBLE = """\
 Everything public, all in namespace `nccl_cpp`. `scripts/reference.py` makes this page from the headers.
 
 - `B` is the backend: `Linked` unless you name `Dynamic` or `Host`.
-- `In`, `Out`, `Data` and `Range` are any [buffer](guide.md#buffers), and `Where` a device index or a
-  communicator.
+- `In`, `Out` and `Data` are any [buffer](guide.md#buffers), and so is a `Range` unless it is said to be
+  on the host. `Where` is a device index or a communicator.
 - Each function that can throw also takes a `CallSite` last, which is left out here.
-- Owners are move-only and, but for `Group`, default-construct empty.
+- Owners are move-only, and default-construct empty. A `Group` cannot be moved.
 - What `<nccl_cpp.hpp>` lacks names its header.
 - The [features](versions.md#features) and their macros have a page of their own."""
 
@@ -83,7 +83,12 @@ def text_of(element: Element | None) -> str:
 
 def comment_of(element: Element) -> str:
     parts = (text_of(element.find(part)) for part in ("briefdescription", "detaileddescription"))
-    return " ".join(filter(None, parts))
+    values = (
+        f"`{one.findtext('name')}`: {comment_of(one)}"
+        for one in element.findall("enumvalue")
+        if comment_of(one)
+    )
+    return " ".join([*filter(None, parts), *values])
 
 
 def header_of(element: Element) -> str:
@@ -99,6 +104,9 @@ def declaration_of(member: Element) -> str:
     if member.get("kind") == "typedef":
         kind, name = "using", f"{name} = {kind}"
     text = f"{kind} {name}{text_of(member.find('argsstring'))}".replace("=default", "")
+    default = text_of(member.find("initializer"))
+    if default.startswith("=") and member.get("constexpr") != "yes" and "detail::" not in default:
+        text += " " + default
     if member.get("static") == "yes":
         text = "static " + text
     text = text.replace("< ", "<").replace(" >", ">")
@@ -136,7 +144,7 @@ def items(members: list[Element]) -> Iterator[str]:
 def is_shown(member: Element) -> bool:
     """Not a deduction guide, an overload that only refuses, or what every owner has."""
     name = re.escape(member.findtext("name", ""))
-    plain = rf"{name}\(({name}( &&|&& other))?\) noexcept$|operator=\(|^~|^Error\("
+    plain = rf"^{name}\(({name}( &&|&& other))?\) noexcept$|operator=\(|^~|^Error\("
     return (
         member.get("prot") == "public"
         and not re.search(r"=delete|\) -> |^struct |Data &&,|\(bool\)", declaration_of(member))
