@@ -292,6 +292,27 @@ TEST_CASE("a graph outlives a communicator whose work only came before its captu
   CHECK(data.to_vector(stream) == Ints{7});
 }
 
+TEST_CASE("among ranks that share a device, no capture ends before all have captured", "[graph]") {
+  need(nc::Feature::graphs);
+  if (!ranks_are_threads() || (on_gpu() && nc::library_version<Tested>() < nc::Version{2, 30, 3}))
+    SKIP("needs two ranks on one device");
+  std::atomic<bool> has_captured{false};
+  const auto body = [&](Comm& comm) {
+    const Stream stream(comm);
+    auto data = buffer_of({1}, comm, stream);
+    const graphs::Graph graph(comm, stream, [&] {
+      nc::all_reduce(comm, data, nc::sum, stream);
+      if (comm.rank() == 0) return;
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      has_captured = true;
+    });
+    expect(has_captured);
+    graph.launch(stream);
+    expect(data.to_vector(stream) == Ints{2});
+  };
+  CHECK_NOTHROW(nc::run_ranks<Tested>(Ints{0, 0}, body, patient()));
+}
+
 TEST_CASE("a launch that no peer joins times out, and is stopped and freed", "[graph]") {
   need(nc::Feature::graphs);
   if (all_is_checked()) SKIP("checked mode would not launch it");

@@ -27,6 +27,14 @@ TEST_CASE("after warm_up no first call waits for a peer", "[warm_up]") {
   CHECK(ranks.values()[1] == rank_count());
 }
 
+TEST_CASE("warm_up times out on a rank that does not come", "[warm_up]") {
+  AllRanks ranks;
+  ranks.comms[0].set_timeout(std::chrono::seconds(1));
+  if (!nc::supports<Tested>(nc::Feature::interrupt)) SKIP("this library cannot end a blocked call");
+  expect_throws<nc::Timeout>({"warm_up"}, [&] { nc::warm_up(ranks.comms[0], ranks.streams[0]); });
+  CHECK(becomes_idle(ranks.streams[0]));
+}
+
 TEST_CASE("warm_up takes a list of peers, and leaves nothing running", "[warm_up]") {
   on_ranks([](Comm& comm, Stream& stream) {
     expect_refusal({"peer -1 is not in 0.."}, [&] { nc::warm_up(comm, {-1}, stream); });

@@ -74,6 +74,7 @@ class LazyCapturing {
 
   void finish() {
     if (process::open_queue != nullptr) context_.refuse("the function left a Group open");
+    const bool has_met = meet_fellows(0);
     context_.attempt([&] { end(true); });
     {
       const std::lock_guard<std::mutex> lock(registry_.mutex);
@@ -84,6 +85,7 @@ class LazyCapturing {
         all.emplace_back(graph_.replay);
       }
     }
+    if (has_met) meet_fellows(1);
     // One that has failed by now may have missed this graph.
     for (const RankPtr& rank : graph_.ranks) static_cast<void>(rank->live_handle(context_));
   }
@@ -99,6 +101,26 @@ class LazyCapturing {
       return lane < launched.size() ? launched[lane] : 0;
     }
   };
+
+  /// Making a graph ready may wait for the whole GPU, and hold up other threads' launches
+  /// meanwhile. So ranks that share one meet before and after it, and then no kernel is waiting for
+  /// any of them. This gives up on a rank that does not come, which may be for this thread to
+  /// capture next.
+  bool meet_fellows(unsigned meeting) const {
+    const std::uint64_t collectives = rank_.recorder.collectives();
+    const auto is_own = [&](const Before& before) { return before.rank.get() == &rank_; };
+    if (std::find_if(before_.begin(), before_.end(), is_own)->collectives == collectives)
+      return false;
+    rank_.capture_meeting = 2 * collectives + meeting;
+    const auto is_late = [&](const Before& before) {
+      const Rank& other = *before.rank;
+      return other.fate->name == rank_.fate->name && !other.departed && !other.fate->failed() &&
+             other.capture_meeting < rank_.capture_meeting;
+    };
+    return Deadline(std::min(rank_.timeout.load(), Seconds(10))).poll([&] {
+      return std::none_of(before_.begin(), before_.end(), is_late);
+    });
+  }
 
   /// Makes `to` wait for `from`.
   void link(const StreamState& from, const StreamState& to) const {

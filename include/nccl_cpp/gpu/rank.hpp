@@ -129,6 +129,7 @@ struct LazyRank : Membership, Team, std::enable_shared_from_this<LazyRank<Lazy>>
   std::vector<std::weak_ptr<Replay>> graphs;  // Likewise.
   std::atomic<bool> has_retired_handles{false};
   bool is_suspended = false;
+  std::atomic<std::uint64_t> capture_meeting{0};  // The last that it has come to.
 
   Recorder recorder;
   std::string dump_folder;  // Set before the rank is registered.

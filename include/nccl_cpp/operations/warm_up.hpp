@@ -16,18 +16,26 @@ inline constexpr std::size_t most_warm_up_bytes = std::size_t{32} << 20U;
 /// NCCL chooses an algorithm by kind and size, and connects each when it is first chosen. It would
 /// choose for all calls of a group together, so each has a phase of its own. Returns the last.
 template <class = void>
-Phase add_warm_up(Composite& composite, Span<float> memory, const Context& context) {
-  const auto ranks = static_cast<std::size_t>(context.size);
+Phase add_warm_up(Composite& composite, Span<float> memory, Rank& rank) {
   Phase phase = 0;
+  const auto add = [&](Operation operation, float* in, float* out, std::size_t count) -> Call& {
+    // On a shared GPU, connecting could wait for a kernel that waits for a slower rank's launch.
+    composite.local_step(nullptr, nullptr, 0, phase + 1, [&rank](const Call& step) {
+      Deadline::never().poll(
+          [&] { return rank.backend.stream_is_idle(step.stream) || rank.fate->failed(); });
+    });
+    return composite.step(operation, in, out, count, phase += 2);
+  };
+  const auto ranks = static_cast<std::size_t>(rank.size);
   for (std::size_t count = memory.size(); count != 0; count /= 16) {
     const std::size_t part = count / ranks;
     float* all = memory.data();
-    float* own = all + part * static_cast<std::size_t>(context.rank);
-    composite.step(Operation::all_reduce, all, all, count, phase += 2);
-    composite.step(Operation::broadcast, all, all, count, phase += 2).root = 0;
+    float* own = all + part * static_cast<std::size_t>(rank.rank);
+    add(Operation::all_reduce, all, all, count);
+    add(Operation::broadcast, all, all, count).root = 0;
     if (part == 0) continue;
-    composite.step(Operation::all_gather, own, all, part, phase += 2).out_count *= ranks;
-    composite.step(Operation::reduce_scatter, all, own, part, phase += 2).in_count *= ranks;
+    add(Operation::all_gather, own, all, part).out_count *= ranks;
+    add(Operation::reduce_scatter, all, own, part).in_count *= ranks;
   }
   return phase;
 }
@@ -65,7 +73,7 @@ void warm_up(const Communicator<B>& comm, std::vector<int> peers, detail::Stream
       composite.send(memory.data() + rank->rank, 1, peer);
       composite.recv(memory.data() + peer, 1, peer);
     }
-    const detail::Phase last = detail::add_warm_up(composite, memory, context);
+    const detail::Phase last = detail::add_warm_up(composite, memory, *rank);
     whole.reduction = detail::ReductionCode::none;
     composite.finish(whole.operation, 0, last);
   });
