@@ -164,6 +164,24 @@ void throw_in_capture(Comm& comm, Stream& stream) {
   expect(data.to_vector(other) == Ints{comm.size()});
 }
 
+void capture_again_and_again(Comm& comm, Stream& stream) {
+  auto data = buffer_of({comm.rank()}, comm, stream);
+  for (int round = 0; round < 50; ++round) {
+    const Stream other(comm);
+    const Stream urgent(comm, -1);
+    expect_refusal({}, [&] {
+      Graph(comm, {stream, other},
+            [&] { nc::all_reduce(comm, data, nc::max, other), comm.wait(other); });
+    });
+    expect_usable(comm, stream);
+    summing(comm, other, data).launch(other);
+    comm.wait(other);
+    data.copy_from({1}, stream);
+  }
+  summing(comm, stream, data).launch(stream);
+  expect(data.to_vector(stream) == Ints{comm.size()});
+}
+
 void outlive_communicator(Comm& comm, Stream& stream) {
   auto data = buffer_of({1}, comm, stream);
   const Graph graph = summing(comm, stream, data);
@@ -232,6 +250,10 @@ TEST_CASE("what dies in a capture lives as long as the graph", "[graph]") {
 
 TEST_CASE("a capture that throws leaves its streams and communicator usable", "[graph]") {
   graphs::on_capturing_ranks(graphs::throw_in_capture);
+}
+
+TEST_CASE("graphs on ever new streams, between dropped captures, do not hang", "[graph]") {
+  graphs::on_capturing_ranks(graphs::capture_again_and_again);
 }
 
 TEST_CASE("a communicator closes under a living graph", "[graph]") {

@@ -145,6 +145,9 @@ class CudaBackend : public Backend {
             : cudaSuccess;
     cudaGraphDestroy(graph);
     check(result, "cudaGraphInstantiate");
+    // The first launch would do it, and could then get stuck behind the kernel of another rank on
+    // the GPU. If it fails, that launch reports why.
+    if (is_wanted && cudaGraphUpload(ready, stream) != cudaSuccess) cudaGetLastError();
     return ready;
   }
   void launch_graph(void* graph, cudaStream_t stream) override {

@@ -26,7 +26,9 @@ struct LazyGraphState : Captured {
   LazyGraphState& operator=(const LazyGraphState&) = delete;
   ~LazyGraphState() {
     if (!ranks.empty() && ranks.front()->is_inherited()) return;
-    replay->destroy();
+    // As for memory, that is left until no rank's kernel is running on the device.
+    if (replay->handle != nullptr)
+      retire({&replay->backend, ranks.front()->device, nullptr, nullptr, 0, false, {}, {}, replay});
     if (Captured* other = process::open_capture)
       quietly([&] { other->owners.insert(other->owners.end(), owners.begin(), owners.end()); });
     owners.clear();

@@ -10,6 +10,8 @@ namespace nccl_cpp::detail {
 /// What the capture of a `Graph` gathers besides its work.
 struct Captured {
   std::shared_ptr<Replay> replay;
+  /// Dies with the `Graph`, which its replay may outlive.
+  std::shared_ptr<const void> life = std::make_shared<char>();
   // What died meanwhile: buffers and streams, and the owners of communicators and their handles.
   std::vector<Retired> kept{};
   std::vector<std::shared_ptr<void>> owners{};

@@ -63,8 +63,8 @@ struct ScratchBlock {
   std::size_t bytes = 0;
   const void* stream = nullptr;  // The key of the last one that used it.
   bool is_leased = false;
-  bool is_pinned = false;         // A graph of the user's own has captured it.
-  std::weak_ptr<Replay> graph{};  // Or else this one has.
+  bool is_pinned = false;             // A graph of the user's own has captured it.
+  std::weak_ptr<const void> graph{};  // Or else this one has.
 };
 
 /// Whom a rank tells of its failure.

@@ -32,7 +32,7 @@ inline const void* key_of(cudaStream_t stream) noexcept {
   return stream;
 }
 
-/// Memory, a stream or a handle of NCCL's whose owner has died.
+/// Memory, a stream, a graph or a handle of NCCL's whose owner has died.
 struct Retired {
   Backend* backend;
   int device;
@@ -42,6 +42,7 @@ struct Retired {
   bool is_registrable = false;  // It is from NCCL's allocator.
   RankPtr rank{};               // For a handle.
   std::shared_ptr<Chore> chore{};
+  std::shared_ptr<Replay> graph{};
 };
 
 /// Knows every rank in the process and the streams on which each may have work in flight.

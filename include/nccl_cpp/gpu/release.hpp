@@ -50,6 +50,7 @@ class LazySweep {
       quietly([&] {
         const DeviceGuard guard(*item.backend, item.device);
         if (item.stream != nullptr) item.backend->destroy_stream(item.stream);
+        if (item.graph) item.graph->destroy();
         if (item.chore) undo(item);
         if (item.memory == nullptr) return;
         item.is_registrable ? item.backend->deallocate_registrable(item.memory)

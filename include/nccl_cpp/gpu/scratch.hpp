@@ -46,7 +46,7 @@ Lease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream, const Co
   }
   best->stream = is_captured ? nullptr : key;  // A graph can be launched on any.
   best->is_pinned = is_captured && process::open_capture == nullptr;
-  if (is_captured && !best->is_pinned) best->graph = process::open_capture->replay;
+  if (is_captured && !best->is_pinned) best->graph = process::open_capture->life;
   return {rank, static_cast<std::size_t>(best - rank.scratch.data())};
 }
 

@@ -102,11 +102,12 @@ class Buckets {
     order_.restart();
     pass_ = Pass{op};
     if (detail::process::open_capture != nullptr)
-      pass_->graph = detail::process::open_capture->replay;
+      pass_->graph = detail::process::open_capture->life;
   }
 
   /// Says that the work on `stream` so far completes a tensor. Each bucket that is then complete,
-  /// and next in the order, is all-reduced on their own stream. `stream` must outlive the pass.
+  /// and next in the order, is all-reduced on a stream that the `Buckets` own. `stream` must
+  /// outlive the pass.
   void ready(std::size_t index, detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     const detail::Context context = resume_pass("Buckets::ready", stream, site);
     order_.check_pending(index, context);
@@ -138,10 +139,9 @@ class Buckets {
  private:
   struct Pass {
     Reduction op;
-    std::optional<std::weak_ptr<detail::Replay>> graph{};  // If one captures it.
-    std::optional<detail::StreamOn<B>>
-        producer{};                              // Of ready tensors that `stream_` does not follow.
-    std::shared_ptr<detail::Receipt> receipt{};  // Of the last launch, if a `Group` held it.
+    std::optional<std::weak_ptr<const void>> graph{};  // If one captures it.
+    std::optional<detail::StreamOn<B>> producer{};  // Of tensors that `stream_` has yet to follow.
+    std::shared_ptr<detail::Receipt> receipt{};     // Of the last launch, if a `Group` held it.
     std::size_t launched_before = 0;
   };
 
@@ -166,7 +166,7 @@ class Buckets {
   void check_capture(const detail::Context& context) const {
     const detail::Captured* capture = detail::process::open_capture;
     if ((pass_->graph ? pass_->graph->lock() : nullptr) !=
-        (capture != nullptr ? capture->replay : nullptr))
+        (capture != nullptr ? capture->life : nullptr))
       context.refuse("a Graph must capture all of a pass, or none of it");
   }
 
