@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <thread>
@@ -135,19 +136,18 @@ TEST_CASE("barrier returns only when the last rank has reached it") {
 TEST_CASE("a transfer and a reduction of more than 2^31 elements", "[.large]") {
   on_ranks([](Comm& comm, Stream& stream) {
     constexpr std::size_t count = (std::size_t{1} << 31U) + 5;
-    const auto pattern = [](std::size_t i) { return static_cast<std::uint8_t>(i % 251); };
-    Buffer<std::uint8_t> data(count, comm);
-    std::vector<std::uint8_t> host(count);
-    for (std::size_t i = 0; comm.rank() == 0 && i < count; ++i) host[i] = pattern(i);
-    data.copy_from(host, stream);
+    // Element i is factor * (i % 251). Copies make it quickly, even in an unoptimised build.
+    const auto pattern = [](std::size_t factor) {
+      std::vector<std::uint8_t> values(count);
+      for (std::size_t i = 0; i < 251; ++i) values[i] = static_cast<std::uint8_t>(factor * i);
+      for (std::size_t done = 251; done < count; done *= 2)
+        std::copy_n(values.data(), std::min(done, count - done), &values[done]);
+      return values;
+    };
+    auto data = buffer_of(pattern(comm.rank() == 0 ? 1 : 0), comm, stream);
     if (comm.rank() == 0) nc::send(comm, data, 1, stream);
     if (comm.rank() == 1) nc::recv(comm, data, 0, stream);
     nc::all_reduce(comm, data, nc::sum, stream);
-    host = data.to_vector(stream);
-    std::size_t wrong = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      wrong += host[i] != static_cast<std::uint8_t>(2 * pattern(i)) ? 1U : 0U;
-    }
-    expect(wrong == 0);
+    expect(data.to_vector(stream) == pattern(2));
   });
 }
