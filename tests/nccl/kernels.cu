@@ -21,6 +21,7 @@ void sum_complex(Comm& comm, Stream& stream) {
 }
 
 void replay(Comm& comm, Stream& stream) {
+  connect_threads(comm, stream);
   cudaStream_t raw = stream.native_handle();
   const auto count = static_cast<std::size_t>(comm.size()) + 1;  // Each rank combines a part.
   auto data = buffer_of(Ints(count, 1), comm, stream);

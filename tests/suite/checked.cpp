@@ -134,10 +134,14 @@ TEST_CASE("ranks that disagree on checked mode get an error") {
   local_devices();
   const Setting off("NCCL_CPP_CHECK", "0");
   const auto body = [](Comm& comm, Stream& stream) {
-    const Comm child = comm.split(0, 0, comm.rank() == 1 ? checked() : patient());
-    meet_threads();
-    expect_throws<nc::Mismatch>({"disagree on checked mode: it is on for rank 1 and off for rank"},
-                                [&] { nc::barrier(child, stream); });
+    // A slow rank hears of it while it is still in the split.
+    expect_throws<nc::Mismatch>(
+        {"disagree on checked mode: it is on for rank 1 and off for rank"}, [&] {
+          std::shared_ptr<void> meeting(nullptr, [](void* /*none*/) { meet_threads(); });
+          const Comm child = comm.split(0, 0, comm.rank() == 1 ? checked() : patient());
+          meeting.reset();
+          nc::barrier(child, stream);
+        });
   };
   CHECK_NOTHROW(play(body, patient()));
 }

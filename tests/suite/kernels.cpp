@@ -107,6 +107,7 @@ void check_lines(Comm& comm, Stream& stream) {
 
 void check_builtins(Comm& comm, Stream& stream) {
   using Short = std::int16_t;
+  connect_threads(comm, stream);
   check_all_reduce<std::uint8_t>(comm, stream, nc::bit_and, std::bit_and<>());
   check_all_reduce<std::int64_t>(comm, stream, nc::bit_or, std::bit_or<>());
   check_all_reduce<std::uint16_t>(comm, stream, nc::bit_xor, std::bit_xor<>());
@@ -134,11 +135,13 @@ std::size_t scratch_bytes(const Comm& comm) {
 
 void check_scratch(Comm& comm, Stream& stream) {
   constexpr std::size_t count = 1 << 16;
+  connect_threads(comm, stream);
+  const std::size_t earlier = comm.recent_calls().size();
   auto data = buffer_of(Ints(count, 1 << comm.rank()), comm, stream);
   for (int step = 0; step < 20; ++step) nc::all_reduce(comm, data, nc::bit_or, stream);
   expect(data.to_vector(stream) == Ints(count, (1 << comm.size()) - 1));
   expect(scratch_bytes(comm) < count * sizeof(int) * 5 / 4);
-  expect(comm.recent_calls().size() == 20);
+  expect(comm.recent_calls().size() == earlier + 20);
 }
 
 void mix_up_functors(Comm& comm, Stream& stream) {

@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <catch2/catch_session.hpp>
+#include <catch2/reporters/catch_reporter_event_listener.hpp>
+#include <catch2/reporters/catch_reporter_registrars.hpp>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -13,6 +15,15 @@
 #include <thread>
 
 namespace {
+
+/// At `meet_threads`. A test that fails may leave it out of step, so each starts it anew.
+std::atomic<int> arrivals{0};
+
+struct Reset : Catch::EventListenerBase {
+  using EventListenerBase::EventListenerBase;
+  void testCaseStarting(const Catch::TestCaseInfo& /*test*/) override { arrivals = 0; }
+};
+CATCH_REGISTER_LISTENER(Reset)
 
 int setting(const char* name, int fallback) {
   const char* text = std::getenv(name);
@@ -89,7 +100,6 @@ nc::Options checked() {
 
 void meet_threads() {
   if (process_rank() >= 0) return;
-  static std::atomic<int> arrivals{0};
   const int wanted = (arrivals++ / rank_count() + 1) * rank_count();
   expect(nc::detail::Deadline(patient().timeout).poll([&] { return arrivals >= wanted; }),
          "a rank did not come");
@@ -97,10 +107,7 @@ void meet_threads() {
 
 void connect_threads(const Comm& comm, const Stream& stream) {
   if (!ranks_are_threads() || !on_gpu()) return;
-  Buffer<int> in(static_cast<std::size_t>(comm.size()), comm);
-  Buffer<int> out(in.size(), comm);
-  nc::all_to_all(comm, in, out, stream);
-  nc::barrier(comm, stream);
+  nc::warm_up(comm, stream);
 }
 
 Ints local_devices() {
