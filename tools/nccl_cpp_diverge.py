@@ -6,10 +6,11 @@ the folder cannot be read."""
 from __future__ import annotations
 
 import argparse
+import io
 import itertools
 import json
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterable, Iterator, Optional, Tuple
@@ -25,6 +26,7 @@ class Call:
     position: int  # In its rank's file.
     terms: dict[str, object]  # What the ranks must agree on.
     text: str
+    step: object  # Neighbours with the same are launched together.
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,10 @@ def read_call(fields: dict[str, Any], rank: int, position: int) -> Call:
         "reduction": fields["reduction"],
         "root": fields["root"],
     }
-    text += f" ({fields['file']}:{fields['line']})"
-    return Call(series, int(fields["number"]), position, terms, text)
+    site = f"{fields['file']}:{fields['line']}"
+    has_parts = series and fields["operation"] not in ("send", "recv")
+    step = (fields["operation"], site) if has_parts else position
+    return Call(series, int(fields["number"]), position, terms, f"{text} ({site})", step)
 
 
 def read_dump(path: Path) -> Dump:
@@ -90,7 +94,7 @@ def read_dump(path: Path) -> Dump:
         return Dump(*names, rank, size, str(fields["error"]), calls, counts)
     except KeyError as error:
         raise ValueError(f"{path}: it has no {error}") from error
-    except (ValueError, TypeError, OverflowError) as error:
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from error
 
 
@@ -160,11 +164,57 @@ def earliest(found: list[Divergence]) -> list[Divergence]:
     return [one for one in found if all(leads(one))] or [one for one in found if any(leads(one))]
 
 
+def standstills(dumps: dict[int, Dump]) -> Iterator[dict[int, Call]]:
+    """Where the ranks would wait for each other if no calls were grouped, which the files do not
+    say. From each such point it goes on as if they were."""
+    steps = {}
+    makers: dict[tuple[Series, int], list[int]] = defaultdict(list)
+    for rank, dump in dumps.items():
+        calls = [call for call in dump.calls if call.number != 0 and call.series != (rank, rank)]
+        steps[rank] = deque(list(run) for _, run in itertools.groupby(calls, lambda c: c.step))
+        for call in calls:
+            makers[call.series, call.number].append(rank)
+    absent = {key: len(ranks) for key, ranks in makers.items()}
+    waiting: dict[int, dict[tuple[Series, int], Call]] = {rank: {} for rank in dumps}
+    ready = list(dumps)
+    grouping: set[int] = set()
+    while ready:
+        rank = ready.pop()
+        for call in steps[rank].popleft() if steps[rank] else []:
+            key = call.series, call.number
+            waiting[rank][key] = call
+            absent[key] -= 1
+            for maker in makers[key] if absent[key] == 0 else []:
+                waiting[maker].pop(key, None)
+                if not waiting[maker] and maker != rank:
+                    grouping.discard(maker)
+                    ready.append(maker)
+        if not waiting[rank]:
+            grouping.discard(rank)
+            ready += [rank] if steps[rank] else []
+        if not ready:
+            stuck = {rank: next(iter(calls.values())) for rank, calls in waiting.items() if calls}
+            if stuck and grouping.isdisjoint(stuck):
+                yield stuck
+            grouping.update(stuck)
+            ready = [rank for rank in stuck if steps[rank]]
+
+
+def show_agreement(dumps: dict[int, Dump]) -> None:
+    """Prints what is left to go by when each call on record has its match."""
+    last = {rank: dump.calls[-1] for rank, dump in dumps.items() if dump.calls}
+    print("the calls on record do not diverge; the last are", *tabulate(last), sep="\n")
+    if any(sum(dump.counts.values()) > len(dump.calls) for dump in dumps.values()):
+        print("earlier calls have left the recorders")
+    for table in dict.fromkeys("\n".join(tabulate(stuck)) for stuck in standstills(dumps)):
+        print("these wait for each other, unless they are grouped with the next", table, sep="\n")
+
+
 def report(dumps: dict[int, Dump]) -> bool:
     """Prints what one communicator's files show. Returns whether that is a fault."""
     lowest = dumps[min(dumps)]
     name = f" ({lowest.name})" if lowest.name else ""
-    cause = lowest.error.partition("\n")[0]
+    cause, _, details = lowest.error.partition("\n")
     print(f"communicator {lowest.communicator}{name} of {lowest.size} failed: {cause}")
     missing = set(range(lowest.size)) - set(dumps)
     if missing:
@@ -173,13 +223,20 @@ def report(dumps: dict[int, Dump]) -> bool:
     found = earliest(list(divergences(dumps)))
     for divergence in found:
         print(divergence.headline, *tabulate(divergence.calls), sep="\n")
-    if not found:
-        last = {rank: dump.calls[-1] for rank, dump in dumps.items() if dump.calls}
-        print("the calls on record do not diverge; the last are", *tabulate(last), sep="\n")
-    return bool(missing or found)
+    # Checked mode and Host see more than the files hold.
+    is_named = any(
+        words in lowest.error for words in ("ranks disagree", "wait for each other", "deadlock:")
+    )
+    if is_named and not found:
+        print(details.partition("\nthe latest calls of rank")[0])
+    elif not found:
+        show_agreement(dumps)
+    return bool(missing or found or is_named)
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder: Path = parser.parse_args().folder

@@ -57,11 +57,33 @@ dump 1 5:0:0 all_gather:5:1
 fails "$diverge" "$folder"
 has "collective #6: rank 1 never made this call"
 
+# Each call has its match, but not in an order that lets it start.
+in_doubt="these wait for each other, unless they are grouped with the next"
+dump 0 1:2:2 send_recv:1:4:1 send_recv:1:4::1 all_gather:1:1 send:2:5:1 recv:2:5::1
+dump 1 1:2:2 send_recv:1:4:0 send_recv:1:4::0 all_gather:1:1 send:2:5:0 recv:2:5::0
+succeeds "$diverge" "$folder"
+has "$in_doubt rank 0: send of 5 x int8 to 1 (a.cpp:1) rank 1: send of 5 x int8 to 0"
+lacks send_recv
+dump 0 1:1:0 send:1:4:1 all_gather:1:1
+dump 1 1:0:1 all_gather:1:1 recv:1:4::0
+succeeds "$diverge" "$folder"
+has "$in_doubt rank 0: send of 4 x int8 to 1 (a.cpp:1) rank 1: all_gather"
+dump 1 1:0:1 recv:1:4::0 all_gather:1:1
+succeeds "$diverge" "$folder"
+lacks "$in_doubt"
+lacks "earlier calls"
+
+# What the library has named counts, though the calls do not show it. Any text can be printed.
+sed -i 's/"why"/"ranks disagree on graph capture\\n  rank 0: \\u00e9\\ud800"/' "$folder"/*.json
+PYTHONIOENCODING=ascii fails "$diverge" "$folder"
+has 'ranks disagree on graph capture rank 0: \xe9\ud800'
+lacks "do not diverge"
+
 # What has left one rank's recorder is not taken to be missing.
 dump 0 8:9:0 all_gather:7:1 send:9:4:1 all_gather:8:1
 dump 1 8:0:9 all_gather:8:1
 succeeds "$diverge" "$folder"
-has "do not diverge" "ranks 0-1: all_gather of 1 x int8"
+has "do not diverge" "ranks 0-1: all_gather of 1 x int8" "earlier calls have left the recorders"
 
 file=$folder/nccl_cpp-1-rank1.json
 sed -i '1s/^/\xef\xbb\xbf/; s/$/\r/' "$file"
@@ -69,7 +91,7 @@ succeeds "$diverge" "$folder"
 sed -i 's/"version": 1/"version": 2/' "$file"
 fails "$diverge" "$folder"
 has "rank1.json: its format is version 2"
-for broken in '{"format": "nccl_cpp.calls", "vers' '[]' '{}'; do
+for broken in '{"format": "nccl_cpp.calls", "vers' '[]' '{}' "$(printf '[%.0s' {1..100000})"; do
   echo "$broken" >"$file"
   fails "$diverge" "$folder"
   has "error: $file: "
