@@ -4,6 +4,7 @@
 #include <sys/statvfs.h>
 
 #include <chrono>
+#include <cstring>
 #include <map>
 #include <nccl_cpp/dynamic.hpp>
 #include <string_view>
@@ -124,15 +125,19 @@ void show_settings() {
   for (const std::string& setting : settings) fact("Setting", setting);
 }
 
-constexpr const char* link_remedy =
-    "rerun with NCCL_P2P_DISABLE=1; if that helps, turn off PCIe ACS or the IOMMU. Next try "
-    "NCCL_SHM_DISABLE=1, and read NCCL_DEBUG=INFO";
+/// For a hang or a wrong sum. Ranks that share a GPU talk over sockets.
+const char* link_remedy() {
+  if (nc::device_count<Backend>() == 1)
+    return "check that the firewall lets loopback through, and read NCCL_DEBUG=INFO";
+  return "rerun with NCCL_P2P_DISABLE=1; if that helps, turn off PCIe ACS or the IOMMU. Next try "
+         "NCCL_SHM_DISABLE=1, and read NCCL_DEBUG=INFO";
+}
 
 const char* remedy_for(const nc::Error& error) {
   const auto says = [&](const char* part) {
     return std::string_view(error.what()).find(part) != std::string_view::npos;
   };
-  if (dynamic_cast<const nc::Timeout*>(&error) != nullptr) return link_remedy;
+  if (dynamic_cast<const nc::Timeout*>(&error) != nullptr) return link_remedy();
   if (says("NCCL_CPP_")) return "correct or unset the variable that the message names";
   if (says("out of memory")) return "end the other programs on the GPU, which nvidia-smi lists";
   if (says("driver version"))
@@ -161,7 +166,7 @@ void sum_on(nc::Communicator<Backend>& comm) {
     for (std::size_t i = 0; i < count; ++i)
       values[i] = value(i, comm.size() * (comm.size() + 1) / 2);
     if (data.to_vector(stream) != values) {
-      return problem("rank " + std::to_string(comm.rank()) + " got a wrong sum", link_remedy);
+      return problem("rank " + std::to_string(comm.rank()) + " got a wrong sum", link_remedy());
     }
   }
 }
@@ -197,7 +202,9 @@ void isolated(const char* name, int ranks, std::chrono::duration<double> limit, 
 
 void try_all_reduce(int gpus) {
   nc::Options options;
-  if (std::getenv("NCCL_CPP_TIMEOUT") == nullptr) options.timeout = std::chrono::seconds(60);
+  const char* given = std::getenv("NCCL_CPP_TIMEOUT");
+  if (given == nullptr || given[std::strspn(given, " \t\r\n")] == '\0')
+    options.timeout = std::chrono::seconds(60);
   const auto limit = std::chrono::seconds(10) +
                      (options.timeout.count() > 0 ? options.timeout * 3 : std::chrono::seconds(0));
   const int before = problems;
