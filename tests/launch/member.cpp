@@ -106,6 +106,8 @@ void stagger(const Arguments& arguments) {
 void block_outside(const Arguments& arguments) {
   nc::Options options;
   options.watchdog = arguments.size() > 1;
+  std::setvbuf(stdout, nullptr, _IOFBF, BUFSIZ);  // As when a job's output goes to a file.
+  std::puts("the last line of the log");
   Comm comm = nc::from_launcher<Tested>(options);
   const Stream stream(comm);
   Buffer<int> data(1, comm);

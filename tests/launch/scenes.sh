@@ -92,7 +92,8 @@ stagger() {
 # usage: watchdog synchronise|free
 watchdog() {
   job 2 - block_outside "$1" watchdog
-  has "0: nccl_cpp: all_reduce on rank 0 of 2" "member.cpp" "timed out after 1000 ms" "0: status 1"
+  has "0: nccl_cpp: all_reduce on rank 0 of 2" "member.cpp" "timed out after 1000 ms" "0: status 1" \
+    "0: the last line of the log"
   if [[ $output == *successful* ]]; then fail "the program went on"; fi
 }
 

@@ -92,6 +92,8 @@ class LazyStop {
         rank.context(call.name, call.site).raise(rank.with_history(rank.failure()));
       } catch (const Error& error) {
         if (rank.options.watchdog_handler) return rank.options.watchdog_handler(error);
+        if (ftrylockfile(stdout) == 0)
+          std::fflush(stdout);  // Its holder may be the one that hangs.
         std::fprintf(stderr, "nccl_cpp: %s\nnccl_cpp: the watchdog ends the process\n",
                      error.what());
         std::_Exit(EXIT_FAILURE);
