@@ -146,6 +146,14 @@ TEST_CASE("what is wrong with a roll call is named on every rank that came") {
     both_hear(attend(venue, 1, 3, milliseconds(100)), attend(venue, 2, 3, milliseconds(100)),
               "timed out after 100 ms: rank 0 does not listen on 127.0.0.1");
   }
+  SECTION("a rank 0 that may be out of reach") {
+    const Venue local{
+        {nc::detail::Address::on_this_machine(nc::detail::concat("nobody.", getpid()))}, "token"};
+    auto by_loopback = attend(venue, 1, 2, milliseconds(50));
+    auto by_name = attend(local, 1, 2, milliseconds(50));
+    CHECK(fails_with(by_loopback, "if it is on another machine, set NCCL_CPP_ROOT"));
+    CHECK(fails_with(by_name, "its NCCL_CPP_TOKEN or its job differs"));
+  }
   SECTION("sizes") { both_hear(attend(venue, 0, 2), attend(venue, 1, 3), "disagree on the size"); }
   SECTION("rank 0 twice") {
     both_hear(attend(venue, 0, 2), attend(venue, 0, 2), "say that they are rank 0");

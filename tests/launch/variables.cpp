@@ -59,6 +59,9 @@ TEST_CASE("each launcher's variables give the rank, the GPU and the address") {
   CHECK(reading(open_mpi) == "2/3 local 2");
   CHECK(reading(hydra + "NCCL_CPP_ROOT=[fe80::1]:99") == "5/6 local 1 at fe80::1:99");
   CHECK(reading(hydra + "MASTER_ADDR=a MASTER_PORT=10000") == "5/6 local 1 at a:20000");
+  for (const char* six : {"fe80::1", "[fe80::1]"}) {
+    CHECK(reading(torchrun + "MASTER_ADDR=" + six) == "3/4 local 1 at fe80::1:19500");
+  }
   CHECK(reading(slurm) == "4/8 local 0 at gpu03:10371");
   CHECK(reading(slurm + "SLURM_STEP_NODELIST=r[1,3]n[7-9],x") == "4/8 local 0 at r1n7:10371");
   CHECK(reading(slurm + "SLURM_STEP_NUM_NODES=1") == "4/8 local 0");
@@ -100,6 +103,9 @@ TEST_CASE("a missing or malformed variable is named") {
   CHECK(says("MPI_LOCALRANKID=0 PMI_PORT=a:1 PMI_ID=0", "-pmi-port"));
   CHECK(says("PMIX_RANK=1", "PMIX_RANK is set, but by no launcher that is known"));
   CHECK(says(slurm + "SLURM_STEP_NODELIST=gpu[3", "SLURM_STEP_NODELIST must"));
+  for (const char* host : {"a:29500", "tcp://a", "tcp://a:5", "a~b", "[::1]:5", "[]"}) {
+    CHECK(says(torchrun + "MASTER_ADDR=" + host, "MASTER_ADDR must be a host with no port"));
+  }
   for (const char* root : {"a", "a:", ":5", "a:0", "a:65536", "::1:5", "tcp://a:5"}) {
     CHECK(says(open_mpi + "NCCL_CPP_ROOT=" + root, "NCCL_CPP_ROOT must be host:port"));
   }

@@ -133,7 +133,11 @@ class LazyJobReader {
 
   /// The store of torchrun's agent has MASTER_PORT itself.
   [[nodiscard]] Endpoint master() const {
-    return {get_("MASTER_ADDR"), port_from(number("MASTER_PORT", 1, 65535))};
+    const std::string text = get_("MASTER_ADDR");
+    const bool is_bare_ipv6 = text.front() != '[' && text.find(':') != text.rfind(':');
+    const std::string host = parse_host(is_bare_ipv6 ? "[" + text + "]" : text);
+    if (host.empty()) refuse("MASTER_ADDR must be a host with no port, not '", text, "'");
+    return {host, port_from(number("MASTER_PORT", 1, 65535))};
   }
 
   /// Never `seed` itself, and below the ports that Linux hands out.

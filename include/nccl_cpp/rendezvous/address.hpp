@@ -22,16 +22,20 @@ struct Endpoint {
   int port = 0;
 };
 
+/// Reads `host` or `[ipv6]`. Empty if the text is neither.
+inline std::string parse_host(const std::string& text) {
+  const bool bracketed = text.size() > 2 && text.front() == '[' && text.back() == ']';
+  const std::string host = bracketed ? text.substr(1, text.size() - 2) : text;
+  return host.find_first_of(bracketed ? "[] /" : ":[] /") == std::string::npos ? host : "";
+}
+
 /// Reads `host:port` or `[ipv6]:port`. `origin` says where the text is from.
 inline Endpoint parse_endpoint(const std::string& text, const char* origin, int lowest_port) {
   const std::size_t colon = text.rfind(':');
-  std::string host = trimmed(text.substr(0, colon));
-  const bool bracketed = host.size() > 2 && host.front() == '[' && host.back() == ']';
-  if (bracketed) host = host.substr(1, host.size() - 2);
+  const std::string host = parse_host(trimmed(text.substr(0, colon)));
   const int port =
       colon == std::string::npos ? -1 : to_number(trimmed(text.substr(colon + 1))).value_or(-1);
-  if (host.empty() || host.find_first_of(bracketed ? "[] /" : ":[] /") != std::string::npos ||
-      port < lowest_port || port > 65535) {
+  if (host.empty() || port < lowest_port || port > 65535) {
     throw Fault{Fault::Kind::invalid_argument, concat(origin, " must be host:port, with a port in ",
                                                       lowest_port, "..65535, not '", text, "'")};
   }

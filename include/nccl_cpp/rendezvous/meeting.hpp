@@ -41,6 +41,13 @@ std::shared_ptr<Hub> try_to_host(const Venue& venue) {
                      "; NCCL_CPP_ROOT or the launcher's address must be one of rank 0's machine")};
 }
 
+/// How a rank 0 that is running may still be out of reach at `address`.
+inline const char* why_unreachable(const Venue& venue, const Address& address) {
+  if (address.is_loopback()) return "; if it is on another machine, set NCCL_CPP_ROOT";
+  const bool is_named_after_token = !address.is_tcp() && venue.roll == 0;
+  return is_named_after_token ? "; if it is running, its NCCL_CPP_TOKEN or its job differs" : "";
+}
+
 /// One try at the roll call. Empty, with `why`, if another may go better.
 template <class = void>
 std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size, const Deadline& deadline,
@@ -50,7 +57,8 @@ std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size, const
     Socket socket = Socket::connected(address, std::min(deadline.left(), Seconds(3)));
     if (!socket) {
       why = concat(rank == 0 ? "cannot listen on or reach " : "rank 0 does not listen on ",
-                   address.text(), ": ", std::strerror(socket.error()));
+                   address.text(), ": ", std::strerror(socket.error()),
+                   rank == 0 ? "" : why_unreachable(venue, address));
       continue;
     }
     const auto link = std::make_shared<Link>(std::move(socket), address, venue.token, hub);
