@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "nccl_cpp/communicator/lines.hpp"
+#include "nccl_cpp/core/hash.hpp"
 #include "nccl_cpp/rendezvous/invitation.hpp"
 
 // Checked ranks compare their calls at a desk. Those that only NCCL has joined share none yet, so

@@ -154,9 +154,7 @@ template <class B = Linked>
 class Group {
  public:
   explicit Group(CallSite site = CallSite::current())
-      : level_(detail::Context{"Group", site}.attempt(
-                   []() -> detail::Backend& { return detail::BackendOf<B>::get(); }),
-               site) {}
+      : level_(detail::backend_for<B>({"Group", site}), site) {}
 
   /// Gives `config` to the collectives that are made in it, and in the groups nested in it.
   template <class Config, std::enable_if_t<std::is_same_v<Config, CallConfig>, int> = 0>

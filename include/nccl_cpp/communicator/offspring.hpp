@@ -8,6 +8,7 @@
 
 #include "nccl_cpp/communicator/acquaintance.hpp"
 #include "nccl_cpp/communicator/reform.hpp"
+#include "nccl_cpp/core/hash.hpp"
 
 // Communicators that NCCL makes from another's handle.
 namespace nccl_cpp::detail {

@@ -15,6 +15,7 @@
 #include "nccl_cpp/core/thread_serial.hpp"
 #include "nccl_cpp/gpu/gate.hpp"
 #include "nccl_cpp/gpu/recorder.hpp"
+#include "nccl_cpp/gpu/replay.hpp"
 #include "nccl_cpp/gpu/stream_ref.hpp"
 #include "nccl_cpp/gpu/watchdog.hpp"
 #include "nccl_cpp/team/circle.hpp"
@@ -43,18 +44,6 @@ struct Lane {
   [[nodiscard]] bool unreported() const noexcept { return reported < launched; }
   /// The user may have destroyed any other stream since, so it cannot be asked.
   [[nodiscard]] bool can_query() const noexcept { return stream.backend != nullptr; }
-};
-
-/// A captured graph. NCCL's teardown waits until it is destroyed, so any of its ranks may do that.
-struct Replay {
-  explicit Replay(Backend& its_backend) noexcept : backend(its_backend) {}
-
-  void destroy() noexcept {
-    if (void* graph = handle.exchange(nullptr)) quietly([&] { backend.destroy_graph(graph); });
-  }
-
-  Backend& backend;
-  std::atomic<void*> handle{nullptr};
 };
 
 /// Device memory that a rank keeps for its operations.

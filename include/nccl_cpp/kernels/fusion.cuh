@@ -7,10 +7,10 @@
 #include <functional>
 #include <vector>
 
+#include "nccl_cpp/core/hash.hpp"
 #include "nccl_cpp/kernels/pack.cuh"
 #include "nccl_cpp/operations/composite.hpp"
 #include "nccl_cpp/operations/request.hpp"
-#include "nccl_cpp/team/message.hpp"
 
 // The checks of a fused operation, and its steps.
 namespace nccl_cpp::detail {

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "nccl_cpp/core/hash.hpp"
 #include "nccl_cpp/launch/job.hpp"
 #include "nccl_cpp/launch/start.hpp"
 

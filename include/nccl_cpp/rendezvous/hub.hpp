@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/core/hash.hpp"
 #include "nccl_cpp/rendezvous/socket.hpp"
 #include "nccl_cpp/team/desk.hpp"
 

@@ -1,16 +1,16 @@
 #pragma once
 
 #include <unistd.h>
-#include <array>
-#include <cstdint>
 
 #include <array>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/core/hash.hpp"
 #include "nccl_cpp/rendezvous/meeting.hpp"
 
 namespace nccl_cpp::detail {

@@ -65,7 +65,6 @@ class LazyPresence {
   std::vector<std::weak_ptr<Hub>> hubs_;
   std::map<const void*, std::function<void()>> leavers_;
 };
-using Presence = LazyPresence<>;
 
 namespace process {
 template <class Deferred = void>

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/core/hash.hpp"
 #include "nccl_cpp/team/ledger.hpp"
 
 namespace nccl_cpp::detail {
