@@ -1,6 +1,7 @@
 // The parts of checked mode and the recorder that need several devices, or no NCCL at all.
 
 #include <atomic>
+#include <filesystem>
 #include <future>
 #include <nccl_cpp/host.hpp>
 #include <random>
@@ -32,6 +33,22 @@ TEST_CASE("NCCL_CPP_CHECK is read as people type it, and bad settings are refuse
   expect_refusal({"NCCL_CPP_CHECK must be 1 or 0, not 'Maybe'"}, [&] { is_on("Maybe"); });
   const Setting folder("NCCL_CPP_DUMP_DIR", "/dev/null/dumps");
   expect_refusal({"NCCL_CPP_DUMP_DIR, '/dev/null/dumps': Not a directory"}, [&] { is_on("0"); });
+}
+
+TEST_CASE("a relative NCCL_CPP_DUMP_DIR stays where it was when the program changes directory") {
+  namespace fs = std::filesystem;
+  const fs::path start = fs::current_path();
+  const fs::path top = fs::temp_directory_path() / ("nccl_cpp_moves_" + std::to_string(getpid()));
+  fs::create_directories(top / "elsewhere");
+  fs::current_path(top);
+  const Setting setting("NCCL_CPP_DUMP_DIR", "dumps");
+  auto comms = Comm::for_devices({0});
+  fs::current_path("elsewhere");
+  comms[0].abort();
+  fs::current_path(start);
+  CHECK_FALSE(fs::is_empty(top / "dumps"));
+  CHECK(fs::is_empty(top / "elsewhere"));
+  fs::remove_all(top);
 }
 
 TEST_CASE("the ranks of several processes' worth of devices are compared") {

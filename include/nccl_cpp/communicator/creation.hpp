@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "nccl_cpp/communicator/lifetime.hpp"
+#include "nccl_cpp/core/hash.hpp"
 #include "nccl_cpp/core/options.hpp"
 
 namespace nccl_cpp::detail {
@@ -27,7 +28,7 @@ void check_settings(const Options& options, const Context& context) {
   if ((options.profiler.begin == nullptr) != (options.profiler.end == nullptr))
     context.refuse("a profiler needs both begin and end");
   context.attempt([&] { is_checked(options); });
-  const std::string folder = variable("NCCL_CPP_DUMP_DIR");
+  const std::string folder = dump_folder();
   const std::string why = folder.empty() ? "" : prepare_dump_folder(folder);
   if (!why.empty()) context.refuse("cannot write to NCCL_CPP_DUMP_DIR, '", folder, "': ", why);
 }

@@ -148,7 +148,7 @@ void close_rank(const RankPtr& rank, const Context& context) {
 /// open group that holds its calls share that pointer; the last of them closes the rank.
 template <class = void>
 RankPtr own(const RankPtr& rank, CallSite created) {
-  rank->dump_folder = variable("NCCL_CPP_DUMP_DIR");
+  rank->dump_folder = dump_folder();
   Monitor::enlist(rank);
   const int exceptions = std::uncaught_exceptions();
   const auto close = [rank, created, exceptions](Rank* /*same*/) noexcept {

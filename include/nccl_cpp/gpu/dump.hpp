@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -12,11 +13,22 @@
 #include <mutex>
 #include <string>
 
+#include "nccl_cpp/core/environment.hpp"
 #include "nccl_cpp/core/json.hpp"
 #include "nccl_cpp/gpu/rank.hpp"
 
 // The file that a failed rank leaves in NCCL_CPP_DUMP_DIR. docs/debugging.md has its format.
 namespace nccl_cpp::detail {
+
+/// Empty if no file is wanted. It is absolute, since the program may change its directory.
+template <class = void>
+std::string dump_folder() {
+  std::string folder = variable("NCCL_CPP_DUMP_DIR");
+  std::array<char, PATH_MAX> here{};
+  if (!folder.empty() && folder.front() != '/' && getcwd(here.data(), here.size()) != nullptr)
+    folder = concat(here.data(), "/", folder);
+  return folder;
+}
 
 /// Makes the folder and those above it. Empty, or else why files cannot be written there.
 template <class = void>
