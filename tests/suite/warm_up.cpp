@@ -35,6 +35,19 @@ TEST_CASE("warm_up times out on a rank that does not come", "[warm_up]") {
   CHECK(becomes_idle(ranks.streams[0]));
 }
 
+TEST_CASE("what waits for its stream refuses a capture that is no Graph's", "[warm_up]") {
+  if (!nc::supports<Tested>(nc::Feature::graphs)) SKIP("this library cannot be captured");
+  const auto comms = Comm::for_devices({0}, patient());
+  const Comm& comm = comms[0];
+  const Stream stream(comm);
+  tested_backend()->begin_capture(stream.native_handle());
+  expect_refusal({"warm_up", "cannot be captured"}, [&] { nc::warm_up(comm, stream); });
+  expect_refusal({"barrier", "cannot be captured"}, [&] { nc::barrier(comm, stream); });
+  tested_backend()->end_capture(stream.native_handle(), false);
+  CHECK(comm.recent_calls().empty());
+  CHECK_NOTHROW(nc::barrier(comm, stream));
+}
+
 TEST_CASE("warm_up takes a list of peers, and leaves nothing running", "[warm_up]") {
   on_ranks([](Comm& comm, Stream& stream) {
     expect_refusal({"peer -1 is not in 0.."}, [&] { nc::warm_up(comm, {-1}, stream); });

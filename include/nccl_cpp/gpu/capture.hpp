@@ -28,4 +28,11 @@ inline void refuse_inside_capture(const Context& context) {
         "not allowed while a Graph is captured, whose work runs only when it is launched");
 }
 
+/// For a call that waits for `stream`, which the user may also be capturing by hand.
+inline void refuse_any_capture(Backend& backend, cudaStream_t stream, const Context& context) {
+  refuse_inside_capture(context);
+  if (backend.is_capturing(stream))
+    context.refuse("it waits for its stream, and so cannot be captured");
+}
+
 }  // namespace nccl_cpp::detail

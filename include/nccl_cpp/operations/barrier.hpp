@@ -22,8 +22,8 @@ template <class B>
 void barrier(const Communicator<B>& comm, detail::StreamOn<B> stream,
              CallSite site = CallSite::current()) {
   detail::Request request(detail::Operation::barrier, comm, stream, site);
-  detail::refuse_inside_capture(request.context());
   detail::Rank& rank = *detail::Access::state(comm);
+  detail::refuse_any_capture(rank.backend, stream.handle, request.context());
   request.output(detail::barrier_byte(rank, site));
   request.submit();
   if (detail::process::open_queue == nullptr) {

@@ -88,8 +88,7 @@ Context begin_value_call(const char* name, const Communicator<B>& comm, const St
   const Context context = rank.context(name, site);
   refuse_inside_group_or_capture(context);
   stream.check(rank.backend, rank.device, context);
-  if (rank.backend.is_capturing(stream.handle))
-    context.refuse("it returns a result, and so cannot be captured");
+  refuse_any_capture(rank.backend, stream.handle, context);
   return context;
 }
 

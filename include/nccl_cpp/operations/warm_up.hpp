@@ -50,23 +50,21 @@ void warm_up(const Communicator<B>& comm, std::vector<int> peers, detail::Stream
              CallSite site = CallSite::current()) {
   const detail::RankPtr& rank = detail::Access::state(comm);
   const detail::Context context = detail::context_of(rank, "warm_up", site);
-  detail::refuse_inside_capture(context);
   stream.check(rank->backend, rank->device, context);
+  detail::refuse_any_capture(rank->backend, stream.handle, context);
   std::sort(peers.begin(), peers.end());
   peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
   peers.erase(std::remove(peers.begin(), peers.end(), rank->rank), peers.end());
-  for (const int peer : peers) {
-    detail::checked_rank("peer ", peer, context);
-    context.attempt([&] { rank->backend.library().require(Feature::send_recv); });
-  }
+  for (const int peer : peers) detail::checked_rank("peer ", peer, context);
+  if (!peers.empty()) context.attempt([&] { rank->backend.library().require(Feature::send_recv); });
   Buffer<float, B> memory(detail::most_warm_up_bytes / sizeof(float), comm, site);
   detail::barrier_byte(*rank, site);  // Now, while no kernel waits for this thread.
   detail::Call whole{context, detail::Operation::barrier, detail::ReductionCode::sum, rank->device};
   whole.stream = stream.handle;
   whole.element = {detail::Type::float32, sizeof(float)};
   detail::compose(rank, whole, stream, [&](detail::Composite& composite) {
-    whole.operation =
-        detail::Operation::warm_up;  // It was admitted as one that needs no transfers.
+    // It was admitted as an operation that needs no transfers.
+    whole.operation = detail::Operation::warm_up;
     for (const int peer : peers) {
       composite.claim(1, peer, -1);
       composite.claim(1, -1, peer);
