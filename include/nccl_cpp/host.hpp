@@ -19,7 +19,8 @@ struct detail::HostOf<Host> {
   using Type = host::HostBackend;
 };
 
-/// Makes the rank's `nth_call`, counting operations on `comm` from 1 and from now, go wrong.
+/// Makes the rank's `nth_call` go wrong, counting operations and graph launches on `comm` from 1
+/// and from now.
 inline void inject_fault(const Communicator<Host>& comm, HostFault fault, long long nth_call = 1,
                          CallSite site = CallSite::current()) {
   detail::Rank& rank = detail::require(detail::Access::state(comm), "inject_fault", site);

@@ -98,6 +98,28 @@ TEST_CASE("an injected fault strikes the nth call, and says what it is") {
   SUCCEED();
 }
 
+TEST_CASE("each launch of a graph counts towards an injected fault") {
+  const auto run = [](nc::HostFault fault) {
+    const auto body = [&](HostComm& comm) {
+      const nc::Stream stream(comm);
+      nc::Buffer<int, nc::Host> data(1, comm);
+      const nc::Graph graph(comm, stream, [&] { nc::all_reduce(comm, data, nc::max, stream); });
+      if (comm.rank() == 1) nc::inject_fault(comm, fault, 2);
+      graph.launch(stream);
+      comm.wait(stream);
+      meet_threads();
+      if (fault == nc::HostFault::stalls) comm.set_timeout(milliseconds(30));
+      graph.launch(stream);
+      comm.wait(stream);
+    };
+    nc::run_ranks<nc::Host>(rank_count(), body, patient());
+  };
+  expect_throws<nc::Error>({"Graph::launch", "an injected fault"},
+                           [&] { run(nc::HostFault::fails); });
+  expect_throws<nc::Error>({"rank 1 failed: it died"}, [&] { run(nc::HostFault::dies); });
+  expect_throws<nc::Timeout>({"Graph::launch"}, [&] { run(nc::HostFault::stalls); });
+}
+
 TEST_CASE("a seeded sweep of 1,000 fault points ends with no hang, wrong result or leak",
           "[.sweep]") {
   const Usage before = Usage::settled();

@@ -157,6 +157,8 @@ class Backend {
   virtual std::uint64_t capture_of(cudaStream_t /*stream*/) noexcept { return 0; }
   /// Ends the capture even if it throws. Returns a graph that is ready to launch, if one is wanted.
   virtual void* end_capture(cudaStream_t /*stream*/, bool /*is_wanted*/) { return nullptr; }
+  /// A graph with calls of `comm` is about to be launched.
+  virtual void note_replay(ncclComm_t /*comm*/) {}
   virtual void launch_graph(void* /*graph*/, cudaStream_t /*stream*/) {}
   /// Safe under its launches.
   virtual void destroy_graph(void* /*graph*/) {}

@@ -66,6 +66,7 @@ void launch_graph(const GraphState& graph, const StreamState& stream, const Cont
   }
   try {
     const DeviceGuard guard(first.backend, first.device);
+    for (const RankPtr& rank : graph.ranks) rank->backend.note_replay(rank->handle);
     first.backend.launch_graph(graph.replay->handle, stream.handle);
     for (const RankPtr& rank : graph.ranks) {
       note_launch(*rank, label_lane(*rank, stream, context));

@@ -63,6 +63,7 @@ class HostBackend : public HostLifecycle {
   void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) {
     members.find(comm)->sabotage.arm(fault, nth_call);
   }
+  void note_replay(ncclComm_t comm) override { members.find(comm)->sabotage.strike(); }
 
   void abort(ncclComm_t comm) override {
     members.find(comm)->aborted = true;
