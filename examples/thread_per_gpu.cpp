@@ -1,6 +1,5 @@
 // Each GPU has a thread of its own.
 
-#include <algorithm>
 #include <cstdio>
 #include <nccl_cpp.hpp>
 #include <stdexcept>
@@ -8,8 +7,7 @@
 namespace nc = nccl_cpp;
 
 int main() try {
-  // With no GPU, asking for one rank gives the error that says so.
-  nc::run_ranks(std::max(nc::device_count(), 1), [](nc::Communicator<>& comm) {
+  nc::run_ranks(nc::device_count(), [](nc::Communicator<>& comm) {
     const nc::Stream stream(comm);
     nc::Buffer<int> data(1, comm);
     data.copy_from({comm.rank() + 1}, stream);

@@ -9,7 +9,10 @@ TEST_CASE("having no GPU or driver is an error that says so") {
   CHECK(nc::library_version().major == nc::header_version.major);
   expect_throws<nc::Error>({"all_devices", "no usable GPU or driver", "cudaError"},
                            [] { nc::Communicator<>::all_devices(); });
-  expect_throws<nc::Error>({"run_ranks", "no usable GPU"}, [] { nc::run_ranks(2, [](auto&) {}); });
+  for (const int ranks : {nc::device_count(), 2}) {
+    expect_throws<nc::Error>({"run_ranks", "no usable GPU"},
+                             [&] { nc::run_ranks(ranks, [](auto&) {}); });
+  }
   expect_throws<nc::Error>({"Stream", "no usable GPU"}, [] { nc::Stream(0); });
   expect_throws<nc::Error>({"Buffer", "no usable GPU"}, [] { nc::Buffer<int>(1, 0); });
 }

@@ -53,7 +53,7 @@ TEST_CASE("a host value is refused in a group, and if the ranks' sizes differ", 
       static_cast<void>(
           nc::all_reduce_value(comm, Ints(comm.rank() == 0 ? 1 : 2), nc::sum, stream));
     });
-    expect_refusal({"rank -1 is not in"}, [&] { nc::gather_value(comm, 1, -1, stream); });
+    expect_refusal({"root -1 is not in"}, [&] { nc::gather_value(comm, 1, -1, stream); });
     expect_refusal({"broadcast_value", "inside an open Group"},
                    [&] { Group(), static_cast<void>(nc::broadcast_value(comm, 1, 0, stream)); });
     expect_usable(comm, stream);

@@ -94,6 +94,8 @@ void run_ranks(Count count, Function&& function, const Options& options = {},
                CallSite site = CallSite::current()) {
   constexpr int most_threads = 4096;
   const detail::Context context{"run_ranks", site};
+  // That is what `device_count` gives with no GPU, and the backend can say why there is none.
+  if (count == 0) context.attempt([] { detail::BackendOf<B>::get().device_count(); });
   if (count < 1 || static_cast<unsigned long long>(count) > most_threads) {
     context.refuse("the number of ranks must be in 1..", most_threads, ", not ", count);
   }

@@ -24,7 +24,7 @@ template <class B, class Value>
 std::vector<Value> gather_values(const Communicator<B>& comm, const Value& value,
                                  std::optional<int> root, StreamOn<B> stream,
                                  const Context& context) {
-  if (root) check_ranks(*root, 1, context.size, context);
+  if (root) checked_rank("root ", *root, context);
   const Parts parts(sizes_of(value, comm, stream, context), context.site);
   const bool gets_all = root.value_or(context.rank) == context.rank;
   const auto own = elements_of(value);
