@@ -39,6 +39,7 @@ foreach(flavour openmpi mpich)
   target_compile_options(${flavour}_member PRIVATE -O0)
   add_program_test(launch.${flavour} 0 launch "${here}/mpi.sh" ${flavour} ${member} "$<TARGET_FILE:${flavour}_member>")
   set_property(TEST launch.${flavour} APPEND PROPERTY ENVIRONMENT ${one_machine})
+  set_tests_properties(launch.${flavour} PROPERTIES RESOURCE_LOCK gpu)
 endforeach()
 
 # Never built: it gives clang-tidy a way to read the file.
