@@ -64,7 +64,7 @@ int count_gpus() {
   return WIFEXITED(status) ? WEXITSTATUS(status) : 0;
 }
 
-/// Any NCCL 2 lets processes share a GPU if each poses as a host of its own.
+/// From 2.5, NCCL lets processes share a GPU if each poses as a host of its own.
 inline void pose_as_host(int rank) {
   setenv("NCCL_HOSTID", ("host" + std::to_string(rank)).c_str(), 1);
 }

@@ -144,7 +144,7 @@ def items(members: list[Element]) -> Iterator[str]:
 def is_shown(member: Element) -> bool:
     """Not a deduction guide, an overload that only refuses, or what every owner has."""
     name = re.escape(member.findtext("name", ""))
-    plain = rf"^{name}\(({name}( &&|&& other))?\) noexcept$|operator=\(|^~|^Error\("
+    plain = rf"^{name}\(({name}( &&|&& other))?\) noexcept$|operator=\(|^~"
     return (
         member.get("prot") == "public"
         and not re.search(r"=delete|\) -> |^struct |Data &&,|\(bool\)", declaration_of(member))
@@ -153,7 +153,10 @@ def is_shown(member: Element) -> bool:
 
 
 def members_of(compound: Element) -> list[Element]:
-    return sorted(filter(is_shown, compound.iter("memberdef")), key=place_of)
+    """Without inherited constructors."""
+    is_error = compound.findtext("compoundname") == "nccl_cpp::Error"
+    members = (m for m in compound.iter("memberdef") if is_error or m.findtext("name") != "Error")
+    return sorted(filter(is_shown, members), key=place_of)
 
 
 def place_of(element: Element) -> tuple[str, int]:

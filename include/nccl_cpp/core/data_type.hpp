@@ -211,7 +211,7 @@ inline void append(std::string& text, Element element) {
 
 }  // namespace detail
 
-/// Whether the NCCL and CUDA headers in use have a type for `T`, which reductions need.
+/// Whether the NCCL and CUDA headers in use have a type for `T`.
 template <class T>
 inline constexpr bool has_data_type_v = detail::is_in_header(detail::type_of<T>);
 

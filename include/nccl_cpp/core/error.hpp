@@ -27,6 +27,7 @@ struct CallSite {
 /// The base of the library's errors.
 class __attribute__((visibility("default"))) Error : public std::runtime_error {
  public:
+  /// Its subclasses are made in the same way.
   explicit Error(const std::string& message, ncclResult_t nccl = ncclSuccess,
                  cudaError_t cuda = cudaSuccess)
       : std::runtime_error(message), nccl_(nccl), cuda_(cuda) {}

@@ -90,6 +90,7 @@ class Parts {
     state_.read_counts(counts, {"Parts", site});
   }
 
+  /// With each part at its own offset.
   template <class Counts = detail::CountList, class Offsets = detail::CountList>
   static Parts at(const Counts& counts, const Offsets& offsets,
                   CallSite site = CallSite::current()) {

@@ -32,6 +32,7 @@ class PreMulSum {
   detail::Factor state_;
 };
 
+/// The sum of each rank's elements times that rank's `factor`, which is copied.
 template <class T>
 PreMulSum<T> pre_mul_sum(const T& factor) noexcept {
   detail::Factor state;

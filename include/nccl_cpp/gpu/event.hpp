@@ -76,8 +76,9 @@ class Event {
   }
 
   explicit operator bool() const noexcept { return state_.handle != nullptr; }
-  /// Null and -1 if empty.
+  /// Null if empty.
   [[nodiscard]] cudaEvent_t native_handle() const noexcept { return state_.handle; }
+  /// -1 if empty.
   [[nodiscard]] int device() const noexcept { return state_.device; }
 
   /// Marks the present end of `stream`. Refused if an open `Group` holds a call for that stream.
