@@ -126,6 +126,8 @@ void block_outside(const Arguments& arguments) {
   comm.abort();
 }
 
+/// static [stuck]: rank 0 returns from main with a call unfinished. Rank 1 is late for it, or
+/// absent.
 void keep_static(const Arguments& arguments) {
   statics.comm = nc::from_launcher<Tested>();
   statics.stream = Stream(statics.comm);
@@ -133,8 +135,12 @@ void keep_static(const Arguments& arguments) {
   report(statics.comm);
   Solo::get().hangs = !arguments.empty();
   if (!arguments.empty() && statics.comm.rank() == 1) return rest(3);
-  if (!arguments.empty()) statics.comm.set_timeout(Seconds(1));
+  const bool is_late = statics.comm.rank() == 1;
+  statics.data.copy_from({is_late ? 0 : 7}, statics.stream);
+  if (is_late) rest(1.5);
   nc::all_reduce(statics.comm, statics.data, nc::max, statics.stream);
+  statics.comm.set_timeout(Seconds(arguments.empty() ? 5 : 1));
+  if (is_late) std::printf("got %d\n", statics.data.to_vector(statics.stream)[0]);
 }
 
 /// Forks a child that tries the communicator and returns through its destructors.

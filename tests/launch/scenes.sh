@@ -106,9 +106,10 @@ blocked_free() {
 static() {
   job 2 - static
   has "0: status 0" "1: status 0"
+  [[ $transport == solo ]] || has "1: got 7"
   if [[ $output == *nccl_cpp:* ]]; then fail "it complained"; fi
   job 2 - static stuck
-  has "0: status 0" "1: status 0"
+  has "0: status 0" "1: status 0" "exit on rank 0 of 2" "its work is still running"
 }
 
 forked() {

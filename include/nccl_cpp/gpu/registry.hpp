@@ -80,10 +80,24 @@ struct Registry {
     inherited.push_back(rank);
   }
 
+  /// CUDA's shutdown cuts off work that other ranks may need, and comes before a static object's
+  /// destructor. The wait is short, since the program may be exiting because that work is stuck.
   template <class = void>
   void prepare_exit() {
     is_exiting = true;
     Deadline(Seconds(1)).poll([&] { return frees == 0; });
+    const Deadline grace(Seconds(5));
+    std::vector<RankPtr> open;
+    (std::lock_guard<std::mutex>(mutex), open = ranks);
+    for (const RankPtr& rank : open) {
+      const auto is_over = [&] {
+        const std::lock_guard<std::mutex> lock(mutex);
+        return rank->fate->failed() || !is_seen_running(*rank);
+      };
+      if (Deadline(std::min(grace.left(), rank->timeout.load())).poll(is_over)) continue;
+      warn(rank->context("exit", rank->visitor().get().site),
+           "its work is still running, so other ranks may fail; wait for it first");
+    }
   }
 
   /// Forgets a rank once its work is done. If the handle lives on, so may that work, and with it
