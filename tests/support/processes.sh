@@ -10,6 +10,8 @@ folder=$(mktemp -d)
 trap 'rm -r "$folder"' EXIT
 
 pids=()
+# Cut off from outside, it ends its ranks and shows how far they came.
+trap 'kill "${pids[@]}" 2>/dev/null || true; wait; cat "$folder"/log*; exit 143' TERM
 for ((rank = 0; rank < ranks; rank++)); do
   NCCL_HOSTID="host$rank" NCCL_CPP_TEST_FOLDER=$folder NCCL_CPP_TEST_RANKS=$ranks \
     NCCL_CPP_TEST_PROCESS=$rank timeout 280 "$@" --order decl --abort >"$folder/log$rank" 2>&1 &
