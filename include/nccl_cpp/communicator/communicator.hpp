@@ -8,6 +8,7 @@
 #include "nccl_cpp/communicator/offspring.hpp"
 #include "nccl_cpp/communicator/unique_id.hpp"
 #include "nccl_cpp/core/access.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 
 namespace nccl_cpp {
 
@@ -18,7 +19,7 @@ namespace detail {
 
 inline Rank& require(const RankPtr& rank, const char* name, CallSite site) {
   if (rank == nullptr) {
-    Context{name, site}.refuse("the communicator is empty, moved-from or closed");
+    Context{name, site}.refuse(refusals::empty_communicator);
   }
   if (rank->is_inherited())
     Context{name, site}.refuse("the communicator belongs to the process that forked this one");

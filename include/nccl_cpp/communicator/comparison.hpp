@@ -95,7 +95,7 @@ class LazyComparison {
       if (deadline.passed()) {
         const bool is_heard = needs_peers && rank.circle->is_current();
         rank.fail(deadline.fault(is_heard ? " waiting for the other ranks to make this call"
-                                          : ": the rendezvous does not answer"));
+                                          : no_answer));
       } else if (patience) {
         back_off(deadline.waited());
       } else {

@@ -9,6 +9,7 @@
 #include "nccl_cpp/communicator/capturing.hpp"
 #include "nccl_cpp/communicator/communicator.hpp"
 #include "nccl_cpp/communicator/group_launch.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 
 namespace nccl_cpp {
 namespace detail {
@@ -24,8 +25,7 @@ void admit_capture(Rank& rank, const std::vector<StreamState>& streams, const Co
     stream.check(rank.backend, rank.device, context);
     if (stream.handle == cudaStreamLegacy)
       context.refuse("the legacy default stream cannot be captured");
-    if (rank.backend.is_capturing(stream.handle))
-      context.refuse("the stream is already being captured");
+    if (rank.backend.is_capturing(stream.handle)) context.refuse(refusals::captured_twice);
   }
 }
 
@@ -114,8 +114,7 @@ class Graph {
   void launch(detail::StreamOn<B> stream, CallSite site = CallSite::current()) const {
     constexpr const char* name = "Graph::launch";
     if (!state_) detail::Context{name, site}.refuse("the graph is empty or moved-from");
-    const detail::Rank& rank = detail::require(state_->ranks.front(), name, site);
-    detail::launch_graph(*state_, stream, rank.context(name, site));
+    detail::launch_graph(*state_, stream, detail::context_of(state_->ranks.front(), name, site));
   }
 
  private:

@@ -11,6 +11,7 @@
 #include "nccl_cpp/core/access.hpp"
 #include "nccl_cpp/core/error.hpp"
 #include "nccl_cpp/core/range.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 
 namespace nccl_cpp {
 namespace detail {
@@ -47,7 +48,7 @@ struct Layout {
     for (const auto& count : counts) {
       parts.push_back({parts.empty() ? 0 : parts.back().end(),
                        to_size(count, "count of rank", parts.size(), context)});
-      if (parts.back().end() > PTRDIFF_MAX) context.refuse("the sum of the counts overflows");
+      if (parts.back().end() > PTRDIFF_MAX) context.refuse(refusals::counts_overflow);
     }
   }
 

@@ -7,6 +7,7 @@
 #include "nccl_cpp/core/data_type.hpp"
 #include "nccl_cpp/core/error.hpp"
 #include "nccl_cpp/core/range.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 
 namespace nccl_cpp {
 namespace detail {
@@ -57,7 +58,7 @@ class Span {
       : Span(detail::raw_pointer(range.data()), static_cast<std::size_t>(range.size())) {
     detail::check_device_range<Range>();
     if constexpr (detail::is_owner<detail::Plain<Range>>) {
-      if (!range) detail::Context{"Span", site}.refuse("the buffer is empty or moved-from");
+      if (!range) detail::Context{"Span", site}.refuse(detail::refusals::empty_buffer);
     }
   }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "nccl_cpp/backend/linked.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/core/span.hpp"
 #include "nccl_cpp/gpu/placement.hpp"
 #include "nccl_cpp/gpu/wait.hpp"
@@ -62,7 +63,7 @@ struct BufferState {
 
   [[nodiscard]] Context checked(const char* name, CallSite site) const {
     const Context context{name, site, place.rank, place.size};
-    if (backend == nullptr) context.refuse("the buffer is empty or moved-from");
+    if (backend == nullptr) context.refuse(refusals::empty_buffer);
     return context;
   }
 

@@ -4,6 +4,7 @@
 
 #include "nccl_cpp/backend/backend.hpp"
 #include "nccl_cpp/core/access.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 
 namespace nccl_cpp {
 
@@ -30,7 +31,7 @@ class Placement {
   template <class Make>
   auto create(const char* name, CallSite site, const Make& make) const {
     const Context context{name, site, place_.rank, place_.size};
-    if (!valid_) context.refuse("the communicator is empty, moved-from or closed");
+    if (!valid_) context.refuse(refusals::empty_communicator);
     return context.attempt([&] {
       Backend& backend = BackendOf<B>::get();
       check_device(backend, device(), context);

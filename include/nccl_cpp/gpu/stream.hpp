@@ -3,6 +3,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/gpu/event.hpp"
 #include "nccl_cpp/gpu/stream_ref.hpp"
 
@@ -101,7 +102,7 @@ class Stream {
 
   detail::Context checked(const char* name, CallSite site) const {
     const detail::Context context{name, site};
-    if (!*this) context.refuse("the stream is empty or moved-from");
+    if (!*this) context.refuse(detail::refusals::empty_stream);
     return context;
   }
 

@@ -5,6 +5,7 @@
 
 #include "nccl_cpp/backend/backend.hpp"
 #include "nccl_cpp/core/access.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 
 namespace nccl_cpp {
 
@@ -38,7 +39,7 @@ struct StreamState {
 
   /// Refuses a stream that is empty, or known not to be one of `expected` on `on_device`.
   void check(const Backend& expected, int on_device, const Context& context) const {
-    if (handle == nullptr) context.refuse("the stream is empty or moved-from");
+    if (handle == nullptr) context.refuse(refusals::empty_stream);
     if (backend == nullptr) return;
     if (backend != &expected) context.refuse("the stream belongs to another backend");
     if (device != on_device) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "nccl_cpp/core/parts.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -29,7 +30,7 @@ class LazyBucketOrder {
       tensors_.push_back(
           {offset, Layout::to_size(count, "count of tensor", tensors_.size(), context)});
       if (offset > PTRDIFF_MAX || extent() > PTRDIFF_MAX / element_size)
-        context.refuse("the sum of the counts overflows");
+        context.refuse(refusals::counts_overflow);
     }
     std::size_t end = extent();
     for (std::size_t i = tensors_.size(); i-- > 0;) {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <type_traits>
 
+#include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/memory/window.hpp"
 
 namespace nccl_cpp {
@@ -47,7 +48,7 @@ template <class = void>
 void aim(Call& call, const Rank& rank, const WindowState* window, Element element,
          std::size_t offset) {
   const Context& context = call.context;
-  if (window == nullptr) context.refuse("the window is empty or moved-from");
+  if (window == nullptr) context.refuse(refusals::empty_window);
   if (window->rank.get() != &rank)
     context.refuse("the window belongs to another communicator or rank");
   if (call.element != element)

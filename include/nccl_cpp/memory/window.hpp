@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "nccl_cpp/communicator/lines.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/memory/attachment.hpp"
 
 namespace nccl_cpp {
@@ -144,7 +145,7 @@ class Window {
   explicit Window(std::unique_ptr<detail::WindowState> state) noexcept : state_(std::move(state)) {}
 
   detail::Context checked(const char* name, CallSite site) const {
-    if (!state_) detail::Context{name, site}.refuse("the window is empty or moved-from");
+    if (!state_) detail::Context{name, site}.refuse(detail::refusals::empty_window);
     return state_->rank->context(name, site);
   }
 

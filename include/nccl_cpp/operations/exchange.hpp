@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/core/spare.hpp"
 #include "nccl_cpp/operations/composite.hpp"
 #include "nccl_cpp/operations/request.hpp"
@@ -167,7 +168,7 @@ class Exchange : public Request<B> {
     const int rank = rank_->rank;
     call.element = (in.partner != Side::nobody ? in : out).region.element;
     if (out.partner != Side::nobody && !out.region.writable)
-      call.context.refuse("the output is a view of const memory");
+      call.context.refuse(refusals::const_output);
     if (out.partner != Side::nobody && out.region.element != call.element) {
       call.context.refuse("the input is ", call.element, " but the output is ", out.region.element);
     }

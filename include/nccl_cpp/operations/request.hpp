@@ -5,6 +5,7 @@
 
 #include "nccl_cpp/communicator/communicator.hpp"
 #include "nccl_cpp/communicator/dispatch.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/operations/recipe.hpp"
 
 namespace nccl_cpp::detail {
@@ -86,7 +87,7 @@ class Request {
 
   void output(const Region& region, Extent extent = Extent::part) {
     check(region, "output");
-    if (!region.writable) context().refuse("the output is a view of const memory");
+    if (!region.writable) context().refuse(refusals::const_output);
     call_.out = region.data;
     call_.out_count = region.count;
     if (has_input_) {

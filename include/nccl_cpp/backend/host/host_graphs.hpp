@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "nccl_cpp/backend/host/host_devices.hpp"
+#include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/core/thread_serial.hpp"
 
 namespace nccl_cpp::detail::host {
@@ -23,7 +24,7 @@ class HostGraphs : public HostDevices {
   using HostDevices::HostDevices;
 
   void begin_capture(cudaStream_t stream) override {
-    if (is_capturing(stream)) throw mistake("the stream is already being captured");
+    if (is_capturing(stream)) throw mistake(refusals::captured_twice);
     const std::lock_guard<std::mutex> lock(mutex_);
     join(stream, std::make_shared<Recording>());
   }
