@@ -11,17 +11,29 @@ command -v "$1" >/dev/null || exit 77
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
-# Only clang++ has a share. NCCL's own header would take a third of its time.
+# Only clang++ has a share. To save time it precompiles these, and starts each header from the first
+# that the header includes anyway, which therefore hides no missing include.
+bases=()
 if [[ -n ${NCCL_CPP_TEST_QUICK-} && $share != - ]]; then
-  "$@" -x c++-header - -o "$scratch/nccl.pch" <<<'#include <nccl.h>'
-  precompiled=(-include-pch "$scratch/nccl.pch")
+  bases=(nccl_cpp/{communicator/communicator,gpu/rank,backend/backend,core/error}.hpp)
 fi
+for i in "${!bases[@]}"; do
+  "$@" -x c++-header -fpch-instantiate-templates - -o "$scratch/$i.pch" <<<"#include <${bases[i]}>"
+done
 
 number=0
 while read -r header; do
   echo "#include <$header>" | tee -a "$scratch"/{one,two}.cpp >"$scratch/alone.cpp"
   number=$((number + 1))
   if [[ -n ${NCCL_CPP_TEST_QUICK-} && $share != $((number % 2)) ]]; then continue; fi
+  precompiled=()
+  if ((${#bases[@]} != 0)); then included=$("$@" -MM "$scratch/alone.cpp"); fi
+  for i in "${!bases[@]}"; do
+    if [[ $header != "${bases[i]}" && $included == *"${bases[i]}"* ]]; then
+      precompiled=(-include-pch "$scratch/$i.pch")
+      break
+    fi
+  done
   "$@" "${precompiled[@]}" "$check_only" "$scratch/alone.cpp" -o "$scratch/out" || {
     echo "$header does not compile alone"
     exit 1
