@@ -17,7 +17,12 @@ struct Counting final : nc::detail::host::HostBackend {
   std::atomic<int> destroyed{0};
   std::atomic<int> aborted{0};
   std::atomic<int> most_blocks{1000};
+  std::atomic<bool> is_lost{false};
 
+  int current_device() override {
+    if (is_lost) throw nc::detail::Fault{{}, "lost", ncclSuccess, cudaErrorUnknown};
+    return HostBackend::current_device();
+  }
   void* allocate(std::size_t bytes) override {
     if (blocks >= most_blocks) {
       throw nc::detail::Fault{{}, "full", ncclSuccess, cudaErrorMemoryAllocation};
@@ -159,6 +164,18 @@ TEST_CASE("a rank can use more streams than it keeps track of") {
   CHECK(nc::detail::Access::state(p.comm)->lanes.size() == 64);
   CHECK_NOTHROW(p.comm.wait(streams.back()));
 }
+
+#if NCCL_CPP_HAS_GRAPHS
+TEST_CASE("a capture is over even if its device is lost") {
+  Paused p;
+  p.resume();
+  p.stream.synchronize();
+  CHECK_THROWS_AS(nc::Graph(p.comm, p.stream, [] { counts().is_lost = true; }), nc::Error);
+  counts().is_lost = false;
+  counts().end_capture(p.stream.native_handle(), false);
+  CHECK_NOTHROW(p.comm.wait(p.stream));
+}
+#endif
 
 TEST_CASE("an exception that ends a borrower frees nothing under its work") {
   Paused p;

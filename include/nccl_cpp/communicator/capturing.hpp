@@ -59,7 +59,9 @@ class LazyCapturing {
   LazyCapturing(const LazyCapturing&) = delete;
   LazyCapturing& operator=(const LazyCapturing&) = delete;
   ~LazyCapturing() {
-    if (process::open_capture == &graph_) quietly([&] { end(false); });
+    if (process::open_capture != &graph_) return;
+    quietly([&] { end(false); });
+    process::open_capture = nullptr;  // Even if the device is lost, since `graph_` is about to die.
   }
 
   void begin() {
