@@ -69,9 +69,11 @@ if(TARGET host_test)
   add_program_test(host.example 0 host host_test)
 endif()
 
-add_executable(test_allocations host/allocations.cpp)
-target_link_libraries(test_allocations PRIVATE harness use_host)
-add_program_test(host.allocations 2 host test_allocations)
+# These replace `operator new` and `pthread_create`.
+add_executable(test_resources host/allocations.cpp host/threads.cpp)
+target_link_libraries(test_resources PRIVATE harness use_host ${CMAKE_DL_LIBS})
+add_program_test(host.allocations 2 host test_resources ~[threads])
+add_program_test(host.threads 2 host test_resources [threads])
 
 add_executable(test_no_gpu nccl/no_gpu.cpp)
 target_link_libraries(test_no_gpu PRIVATE harness use_host nccl_cpp::nccl_cpp)

@@ -7,6 +7,9 @@
 #include <complex>
 #include <string>
 #include <vector>
+#if defined(TEMPORARY_IN_PLAN) || defined(TEMPORARY_LIST_IN_PLAN)
+#include <nccl_cpp/kernels.cuh>
+#endif
 
 namespace nc = nccl_cpp;
 
@@ -47,6 +50,15 @@ void mistake(Arguments& a) {
 #endif
 #ifdef SHORT_WITHOUT_KERNELS  // a functor or a 16-bit integer needs <nccl_cpp/kernels.cuh>
   nc::all_reduce(a.comm, nc::Span<short>(), nc::sum, a.stream);
+#endif
+#ifdef UNEVEN_SHORT  // reduce_scatter_v takes neither a functor nor 16-bit integers
+  nc::reduce_scatter_v(a.comm, nc::Span<short>(), {0}, nc::sum, a.stream);
+#endif
+#ifdef TEMPORARY_IN_PLAN  // a temporary Buffer is freed before the plan is used
+  nc::Fused plan(nc::Communicator<nc::Host>(), {nc::Buffer<int, nc::Host>()});
+#endif
+#ifdef TEMPORARY_LIST_IN_PLAN  // a temporary Buffer is freed before the plan is used
+  nc::Fused plan(nc::Communicator<nc::Host>(), std::vector<nc::Buffer<int, nc::Host>>());
 #endif
 #if NCCL_CPP_HAS_PRE_MUL_SUM
 #ifdef OTHER_FACTOR  // the factor of a pre_mul_sum must have the element type

@@ -51,6 +51,8 @@ TEST_CASE("one thread makes windows for all ranks, which outlive an abort", "[me
   need(nc::Feature::windows);
   AllRanks ranks;
   using Window = nc::Window<int, Tested>;
+  std::vector<Buffer<int>> no_buffers;
+  expect_refusal({"but 0 buffers"}, [&] { Window::for_ranks(ranks.comms, no_buffers); });
   expect_refusal({"BufferKind::nccl"}, [&] { Window::for_ranks(ranks.comms, ranks.data); });
   ranks.each([](Comm& comm, Stream& stream, Buffer<int>& data) {
     data = registrable({comm.rank() + 1}, comm, stream);

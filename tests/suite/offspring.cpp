@@ -35,6 +35,7 @@ TEST_CASE("one thread splits several ranks, and a child fails apart from its par
   need(nc::Feature::split);
   AllRanks ranks;
   expect_refusal({"1 colors"}, [&] { nc::split(ranks.comms, {0}); });
+  expect_refusal({"but 1 keys"}, [&] { nc::split(ranks.comms, Ints(ranks.comms.size()), {0}); });
   std::vector<Comm> children = nc::split(ranks.comms, Ints(ranks.comms.size(), 0));
   CHECK(children[1].rank() == 1);
   children[0].abort();

@@ -23,6 +23,13 @@ auto with_feature(Feature feature, const Context& context, const Action& action)
   });
 }
 
+template <class B>
+void set_encryption(const char* key, const Context& context) {
+  static_assert(if_used<features::encryption, B>, "nccl_cpp: encryption needs NCCL 2.32");
+  with_feature<B>(Feature::encryption, context,
+                  [&](Backend& backend) { backend.set_encryption(key); });
+}
+
 }  // namespace detail
 
 /// The release of the NCCL that is loaded, which may differ from `header_version`.
@@ -71,20 +78,16 @@ std::string parameter(const std::string& name, CallSite site = CallSite::current
 /// share.
 template <class B = Linked>
 void enable_encryption(const std::string& key, CallSite site = CallSite::current()) {
-  static_assert(detail::if_used<features::encryption, B>, "nccl_cpp: encryption needs NCCL 2.32");
   const detail::Context context{"enable_encryption", site};
   if (key.find('\0') != std::string::npos)
     context.refuse("the key has a zero byte, where NCCL would cut it");
-  detail::with_feature<B>(Feature::encryption, context,
-                          [&](detail::Backend& backend) { backend.set_encryption(key.c_str()); });
+  detail::set_encryption<B>(key.c_str(), context);
 }
 
 /// Has it open plain ones again.
 template <class B = Linked>
 void disable_encryption(CallSite site = CallSite::current()) {
-  static_assert(detail::if_used<features::encryption, B>, "nccl_cpp: encryption needs NCCL 2.32");
-  detail::with_feature<B>(Feature::encryption, {"disable_encryption", site},
-                          [](detail::Backend& backend) { backend.set_encryption(nullptr); });
+  detail::set_encryption<B>(nullptr, {"disable_encryption", site});
 }
 
 /// How many devices `all_devices` would use: 0 if there is no GPU, no driver or no usable NCCL.

@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <optional>
-#include <thread>
 #include <vector>
 
 #include "nccl_cpp/backend/nccl_common.hpp"
+#include "nccl_cpp/core/threads.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -29,25 +29,11 @@ class NcclBackend final : public NcclCommon {
       return birth.publish();
     }
     // ncclCommInitRank spins until all ranks are in it.
-    std::vector<std::optional<Fault>> faults(devices.size());
-    std::vector<std::thread> threads;
-    threads.reserve(devices.size());
-    for (std::size_t i = 0; i < devices.size(); ++i) {
-      threads.emplace_back([&, i] {
-        try {
-          select_device(devices[i]);
-          const int rank = founding.first_rank + static_cast<int>(i);
-          check(api.ncclCommInitRank(&comms[i], founding.size, *founding.id, rank),
-                "ncclCommInitRank");
-        } catch (const Fault& fault) {
-          faults[i] = fault;
-        }
-      });
-    }
-    for (std::thread& thread : threads) thread.join();
-    for (const std::optional<Fault>& fault : faults) {
-      if (fault) throw Fault(*fault);
-    }
+    run_together(devices.size(), [&](std::size_t i) {
+      select_device(devices[i]);
+      const int rank = founding.first_rank + static_cast<int>(i);
+      check(api.ncclCommInitRank(&comms[i], founding.size, *founding.id, rank), "ncclCommInitRank");
+    });
     birth.publish();
   }
 

@@ -89,7 +89,7 @@ std::vector<RankPtr> acquaint(std::vector<RankPtr> owners, const Context& contex
     if (old.abort_flag != old.fate) rank->abort_flag = old.abort_flag;
     rank->borrowed = old.borrowed.exchange(true);
     detach(old);
-    ranks.push_back(own(rank, context.site));
+    ranks.push_back(own(rank, context));
   }
   return ranks;
 }

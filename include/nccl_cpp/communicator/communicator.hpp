@@ -5,43 +5,15 @@
 #include <vector>
 
 #include "nccl_cpp/backend/linked.hpp"
+#include "nccl_cpp/communicator/entry.hpp"
 #include "nccl_cpp/communicator/offspring.hpp"
 #include "nccl_cpp/communicator/unique_id.hpp"
 #include "nccl_cpp/core/access.hpp"
-#include "nccl_cpp/core/refusals.hpp"
 
 namespace nccl_cpp {
 
 template <class B>
 class Communicator;
-
-namespace detail {
-
-inline Rank& require(const RankPtr& rank, const char* name, CallSite site) {
-  if (rank == nullptr) {
-    Context{name, site}.refuse(refusals::empty_communicator);
-  }
-  if (rank->is_inherited())
-    Context{name, site}.refuse("the communicator belongs to the process that forked this one");
-  return *rank;
-}
-
-/// That of a call on a communicator, which must be usable.
-inline Context context_of(const RankPtr& rank, const char* name, CallSite site) {
-  return require(rank, name, site).context(name, site);
-}
-
-/// Makes `wait` cover `stream`, and `rank` even if it has no work there.
-template <class = void>
-void add_to_wait(Wait& wait, const RankPtr& rank, const StreamState& stream, CallSite site) {
-  const Context context = context_of(rank, "wait", site);
-  refuse_inside_group_or_capture(context);
-  stream.check(rank->backend, rank->device, context);
-  wait.watch({rank});
-  wait.add(rank->backend, rank->device, stream);
-}
-
-}  // namespace detail
 
 /// The color of a rank that takes part in a split but gets no communicator.
 inline constexpr int no_color = -1;

@@ -94,8 +94,8 @@ class LazyComparison {
       if (patience && deadline.waited() > *patience) break;
       if (deadline.passed()) {
         const bool is_heard = needs_peers && rank.circle->is_current();
-        rank.fail(deadline.fault(is_heard ? " waiting for the other ranks to make this call"
-                                          : no_answer));
+        rank.fail(is_heard ? deadline.fault(" waiting for the other ranks to make this call")
+                           : deadline.fault(": ", no_answer));
       } else if (patience) {
         back_off(deadline.waited());
       } else {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "nccl_cpp/communicator/lifetime.hpp"
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/core/hash.hpp"
 #include "nccl_cpp/core/options.hpp"
 
@@ -52,9 +53,7 @@ void check_creation(const Library& library, const Options& options, const Contex
 inline void check_ranks(int first_rank, std::size_t count, int size, const Context& context) {
   const long long last = first_rank + static_cast<long long>(count) - 1;
   if (size < 1) context.refuse("the size must be positive, not ", size);
-  if (first_rank < 0 || last >= size) {
-    context.refuse("rank ", first_rank < 0 ? first_rank : last, " is not in 0..", size - 1);
-  }
+  checked_index("rank ", first_rank < 0 ? first_rank : last, size, context);
 }
 
 /// A team of the ranks that one call makes in this process. `name` is the same on all ranks.
@@ -140,7 +139,7 @@ std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding, con
   } catch (const Fault& fault) {
     miscarry(ranks, fault, context);
   }
-  for (RankPtr& rank : ranks) rank = own(rank, context.site);
+  for (RankPtr& rank : ranks) rank = own(rank, context);
   return ranks;
 }
 
@@ -183,7 +182,7 @@ RankPtr wrap_handle(Backend& backend, ncclComm_t comm, const Options& options,
   const auto rank = std::make_shared<Rank>(backend, membership, local_team(name, false), options);
   rank->handle = comm;
   rank->borrowed = true;
-  return own(rank, context.site);
+  return own(rank, context);
 }
 
 }  // namespace nccl_cpp::detail

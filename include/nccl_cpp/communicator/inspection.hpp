@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/gpu/stream_ref.hpp"
 
 // What checked mode can tell from one rank's call alone.
@@ -23,9 +24,7 @@ void inspect_buffer(Backend& backend, const Call& call, const char* role, const 
                    ", is not memory that the GPU can use: it is ordinary host memory, or has been "
                    "freed");
   }
-  if (memory.device >= 0 && memory.device != call.device) {
-    context.refuse("the ", role, " is on device ", memory.device, ", not on device ", call.device);
-  }
+  check_same_device(role, memory.device, call.device, context);
   if (memory.end != 0 && memory.end < begin + bytes) {
     context.refuse("the ", role, ", ", count, " x ", call.element, ", runs ",
                    begin + bytes - memory.end, " bytes past the end of its allocation");
@@ -42,10 +41,8 @@ void inspect(Backend& backend, const Call& call, const StreamState& stream) {
   call.context.attempt([&] {
     const DeviceGuard guard(backend, call.device);
     const bool is_known = stream.backend != nullptr || stream.is_default();
-    const int device = is_known ? -1 : backend.device_of(stream.handle);
-    if (device >= 0 && device != call.device) {
-      call.context.refuse("the stream is on device ", device, ", not on device ", call.device);
-    }
+    if (!is_known)
+      check_same_device("stream", backend.device_of(stream.handle), call.device, call.context);
     inspect_buffer(backend, call, "input", call.in, call.in_count);
     inspect_buffer(backend, call, "output", call.out, call.out_count);
     const void* factor = call.extras.factor.on_device;

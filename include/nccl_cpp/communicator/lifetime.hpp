@@ -55,7 +55,10 @@ void detach(Rank& rank) noexcept {
   rank.let_go = true;
   dump_if_failed(rank);
   quietly([&] { rank.leave(); });
-  bool lives_on = rank.stage == Stage::ordered || rank.stage == Stage::abandoned || rank.leaked;
+  const Stage stage = rank.stage;
+  // One that has failed is still live if no thread could be started to stop it.
+  bool lives_on = stage == Stage::ordered || stage == Stage::abandoned || rank.leaked ||
+                  (stage == Stage::live && rank.fate->failed());
   if (rank.borrowed) {
     const std::unique_lock<Gate> inside = rank.enter();
     lives_on = rank.handle.exchange(nullptr) != nullptr;
@@ -105,15 +108,15 @@ void destroy_handle(const RankPtr& rank, const Context& context, const Deadline&
   Stage live = Stage::live;
   if (!rank->stage.compare_exchange_strong(live, Stage::freed)) return;
   rank->leave();
-  const Errand destroy([self = rank->shared_from_this()] {
+  const auto destroy = [self = rank->shared_from_this()] {
     ncclComm_t comm = (std::lock_guard<Gate>(self->gate), self->handle.exchange(nullptr));
     process::registry().unless_exiting([&] {
       self->backend.serve(self->device);
       process::registry().destroy_graphs(*self);
       self->backend.destroy(comm);
     });
-  });
-  await_destroy(destroy, *rank, context, deadline);
+  };
+  await_destroy(context.attempt([&] { return Errand(destroy); }), *rank, context, deadline);
 }
 
 /// Flushes and releases. The rank is released, or leaked, even if this throws.
@@ -147,11 +150,11 @@ void close_rank(const RankPtr& rank, const Context& context) {
 /// Registers a rank and returns the pointer through which it is owned. The `Communicator` and any
 /// open group that holds its calls share that pointer; the last of them closes the rank.
 template <class = void>
-RankPtr own(const RankPtr& rank, CallSite created) {
+RankPtr own(const RankPtr& rank, const Context& context) {
   rank->dump_folder = dump_folder();
-  Monitor::enlist(rank);
+  context.attempt([&] { Monitor::enlist(rank); });
   const int exceptions = std::uncaught_exceptions();
-  const auto close = [rank, created, exceptions](Rank* /*same*/) noexcept {
+  const auto close = [rank, created = context.site, exceptions](Rank* /*same*/) noexcept {
     try {
       if (rank->is_inherited()) return process::registry().bury(rank);
       if (rank->departed) return;
@@ -162,7 +165,7 @@ RankPtr own(const RankPtr& rank, CallSite created) {
       }
       close_rank(rank, rank->context("~Communicator", created));
     } catch (const std::exception& error) {
-      std::fprintf(stderr, "nccl_cpp: %s\n", error.what());
+      warn(error.what());
     }
   };
   return {rank.get(), close};

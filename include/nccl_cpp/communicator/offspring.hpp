@@ -8,6 +8,7 @@
 
 #include "nccl_cpp/communicator/acquaintance.hpp"
 #include "nccl_cpp/communicator/reform.hpp"
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/core/hash.hpp"
 
 // Communicators that NCCL makes from another's handle.
@@ -64,7 +65,7 @@ RankPtr derive(const RankPtr& parent, const Derivation& how, std::uint64_t kind,
     miscarry({child}, fault, context);
   }
   child->join();
-  return acquaint({own(child, context.site)}, context).front();
+  return acquaint({own(child, context)}, context).front();
 }
 
 template <class = void>
@@ -105,7 +106,7 @@ RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Context& 
   excluded.erase(std::unique(excluded.begin(), excluded.end()), excluded.end());
   if (excluded.empty()) context.refuse("the list of ranks to exclude is empty");
   for (const int rank : excluded) {
-    check_ranks(rank, 1, parent->size, context);
+    checked_rank("rank ", rank, context);
     if (rank == parent->rank) context.refuse("an excluded rank must not call shrink");
   }
   const auto by_nccl = [&] {
@@ -169,7 +170,7 @@ void revoke(const RankPtr& rank, const Context& context) {
   Stop stop(rank, Remedy::revoke);
   rank->given_up = true;
   rank->fail({Fault::Kind::error, concat("the communicator was revoked (", context.site, ")")});
-  std::move(stop).start();
+  context.attempt([&] { std::move(stop).start(); });
   stop_failed({rank});
 }
 

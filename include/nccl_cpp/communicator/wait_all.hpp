@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "nccl_cpp/communicator/communicator.hpp"
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/core/range.hpp"
 
 namespace nccl_cpp {
@@ -44,10 +45,7 @@ template <class Communicators, class Streams,
 void wait(const Communicators& comms, const Streams& streams, CallSite site = CallSite::current(),
           detail::NullStream null = detail::null_stream) {
   const detail::Context context{"wait", site};
-  if (std::size(comms) != std::size(streams)) {
-    context.refuse("there are ", std::size(comms), " communicators but ", std::size(streams),
-                   " streams");
-  }
+  detail::check_one_each(std::size(comms), std::size(streams), "streams", context);
   detail::Wait waiting(context);
   auto stream = std::begin(streams);
   for (const auto& comm : comms) {

@@ -5,10 +5,10 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "nccl_cpp/core/deadline.hpp"
+#include "nccl_cpp/core/threads.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -18,7 +18,7 @@ template <class = void>
 class LazyErrand {
  public:
   explicit LazyErrand(std::function<void()> call) {
-    std::thread([state = state_, call = std::move(call)]() mutable {
+    start_thread([state = state_, call = std::move(call)]() mutable {
       std::exception_ptr error;
       try {
         call();

@@ -164,8 +164,9 @@ struct Context {
   // NOLINTEND(performance-unnecessary-value-param)
 };
 
+inline void warn(const char* text) noexcept { std::fprintf(stderr, "nccl_cpp: %s\n", text); }
 inline void warn(const Context& context, const std::string& what) {
-  std::fprintf(stderr, "nccl_cpp: %s\n", context.describe(what).c_str());
+  warn(context.describe(what).c_str());
 }
 
 /// Runs clean-up whose failure nobody could act on, such as a free after CUDA has shut down.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "nccl_cpp/core/access.hpp"
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/core/error.hpp"
 #include "nccl_cpp/core/range.hpp"
 #include "nccl_cpp/core/refusals.hpp"
@@ -139,10 +140,7 @@ class Parts {
 /// Shares `count` elements among `ranks`, of which the first get one more than the rest.
 template <class = void>
 Parts split_evenly(std::size_t count, int ranks, CallSite site = CallSite::current()) {
-  constexpr int most = 1 << 24;
-  if (ranks < 1 || ranks > most)
-    detail::Context{"split_evenly", site}.refuse("the number of ranks must be in 1..", most,
-                                                 ", not ", ranks);
+  detail::check_rank_count(ranks, 1U << 24U, {"split_evenly", site});
   std::vector<std::size_t> counts;
   counts.reserve(static_cast<std::size_t>(ranks));
   for (int rank = 0; rank < ranks; ++rank)

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/core/threads.hpp"
 #include "nccl_cpp/gpu/stop.hpp"
 
 namespace nccl_cpp::detail {
@@ -23,7 +24,7 @@ class LazyMonitor {
   static void enlist(const RankPtr& rank) {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    if (!registry.is_monitored) std::thread([] { LazyMonitor().run(); }).detach();
+    if (!registry.is_monitored) start_thread([] { LazyMonitor().run(); }).detach();
     registry.is_monitored = true;
     // CUDA and NCCL have started by now, so this runs before their own handlers.
     if (!std::exchange(registry.awaits_exit, true)) {

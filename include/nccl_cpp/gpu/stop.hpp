@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/core/threads.hpp"
 #include "nccl_cpp/gpu/capture.hpp"
 #include "nccl_cpp/gpu/contagion.hpp"
 #include "nccl_cpp/gpu/dump.hpp"
@@ -37,7 +38,12 @@ class LazyStop {
   /// The communicator must have failed by now.
   void start() && {
     if (ranks_.empty()) return;
-    std::thread([self = std::move(*this)]() mutable { self.run(); }).detach();
+    try {
+      start_thread([self = *this]() mutable { self.run(); }).detach();
+    } catch (const Fault&) {
+      for (const RankPtr& rank : ranks_) rank->stage = Stage::live;  // For another to try.
+      throw;
+    }
   }
 
   /// Whether the free of `rank` waits for something that its owner may do later: giving up a

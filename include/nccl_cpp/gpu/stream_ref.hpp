@@ -5,6 +5,7 @@
 
 #include "nccl_cpp/backend/backend.hpp"
 #include "nccl_cpp/core/access.hpp"
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/core/refusals.hpp"
 
 namespace nccl_cpp {
@@ -42,9 +43,7 @@ struct StreamState {
     if (handle == nullptr) context.refuse(refusals::empty_stream);
     if (backend == nullptr) return;
     if (backend != &expected) context.refuse("the stream belongs to another backend");
-    if (device != on_device) {
-      context.refuse("the stream is on device ", device, ", not on device ", on_device);
-    }
+    check_same_device("stream", device, on_device, context);
   }
 };
 

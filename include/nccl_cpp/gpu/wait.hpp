@@ -13,6 +13,7 @@
 #include "nccl_cpp/gpu/registry.hpp"
 #include "nccl_cpp/gpu/release.hpp"
 #include "nccl_cpp/gpu/stop.hpp"
+#include "nccl_cpp/team/circle.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -139,7 +140,7 @@ class LazyWait {
     if (!call.empty()) text += "; the last call was " + call;
     const int deserter = late->rank->circle->deserter(*late->rank->fate);
     if (deserter >= 0) text += concat("; rank ", deserter, " has exited");
-    if (!late->rank->circle->is_current()) text += "; the rendezvous does not answer";
+    if (!late->rank->circle->is_current()) text += concat("; ", no_answer);
     fail_all({Fault::Kind::timeout, text});
     for (Watch& watch : lists_->watches) watch.known = false;
   }

@@ -29,9 +29,8 @@ class Fused {
   template <class Tensors>
   Fused(const Communicator<B>& comm, Tensors&& tensors, const FusedOptions& options = {},
         CallSite site = CallSite::current()) {
-    static_assert(std::is_lvalue_reference_v<Tensors> ||
-                      !detail::is_owner<detail::Plain<decltype(*std::begin(tensors))>>,
-                  "nccl_cpp: a temporary Buffer is freed before the plan is used");
+    if constexpr (!std::is_lvalue_reference_v<Tensors>)
+      detail::must_outlive_plan<detail::Plain<decltype(*std::begin(tensors))>>();
     make(comm, tensors, options, site);
   }
 

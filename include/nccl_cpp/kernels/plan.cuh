@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/gpu/stream.hpp"
 #include "nccl_cpp/kernels/fusion.cuh"
 
@@ -32,14 +33,19 @@ struct FusedOptions {
 
 namespace detail {
 
+/// `Range` is a reference unless the argument is a temporary.
+template <class Range>
+constexpr void must_outlive_plan() noexcept {
+  static_assert(!is_owner<Range>, "nccl_cpp: a temporary Buffer is freed before the plan is used");
+}
+
 /// Any buffer, with the type that it has in a reduction.
 template <class B>
 struct TensorArgument : Region {
   template <class Range, std::enable_if_t<!std::is_same_v<Plain<Range>, TensorArgument>, int> = 0>
   TensorArgument(Range&& range)
       : Region(as_output<B, Range>(range)) {  // NOLINT(bugprone-forwarding-reference-overload)
-    static_assert(!is_owner<Range>,
-                  "nccl_cpp: a temporary Buffer is freed before the plan is used");
+    must_outlive_plan<Range>();
     if constexpr (!std::is_void_v<ValueOf<Range>>) {
       element.type = reduced_type<ValueOf<Range>>();
       alignment = alignment_of<ValueOf<Range>>;
@@ -138,8 +144,7 @@ struct Plan {
 
   void submit(const Communicator<B>& comm, Call& whole, const StreamState& stream) {
     const RankPtr& owner = Access::state(comm);
-    if (owner->device != device)
-      whole.context.refuse("the plan is on device ", device, ", not on device ", owner->device);
+    check_same_device("plan", device, owner->device, whole.context);
     const bool reduces = whole.operation == Operation::all_reduce;
     if (reduces) check_reduction(whole);
     whole.element = {Type::tensor, fingerprint};

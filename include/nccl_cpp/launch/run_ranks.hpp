@@ -3,11 +3,12 @@
 #include <cstddef>
 #include <exception>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "nccl_cpp/communicator/communicator.hpp"
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/core/dormant.hpp"
+#include "nccl_cpp/core/threads.hpp"
 
 namespace nccl_cpp {
 namespace detail {
@@ -59,13 +60,7 @@ void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSi
     }
   };
 
-  std::vector<std::thread> threads;
-  try {
-    for (std::size_t i = 0; i < ranks.size(); ++i) threads.emplace_back(run, i);
-  } catch (...) {
-    give_up(threads.size(), std::current_exception());
-  }
-  for (std::thread& thread : threads) (Dormant(), thread.join());
+  Context{"run_ranks", site}.attempt([&] { run_together<Dormant>(ranks.size(), run); });
   if (!first) return;
   // The errors of the other ranks only repeat that of the one that failed first.
   const int origin = ranks.front()->fate->origin();
@@ -92,13 +87,11 @@ template <class B = Linked, class Count, class Function,
           std::enable_if_t<std::is_integral_v<Count>, int> = 0>
 void run_ranks(Count count, Function&& function, const Options& options = {},
                CallSite site = CallSite::current()) {
-  constexpr int most_threads = 4096;
+  constexpr unsigned most_threads = 4096;
   const detail::Context context{"run_ranks", site};
   // That is what `device_count` gives with no GPU, and the backend can say why there is none.
   if (count == 0) context.attempt([] { detail::BackendOf<B>::get().device_count(); });
-  if (count < 1 || static_cast<unsigned long long>(count) > most_threads) {
-    context.refuse("the number of ranks must be in 1..", most_threads, ", not ", count);
-  }
+  detail::check_rank_count(count, most_threads, context);
   std::vector<int> devices;
   context.attempt([&] {
     detail::Backend& backend = detail::BackendOf<B>::get();

@@ -8,6 +8,7 @@
 #include <optional>
 #include <type_traits>
 
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/memory/window.hpp"
 
@@ -34,8 +35,7 @@ void name_signal(Request<B>& request, const Rank& rank, Peer peer) {
                          std::optional<int> count) {
     // The config of an existing handle is unknown.
     const int limit = rank.birth ? count.value_or(1) : INT_MAX;
-    if (index < 0 || index >= limit)
-      call.context.refuse(what, index, " is not in 0..", limit - 1, "; see Options::", option);
+    checked_index(what, index, limit, call.context, "; see Options::", option);
   };
   check("signal ", peer.signal, "rma_signals", rank.options.rma_signals);
   check("context ", peer.context, "rma_contexts", rank.options.rma_contexts);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "nccl_cpp/communicator/lines.hpp"
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/memory/attachment.hpp"
 
@@ -92,9 +93,7 @@ class Window {
                                        int flags = detail::symmetric_window,
                                        CallSite site = CallSite::current()) {
     const detail::Context context{"Window::for_ranks", site};
-    if (std::size(memories) != comms.size())
-      context.refuse("there are ", comms.size(), " communicators but ", std::size(memories),
-                     " buffers");
+    detail::check_one_each(comms.size(), std::size(memories), "buffers", context);
     return open(comms, memories, flags, context);
   }
 
@@ -114,7 +113,7 @@ class Window {
   /// How many elements a rank's memory has.
   [[nodiscard]] std::size_t size(int rank, CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Window::size", site);
-    detail::check_ranks(rank, 1, context.size, context);
+    detail::checked_rank("rank ", rank, context);
     return state_->bytes[static_cast<std::size_t>(rank)] / sizeof(T);
   }
 
@@ -122,7 +121,7 @@ class Window {
   [[nodiscard]] T* peer_data(int rank, CallSite site = CallSite::current()) const {
     static_assert(detail::if_used<features::one_sided, B>, "nccl_cpp: peer_data needs NCCL 2.29");
     const detail::Context context = checked("Window::peer_data", site);
-    detail::check_ranks(rank, 1, context.size, context);
+    detail::checked_rank("rank ", rank, context);
     return static_cast<T*>(detail::ask(
         *state_->rank, Feature::one_sided, context,
         [&](detail::Backend& backend, ncclComm_t /*live*/) {

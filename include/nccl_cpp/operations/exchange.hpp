@@ -158,6 +158,13 @@ class Exchange : public Request<B> {
     }
   }
 
+  template <class T, class Op>
+  void reduction(const Op& op) noexcept {
+    static_assert(!needs_kernel<T, Op>(),
+                  "nccl_cpp: reduce_scatter_v takes neither a functor nor 16-bit integers");
+    Request<B>::template reduction<T>(op);
+  }
+
   /// For an operation in place: `to` becomes this rank's part of `from`.
   void own_part(Side& to, const Side& from, int partner) {
     whole(to, from.part(rank_->rank), partner);
@@ -167,10 +174,9 @@ class Exchange : public Request<B> {
     Call& call = this->call();
     const int rank = rank_->rank;
     call.element = (in.partner != Side::nobody ? in : out).region.element;
-    if (out.partner != Side::nobody && !out.region.writable)
-      call.context.refuse(refusals::const_output);
-    if (out.partner != Side::nobody && out.region.element != call.element) {
-      call.context.refuse("the input is ", call.element, " but the output is ", out.region.element);
+    if (out.partner != Side::nobody) {
+      if (!out.region.writable) call.context.refuse(refusals::const_output);
+      this->check_output_type(out.region);
     }
     if (in.part(rank).count != out.part(rank).count) {
       call.context.refuse("this rank's own part has ", in.part(rank).count,

@@ -11,8 +11,6 @@ void reduce_scatter_v(const Communicator<B>& comm, In&& in, Out&& out, const Cou
                       const Op& op, detail::StreamOn<B> stream,
                       CallSite site = CallSite::current()) {
   using T = detail::Reduced<In, Out>;
-  static_assert(!detail::needs_kernel<T, Op>(),
-                "nccl_cpp: reduce_scatter_v takes neither a functor nor 16-bit integers");
   detail::Exchange<B> x(detail::Operation::reduce_scatter_v, comm, stream, site);
   x.template reduction<T>(op);
   x.parts(x.in, detail::as_input<B, In>(in), counts);
@@ -25,8 +23,6 @@ template <class B, class Data, class Counts = detail::CountList, class Op>
 void reduce_scatter_v(const Communicator<B>& comm, Data&& data, const Counts& counts, const Op& op,
                       detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
   using T = detail::ValueOf<Data>;
-  static_assert(!detail::needs_kernel<T, Op>(),
-                "nccl_cpp: reduce_scatter_v takes neither a functor nor 16-bit integers");
   detail::Exchange<B> x(detail::Operation::reduce_scatter_v, comm, stream, site);
   x.template reduction<T>(op);
   x.parts(x.in, detail::as_output<B, Data>(data), counts);

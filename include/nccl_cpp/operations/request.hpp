@@ -5,6 +5,7 @@
 
 #include "nccl_cpp/communicator/communicator.hpp"
 #include "nccl_cpp/communicator/dispatch.hpp"
+#include "nccl_cpp/core/checks.hpp"
 #include "nccl_cpp/core/refusals.hpp"
 #include "nccl_cpp/operations/recipe.hpp"
 
@@ -18,9 +19,7 @@ template <class = void>
 void check_region(const Region& region, const char* role, int device, std::size_t alignment,
                   const Context& context) {
   if (region.hollow) context.refuse("the ", role, " is an empty or moved-from Buffer");
-  if (region.device >= 0 && region.device != device) {
-    context.refuse("the ", role, " is on device ", region.device, ", not on device ", device);
-  }
+  check_same_device(role, region.device, device, context);
   if (region.is_allocated) return;
   const auto address = reinterpret_cast<std::uintptr_t>(region.data);
   std::size_t bytes = 0;
@@ -35,12 +34,6 @@ void check_region(const Region& region, const char* role, int device, std::size_
   if ((address & (alignment - 1)) != 0) {
     context.refuse("the ", role, " is not aligned for ", region.element);
   }
-}
-
-inline int checked_rank(const char* role, int rank, const Context& context) {
-  if (rank < 0 || rank >= context.size)
-    context.refuse(role, rank, " is not in 0..", context.size - 1);
-  return rank;
 }
 
 /// The run-time half of validation: builds a `Call`, refusing each argument that does not fit.
@@ -144,6 +137,12 @@ class Request {
   }
 
  protected:
+  void check_output_type(const Region& out) const {
+    if (out.element != call_.element) {
+      context().refuse("the input is ", call_.element, " but the output is ", out.element);
+    }
+  }
+
   const RankPtr& rank_;
   const StreamState& stream_;
 
@@ -162,9 +161,7 @@ class Request {
   }
 
   void check_against_input(const Region& out, Extent extent) const {
-    if (out.element != call_.element) {
-      context().refuse("the input is ", call_.element, " but the output is ", out.element);
-    }
+    check_output_type(out);
     if (call_.is_collective()) {
       std::size_t needed = call_.count;
       if (extent == Extent::whole && __builtin_mul_overflow(call_.count, ranks(), &needed)) {

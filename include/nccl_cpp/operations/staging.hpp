@@ -86,7 +86,7 @@ Context begin_value_call(const char* name, const Communicator<B>& comm, const St
                          CallSite site) {
   Rank& rank = require(Access::state(comm), name, site);
   const Context context = rank.context(name, site);
-  refuse_inside_group_or_capture(context);
+  refuse_inside_group(context);
   stream.check(rank.backend, rank.device, context);
   refuse_any_capture(rank.backend, stream.handle, context);
   return context;

@@ -9,11 +9,11 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "nccl_cpp/core/hash.hpp"
+#include "nccl_cpp/core/threads.hpp"
 #include "nccl_cpp/rendezvous/socket.hpp"
 #include "nccl_cpp/team/desk.hpp"
 
@@ -49,7 +49,7 @@ class LazyHub {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
     auto hub = std::make_shared<LazyHub>(std::move(listener), bound, token);
-    std::thread([hub] {
+    start_thread([hub] {
       while (hub->serve_quietly()) {
       }
     }).detach();

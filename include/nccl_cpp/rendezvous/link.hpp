@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "nccl_cpp/core/threads.hpp"
 #include "nccl_cpp/rendezvous/presence.hpp"
 #include "nccl_cpp/team/circle.hpp"
 
@@ -32,7 +33,12 @@ class LazyLink final : public Circle {
       : address_(address), token_(std::move(token)) {
     attach(std::move(socket), std::move(hub));
     process::presence().enter(this, [this] { leave(); });
-    thread_ = std::thread([this] { quietly([&] { run(); }); });
+    try {
+      thread_ = start_thread([this] { quietly([&] { run(); }); });
+    } catch (...) {
+      process::presence().withdraw(this);
+      throw;
+    }
   }
   ~LazyLink() override {
     quietly([&] {
@@ -133,7 +139,8 @@ class LazyLink final : public Circle {
       lock.unlock();
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
       int error = 0;
-      std::shared_ptr<Hub> hub = process::presence().host(address_, token_, error);
+      std::shared_ptr<Hub> hub;  // Where none can be started, another process may have more luck.
+      quietly([&] { hub = process::presence().host(address_, token_, error); });
       const auto tried = Clock::now();
       Socket socket = Socket::connected(address_, std::chrono::milliseconds(200));
       lock.lock();
@@ -158,10 +165,9 @@ class LazyLink final : public Circle {
       if (parting_words_ || known.held.empty() || (host < 0 && !was_silent)) continue;
       // Every rank sees the end of its host by itself.
       known.heard_by_all = known.heard_by_all || host >= 0;
-      known.fate->fail(
-          {Fault::Kind::error,
-           host >= 0 ? "its process ended" : "the rendezvous stopped answering and ended"},
-          host);
+      known.fate->fail({Fault::Kind::error,
+                        host >= 0 ? process_ended : "the rendezvous stopped answering and ended"},
+                       host);
     }
     changed.notify_all();
   }

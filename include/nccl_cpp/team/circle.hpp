@@ -19,7 +19,7 @@
 namespace nccl_cpp::detail {
 
 /// Ends the text of a timeout for which no rank is to blame.
-inline constexpr auto& no_answer = ": the rendezvous does not answer";
+inline constexpr auto& no_answer = "the rendezvous does not answer";
 
 /// The outcome of a roll call, for one rank.
 struct Roster {
@@ -132,7 +132,7 @@ class LazyCircle {
     const Seat answer = std::move(seats.extract(key).mapped());
     if (answer.roster) return *answer.roster;
     if (!answer.refusal && trouble) throw Fault(*trouble);
-    if (!answer.refusal) throw deadline.fault(no_answer);
+    if (!answer.refusal) throw deadline.fault(": ", no_answer);
     if (answer.refusal->kind == Fault::Kind::timeout)
       throw deadline.fault(": ", answer.refusal->text);
     throw Fault(*answer.refusal);

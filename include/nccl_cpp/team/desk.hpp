@@ -73,7 +73,7 @@ class LazyDesk {
       }
     }
     for (const auto& [name, rank] : held) {
-      fail(Message::of(Kind::failure, name, rank, {Fault::Kind::error, "its process ended"}));
+      fail(Message::of(Kind::failure, name, rank, {Fault::Kind::error, process_ended}));
       send_(everyone, {Kind::gone, name, rank});
       drop(name, rank);
     }

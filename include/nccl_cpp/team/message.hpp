@@ -12,6 +12,9 @@ namespace nccl_cpp::detail {
 /// The most ranks in a roll call. A list of them all still fits a socket's buffer.
 inline constexpr int most_in_roll = 16384;
 
+/// The cause of failure of a rank whose link closed without a word.
+inline constexpr const char* process_ended = "its process ended";
+
 enum class Mode : std::uint8_t { unknown, unchecked, checked };
 
 /// What ranks and their `Desk` tell each other.

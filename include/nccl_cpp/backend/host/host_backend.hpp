@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "nccl_cpp/backend/host/host_lifecycle.hpp"
+#include "nccl_cpp/core/checks.hpp"
 
 namespace nccl_cpp::detail {
 namespace host {
@@ -95,8 +96,7 @@ class HostBackend : public HostLifecycle {
     library().require_for(call);
     const int device = worker(call.stream, call.device)->device();
     if (device != call.device) {
-      throw Fault{Fault::Kind::invalid_argument,
-                  concat("the stream is on device ", device, ", not on device ", call.device)};
+      throw Fault{Fault::Kind::invalid_argument, concat(Misplaced{"stream", device, call.device})};
     }
   }
 

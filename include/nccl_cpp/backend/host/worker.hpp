@@ -10,12 +10,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <thread>
 #include <utility>
 
 #include "nccl_cpp/backend/backend.hpp"
 #include "nccl_cpp/backend/host/deadlock.hpp"
 #include "nccl_cpp/backend/host/standstill.hpp"
+#include "nccl_cpp/core/threads.hpp"
 
 namespace nccl_cpp::detail::host {
 
@@ -56,7 +56,7 @@ class Mark {
 class Worker {
  public:
   explicit Worker(int device) : device_(device) {
-    std::thread([state = state_] {
+    start_thread([state = state_] {
       Standstill& all = process::standstill();
       ++all.epoch, ++all.workers;
       state->run();
