@@ -61,6 +61,6 @@ TEST_CASE("CUDA's and Thrust's complex numbers are summed", "[kernels]") {
 }
 
 TEST_CASE("a custom reduction is captured, and keeps its scratch memory", "[kernels]") {
-  if (nc::library_version() < nc::Version{2, 9}) SKIP("this library cannot be captured");
+  if (nc::library_version<Tested>() < nc::Version{2, 9}) SKIP("this library cannot be captured");
   on_ranks(kernels::replay);
 }
