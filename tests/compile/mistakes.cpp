@@ -58,7 +58,7 @@ void mistake(Arguments& a) {
   nc::Fused plan(nc::Communicator<nc::Host>(), {nc::Buffer<int, nc::Host>()});
 #endif
 #ifdef TEMPORARY_LIST_IN_PLAN  // a temporary Buffer is freed before the plan is used
-  nc::Fused plan(nc::Communicator<nc::Host>(), std::vector<nc::Buffer<int, nc::Host>>());
+  nc::Fused plan(nc::Communicator<nc::Host>(), std::vector<nc::Buffer<int, nc::Host>>{});
 #endif
 #if NCCL_CPP_HAS_PRE_MUL_SUM
 #ifdef OTHER_FACTOR  // the factor of a pre_mul_sum must have the element type
