@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <filesystem>
 #include <fstream>
 #include <future>
@@ -70,7 +71,17 @@ void play_bare(const std::function<void(Comm&, Stream&)>& body, const nc::Option
           comm.close();
         }));
   }
-  for (auto& rank : ranks) rank.get();
+  // These ranks do not hear of each other's failure, so the cause may be in any rank's error.
+  std::exception_ptr first;
+  for (auto& rank : ranks) {
+    try {
+      rank.get();
+    } catch (const std::exception& error) {
+      if (first) UNSCOPED_INFO(error.what());
+      if (!first) first = std::current_exception();
+    }
+  }
+  if (first) std::rethrow_exception(first);
 }
 
 }  // namespace
