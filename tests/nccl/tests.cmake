@@ -32,7 +32,7 @@ set(one_machine NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_RAS_ENABLE=0
 function(add_gpu_test name ranks)
   add_program_test(gpu.${name} ${ranks} gpu ${ARGN})
   set_property(TEST gpu.${name} APPEND PROPERTY ENVIRONMENT ${one_machine})
-  set_tests_properties(gpu.${name} PROPERTIES RESOURCE_LOCK gpu TIMEOUT 600)
+  set_tests_properties(gpu.${name} PROPERTIES RESOURCE_LOCK gpu)
 endfunction()
 
 foreach(ranks 2 3 8)
