@@ -95,8 +95,23 @@ def header_of(element: Element) -> str:
     return element.findall("location")[0].attrib["file"].partition("nccl_cpp/")[2]
 
 
-def declaration_of(member: Element) -> str:
+def parameters_of(template: Element) -> list[str]:
+    return [
+        text_of(one.find("declname")) or text_of(one.find("type")).split()[-1]
+        for one in template.findall("templateparamlist/param")
+    ]
+
+
+def name_of(member: Element) -> str:
+    """With its first template parameter, if no argument implies it."""
     name = text_of(member.find("name"))
+    first = "".join(parameters_of(member)[:1])
+    is_implied = re.search(rf"\b{re.escape(first)}\b", text_of(member.find("argsstring")))
+    return f"{name}<{first}>" if first.istitle() and not is_implied else name
+
+
+def declaration_of(member: Element) -> str:
+    name = name_of(member)
     if member.get("kind") == "enum":
         values = ", ".join(text_of(value.find("name")) for value in member.iter("enumvalue"))
         return f"enum class {name}" + ("" if name == "Feature" else f" {{{values}}}")
@@ -173,10 +188,7 @@ def entry_point(header: str) -> str:
 
 def class_section(compound: Element) -> str:
     name = text_of(compound.find("compoundname")).removeprefix("nccl_cpp::")
-    parameters = [
-        text_of(one.find("declname")) or text_of(one.find("type")).split()[-1]
-        for one in compound.findall("templateparamlist/param")
-    ]
+    parameters = parameters_of(compound)
     title = name + (f"<{', '.join(parameters)}>" if parameters else "")
     bases = [
         f"Derives from `{text_of(base).removeprefix('nccl_cpp::')}`."

@@ -48,7 +48,7 @@ class Span {
   constexpr Span() noexcept = default;
   constexpr Span(T* pointer, std::size_t count) noexcept : data_(pointer), size_(count) {}
 
-  /// Views a `Span`, a `Buffer` that is not empty, or any other contiguous device range.
+  /// Views a `Span`, a `Buffer` or any other contiguous device range. Refuses a moved-from owner.
   template <class Range,
             std::enable_if_t<!std::is_same_v<detail::Plain<Range>, Span> &&
                                  (std::is_same_v<detail::ElementOf<Range>, T> ||
