@@ -27,9 +27,10 @@ TEST_CASE("registered memory is reduced, and its owners die in any order", "[mem
     const nc::Registration outlives(comm, plain);
     meet_threads();
     nc::all_reduce(comm, ours, nc::sum, stream);
+    // One call at a time: on a shared GPU, a rank's second can block another rank's first.
+    expect(ours.to_vector(stream) == Ints(count, triangle(comm.size())));
     nc::all_reduce(comm, plain, nc::sum, stream);
     second = {};
-    expect(ours.to_vector(stream) == Ints(count, triangle(comm.size())));
     expect(plain.to_vector(stream) == Ints(count, comm.size()));
     meet_threads();
     const int* address = ours.data();
