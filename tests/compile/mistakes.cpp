@@ -1,7 +1,11 @@
 // Compiles as it is. Each block is a test: with its macro defined, the one error must be the
 // reason on its first line.
 
+#if defined(HOST_WITHOUT_ITS_HEADER)
+#include <nccl_cpp.hpp>
+#else
 #include <nccl_cpp/host.hpp>
+#endif
 // Only the first include can be precompiled.
 #include <array>
 #include <complex>
@@ -108,6 +112,13 @@ void mistake(Arguments& a) {
 #endif
 #ifdef BUCKETS_OF_BOOL  // bool takes any and all
   nc::Buckets<bool>().start(nc::sum);
+#endif
+#ifdef HOST_WITHOUT_ITS_HEADER  // unknown backend (Host needs <nccl_cpp/host.hpp>)
+  nc::run_ranks<nc::Host>(2, [](auto& comm) {
+    nc::Stream stream(comm);
+    nc::Buffer<float, nc::Host> data(2, comm);
+    nc::all_reduce(comm, data, nc::sum, stream);
+  });
 #endif
 #ifdef COPY_COMMUNICATOR  // a Communicator has one owner
   auto copy = a.comm;

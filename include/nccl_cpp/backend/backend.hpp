@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -193,7 +195,12 @@ Progress launch_lowered(Implementation& backend, const Call& call) {
 
 /// Leads from a backend's public name to its one instance, through `static Backend& get()`.
 template <class B>
-struct BackendOf;
+struct BackendOf {
+  static Backend& get() {
+    static_assert(std::is_void_v<B>, "nccl_cpp: unknown backend (Host needs <nccl_cpp/host.hpp>)");
+    std::abort();
+  }
+};
 
 /// The class whose `enqueue` runs a function in place of a kernel; void for a backend on a GPU.
 template <class B>
