@@ -3,7 +3,7 @@
 #include <string>
 
 #include "nccl_cpp.hpp"
-#include "nccl_cpp/backend/loader.hpp"
+#include "nccl_cpp/detail/backend/loader.hpp"
 
 namespace nccl_cpp {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "nccl_cpp.hpp"
-#include "nccl_cpp/backend/host/host_backend.hpp"
+#include "nccl_cpp/detail/host/host_backend.hpp"
 
 namespace nccl_cpp {
 

@@ -4,5 +4,5 @@
 // will do.
 
 #include "nccl_cpp.hpp"
-#include "nccl_cpp/kernels/custom_reduction.cuh"
-#include "nccl_cpp/kernels/fused.cuh"
+#include "nccl_cpp/detail/kernels/custom_reduction.cuh"
+#include "nccl_cpp/fused.cuh"

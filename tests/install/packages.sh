@@ -7,7 +7,7 @@ source "$(dirname "$0")/common.sh"
 export NCCL_ROOT=$releases/nccl-2.22.3
 
 version=$(sed -nE 's/^project\(nccl_cpp VERSION ([0-9.]+) .*/\1/p' "$source_folder/CMakeLists.txt")
-succeeds grep "abi_tag(\"v${version//./_}_" "$source_folder/include/nccl_cpp/core/shared.hpp"
+succeeds grep "abi_tag(\"v${version//./_}_" "$source_folder/include/nccl_cpp/detail/base/config.hpp"
 
 export VCPKG_ROOT=$releases/vcpkg/share/vcpkg VCPKG_FORCE_SYSTEM_BINARIES=1 VCPKG_DISABLE_METRICS=1
 succeeds "$releases/vcpkg-tool/bin/vcpkg" install nccl-cpp --binarysource=clear \

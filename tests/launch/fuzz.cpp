@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <cstdlib>
 #include <map>
-#include <nccl_cpp/launch/job.hpp>
-#include <nccl_cpp/rendezvous/wire.hpp>
-#include <nccl_cpp/team/circle.hpp>
+#include <nccl_cpp/detail/bootstrap/coordinator_client.hpp>
+#include <nccl_cpp/detail/bootstrap/job.hpp>
+#include <nccl_cpp/detail/bootstrap/wire.hpp>
 #include <string>
 
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nccl_cpp/operations/request.hpp"
+#include "nccl_cpp/detail/call/request.hpp"
 
 namespace nccl_cpp {
 

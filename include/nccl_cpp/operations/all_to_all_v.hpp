@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nccl_cpp/operations/exchange.hpp"
+#include "nccl_cpp/detail/call/exchange.hpp"
 
 namespace nccl_cpp {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "nccl_cpp/gpu/scratch.hpp"
-#include "nccl_cpp/operations/request.hpp"
+#include "nccl_cpp/detail/call/request.hpp"
+#include "nccl_cpp/detail/runtime/scratch.hpp"
 
 namespace nccl_cpp {
 namespace detail {

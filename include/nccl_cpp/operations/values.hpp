@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/call/staging.hpp"
 #include "nccl_cpp/operations/all_gather_v.hpp"
 #include "nccl_cpp/operations/all_reduce.hpp"
 #include "nccl_cpp/operations/all_to_all.hpp"
 #include "nccl_cpp/operations/broadcast.hpp"
 #include "nccl_cpp/operations/gather_v.hpp"
-#include "nccl_cpp/operations/staging.hpp"
 
 // Operations on values in host memory: a scalar, a trivially copyable struct, or a vector, string
 // or array of those. Each waits for its stream and returns the result.

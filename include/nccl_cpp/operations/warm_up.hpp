@@ -5,8 +5,8 @@
 #include <numeric>
 #include <vector>
 
+#include "nccl_cpp/detail/compose/composite.hpp"
 #include "nccl_cpp/operations/barrier.hpp"
-#include "nccl_cpp/operations/composite.hpp"
 
 namespace nccl_cpp {
 namespace detail {

@@ -15,7 +15,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <nccl_cpp/backend/host/worker.hpp>
+#include <nccl_cpp/detail/host/worker.hpp>
 #include <vector>
 
 using Worker = nccl_cpp::detail::host::Worker;

@@ -1,0 +1,231 @@
+#pragma once
+
+#include <climits>
+#include <cstddef>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/call/bucket_order.hpp"
+#include "nccl_cpp/operations/all_reduce.hpp"
+#include "nccl_cpp/registration.hpp"
+#include "nccl_cpp/stream.hpp"
+
+namespace nccl_cpp {
+
+/// The same on all ranks.
+struct BucketOptions {
+  /// A bucket takes tensors until it has at least this much.
+  std::size_t bucket_bytes = std::size_t{25} << 20U;
+  /// Of each tensor, in bytes: a power of two up to 256.
+  std::size_t alignment = 256;
+  /// Takes the memory from NCCL's allocator and registers it, if the release can.
+  bool registered = true;
+};
+
+/// Tensors of one type in one zeroed allocation. As a buffer it is all of them and the gaps between
+/// them, so one operation covers them with no copy. A pass from `start` to `finish` all-reduces
+/// them bucket by bucket instead, from the last tensor to the first, while others are still
+/// computed.
+template <class T, class B = Linked>
+class Buckets {
+ public:
+  using value_type = T;
+  using Backend = B;
+
+  Buckets() noexcept = default;
+
+  /// `counts` is any host range of integers, with the number of elements of each tensor.
+  template <class Counts = detail::CountList>
+  Buckets(const Communicator<B>& comm, const Counts& counts, const BucketOptions& options = {},
+          CallSite site = CallSite::current()) {
+    detail::Rank& rank = detail::require(detail::Access::state(comm), "Buckets", site);
+    const detail::Context context = rank.context("Buckets", site);
+    detail::refuse_inside_group_or_capture(context);
+    order_ =
+        detail::BucketOrder(counts, sizeof(T), options.alignment, options.bucket_bytes, context);
+    const bool registers = options.registered && order_.extent() != 0 && features::registration &&
+                           rank.backend.library().has(Feature::registration);
+    memory_ = {order_.extent(), comm, registers ? BufferKind::nccl : BufferKind::cuda, site};
+    if constexpr (detail::if_used<features::registration, B>) {
+      if (registers) registration_ = {comm, memory_, site};
+    }
+    stream_ = Stream<B>(comm, INT_MIN, StreamKind::non_blocking, site);
+    event_ = Event<B>(comm, cudaEventDisableTiming, site);
+    memory_.clear(stream_, site);
+    stream_.synchronize(site);
+    comm_ = detail::Access::make<Communicator<B>>(rank.shared_from_this());
+  }
+
+  /// False if default-constructed or moved-from.
+  explicit operator bool() const noexcept { return static_cast<bool>(memory_); }
+  [[nodiscard]] T* data() noexcept { return memory_.data(); }
+  [[nodiscard]] const T* data() const noexcept { return memory_.data(); }
+  [[nodiscard]] std::size_t size() const noexcept { return memory_.size(); }
+  [[nodiscard]] int device() const noexcept { return memory_.device(); }
+  [[nodiscard]] BufferKind kind() const noexcept { return memory_.kind(); }
+  [[nodiscard]] std::size_t tensor_count() const noexcept { return order_.tensor_count(); }
+  [[nodiscard]] std::size_t bucket_count() const noexcept { return order_.bucket_count(); }
+
+  [[nodiscard]] Span<T> tensor(std::size_t index, CallSite site = CallSite::current()) {
+    const detail::Part part = order_.tensor(index, checked("Buckets::tensor", site));
+    return memory_.subspan(part.offset, part.count);
+  }
+  [[nodiscard]] Span<const T> tensor(std::size_t index, CallSite site = CallSite::current()) const {
+    return const_cast<Buckets&>(*this).tensor(index, site);
+  }
+
+  /// Enqueues the zeroing of all tensors.
+  void clear(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+    memory_.clear(stream, site);
+  }
+  /// As on a `Buffer`, for one tensor.
+  template <class Range = std::initializer_list<T>>
+  void copy_from(std::size_t index, const Range& host, detail::StreamOn<B> stream,
+                 CallSite site = CallSite::current()) {
+    part(index, "copy_from", site).template copy_from<T>(host, stream, site);
+  }
+  [[nodiscard]] std::vector<T> to_vector(std::size_t index, detail::StreamOn<B> stream,
+                                         CallSite site = CallSite::current()) const {
+    return part(index, "to_vector", site).template to_vector<T>(stream, site);
+  }
+
+  /// Begins a pass with one of NCCL's own reductions.
+  template <class Op>
+  void start(const Op& op, CallSite site = CallSite::current()) {
+    static_assert(detail::is_builtin<Op>, "nccl_cpp: a pass takes sum, avg or another Reduction");
+    detail::check_builtin<T, Op>();
+    const detail::Context context = checked("Buckets::start", site);
+    if (has_pass()) context.refuse("the last pass is neither finished nor cancelled");
+    order_.restart();
+    pass_ = Pass{op};
+    if (detail::process::open_capture != nullptr)
+      pass_->graph = detail::process::open_capture->life;
+  }
+
+  /// Says that the work on `stream` so far completes a tensor. Each bucket that is then complete,
+  /// and next in the order, is all-reduced on a stream that the `Buckets` own. `stream` must
+  /// outlive the pass.
+  void ready(std::size_t index, detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+    const detail::Context context = resume_pass("Buckets::ready", stream, site);
+    order_.check_pending(index, context);
+    follow(stream, site);
+    order_.set_ready(index);
+    launch(false, site);
+  }
+
+  /// Launches the buckets that are left, after the work on `stream`, and makes `stream` wait for
+  /// all of them. It does not block.
+  void finish(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+    const detail::Context context = resume_pass("Buckets::finish", stream, site);
+    detail::refuse_inside_group(context);
+    if (order_.next(true)) follow(stream, site);
+    launch(true, site);
+    end_pass(stream, context);
+  }
+
+  /// Ends a pass, if there is one, without launching more of it, and makes `stream` wait for the
+  /// buckets that have started. All ranks must have come equally far.
+  void cancel(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
+    const detail::Context context = checked("Buckets::cancel", site);
+    stream.check(detail::Access::state(comm_)->backend, device(), context);
+    if (!has_pass()) return;
+    check_capture(context);
+    end_pass(stream, context);
+  }
+
+ private:
+  struct Pass {
+    Reduction op;
+    std::optional<std::weak_ptr<const void>> graph{};  // If one captures it.
+    std::optional<detail::StreamOn<B>> producer{};  // Of tensors that `stream_` has yet to follow.
+    std::shared_ptr<detail::Receipt> receipt{};     // Of the last launch, if a `Group` held it.
+    std::size_t launched_before = 0;
+  };
+
+  detail::Context checked(const char* name, CallSite site) const {
+    if (!*this) detail::Context{name, site}.refuse("the buckets are empty or moved-from");
+    return detail::context_of(detail::Access::state(comm_), name, site);
+  }
+
+  detail::BufferState part(std::size_t index, const char* name, CallSite site) const {
+    const detail::Part part = order_.tensor(index, checked(name, site));
+    detail::BufferState state = detail::Access::state(memory_);
+    state.data = const_cast<T*>(data()) + part.offset;
+    state.size = part.count;
+    return state;
+  }
+
+  /// One whose capture was dropped has done nothing.
+  [[nodiscard]] bool has_pass() const noexcept {
+    return pass_ && !(pass_->graph && pass_->graph->expired());
+  }
+
+  void check_capture(const detail::Context& context) const {
+    const detail::Captured* capture = detail::process::open_capture;
+    if ((pass_->graph ? pass_->graph->lock() : nullptr) !=
+        (capture != nullptr ? capture->life : nullptr))
+      context.refuse("a Graph must capture all of a pass, or none of it");
+  }
+
+  detail::Context resume_pass(const char* name, const detail::StreamState& stream, CallSite site) {
+    const detail::Context context = checked(name, site);
+    detail::Rank& rank = *detail::Access::state(comm_);
+    static_cast<void>(rank.live_handle(context));
+    if (!has_pass()) context.refuse("no pass has been started");
+    check_capture(context);
+    stream.check(rank.backend, rank.device, context);
+    detail::refuse_to_overtake(context, stream.handle);
+    detail::refuse_to_overtake(context, stream_.native_handle());
+    // What a cancelled Group held is launched again.
+    if (const auto receipt = std::exchange(pass_->receipt, nullptr); receipt && receipt->is_dropped)
+      order_.rewind(pass_->launched_before);
+    return context;
+  }
+
+  /// An event for each tensor would cost more than a small bucket's all-reduce, so there is one
+  /// only when the producing stream changes or a bucket starts.
+  void follow(const detail::StreamOn<B>& stream, CallSite site) {
+    if (pass_->producer && pass_->producer->handle != stream.handle) catch_up(site);
+    pass_->producer = stream;
+    if (stream.handle == cudaStreamPerThread) catch_up(site);  // The next thread's is another.
+  }
+  void catch_up(CallSite site) {
+    event_.record(*pass_->producer, site);
+    stream_.wait_event(event_, site);
+    pass_->producer.reset();
+  }
+
+  void launch(bool takes_all, CallSite site) {
+    if (!order_.next(takes_all)) return;
+    if (pass_->producer) catch_up(site);
+    pass_->launched_before = order_.launched();
+    if (detail::Queue* queue = detail::process::open_queue) pass_->receipt = queue->issue_receipt();
+    for (; const auto bucket = order_.next(takes_all); order_.advance())
+      all_reduce(comm_, memory_.subspan(bucket->offset, bucket->count), pass_->op, stream_, site);
+  }
+
+  void end_pass(const detail::StreamState& stream, const detail::Context& context) {
+    // A captured stream can wait only for one that has joined its capture.
+    if (order_.launched() != 0) {
+      event_.record(stream_, context.site);
+      detail::order_after(stream, detail::Access::state(event_), context);
+    }
+    pass_.reset();
+  }
+
+  Communicator<B> comm_;  // It does not keep the communicator open.
+  detail::BucketOrder order_;
+  Buffer<T, B> memory_;
+  Registration<B> registration_;
+  Stream<B> stream_;
+  Event<B> event_;
+  std::optional<Pass> pass_;
+};
+
+template <class T, class B>
+inline constexpr bool detail::is_owner<Buckets<T, B>> = true;
+
+}  // namespace nccl_cpp

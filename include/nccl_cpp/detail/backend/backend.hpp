@@ -1,0 +1,260 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/backend/library.hpp"
+#include "nccl_cpp/detail/backend/maybe_id.hpp"
+#include "nccl_cpp/detail/backend/resource_op.hpp"
+#include "nccl_cpp/detail/base/config.hpp"
+#include "nccl_cpp/detail/base/deadline.hpp"
+#include "nccl_cpp/detail/call/call.hpp"
+#include "nccl_cpp/options.hpp"
+
+namespace nccl_cpp::detail {
+
+/// Whether a communicator is still working in the background, as a non-blocking one does.
+enum class Progress : bool { done, pending };
+
+struct Membership {
+  int rank = 0;
+  int size = 0;
+  int device = 0;
+};
+
+/// Consecutive ranks of one communicator, to be created by one thread.
+struct Founding {
+  MaybeId id;  // Empty if these are all of the ranks.
+  int first_rank;
+  int size;
+  std::vector<int> devices;
+  Options options;
+  bool joins_growth = false;   // The id is that of a communicator that grows.
+  std::vector<NamedId> ids{};  // All of them, if the start has several.
+};
+
+/// One rank's part in making a communicator from another.
+struct Derivation {
+  enum class Kind : std::uint8_t { split, shrink, grow };
+
+  Kind kind;
+  Options options;
+  int color = 0;  // To split; negative for no child.
+  int key = 0;
+  std::vector<int> excluded{};  // To shrink.
+  int size = 0;                 // To grow.
+  MaybeId id{};                 // To grow, on the rank that made it.
+};
+
+/// Where new handles go. NCCL keeps their addresses, and may write them late.
+struct Birth {
+  std::vector<ncclComm_t> handles;
+  /// Hands the handles over, as early as they can be aborted. It is called at most once; from then
+  /// on they are the caller's, even if the backend throws.
+  std::function<void()> publish;
+  /// Waits for a non-blocking communicator, or throws.
+  std::function<void(ncclComm_t)> settle;
+};
+
+/// What a backend knows of an address.
+struct Memory {
+  bool is_usable = true;   // A kernel can reach it.
+  int device = -1;         // If it is one device's.
+  std::uintptr_t end = 0;  // Of its allocation, if that is known.
+};
+
+/// The seam: only an implementation of this calls NCCL or CUDA. Every function may throw `Fault`.
+/// Memory, streams and events belong to the current device.
+class Backend {
+ public:
+  explicit Backend(Library library) : library_(std::move(library)) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  [[nodiscard]] const Library& library() const noexcept { return library_; }
+
+  /// Positive; having no GPU is a fault.
+  virtual int device_count() = 0;
+  virtual bool has_device(int device) = 0;
+  virtual int current_device() = 0;
+  virtual void select_device(int device) = 0;
+  /// Selects a device on a thread of the library's, whose calls must disturb no graph capture.
+  virtual void serve(int device) { select_device(device); }
+  /// Blocks until all work on the current device is done.
+  virtual void await_device() = 0;
+
+  virtual void* allocate(std::size_t bytes) = 0;
+  /// Safe under running work, but may block until the device is idle.
+  virtual void deallocate(void* memory) = 0;
+  virtual Memory locate(const void* address) = 0;
+  /// Copies in either direction through a stream that is idle, and returns when done.
+  virtual void copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) = 0;
+  /// Enqueues the writing of zeros.
+  virtual void clear(void* memory, std::size_t bytes, cudaStream_t stream) = 0;
+
+  virtual cudaStream_t create_stream(int priority, unsigned flags) = 0;
+  virtual void destroy_stream(cudaStream_t stream) = 0;
+  /// Of a stream that is not a default one; -1 if that cannot be told.
+  virtual int device_of(cudaStream_t stream) = 0;
+  virtual bool is_capturing(cudaStream_t /*stream*/) noexcept { return false; }
+  /// Answers at once and disturbs nothing, so any thread may ask.
+  virtual bool stream_is_idle(cudaStream_t stream) noexcept = 0;
+  /// One step of a wait: gives up after a few milliseconds.
+  virtual bool await_stream(cudaStream_t stream, const Waiting& waiting) = 0;
+
+  virtual cudaEvent_t create_event(unsigned flags) = 0;
+  virtual void destroy_event(cudaEvent_t event) = 0;
+  virtual void record_event(cudaEvent_t event, cudaStream_t stream) = 0;
+  virtual void order_after(cudaStream_t stream, cudaEvent_t event) = 0;
+  virtual bool event_has_passed(cudaEvent_t event) = 0;
+  virtual bool await_event(cudaEvent_t event, const Waiting& waiting) = 0;
+  virtual Seconds time_between(cudaEvent_t start, cudaEvent_t end) = 0;
+
+  virtual ncclUniqueId unique_id() = 0;
+  virtual ncclUniqueId growth_id(ncclComm_t comm) = 0;
+  virtual void create(const Founding& founding, Birth& birth) = 0;
+  virtual void derive(ncclComm_t parent, const Derivation& derivation, Birth& birth) = 0;
+  /// Whether an abort of such a child or of its parent also ends the other's kernels.
+  [[nodiscard]] virtual bool shares_abort_flag(Derivation::Kind /*kind*/,
+                                               const Options& /*parent*/) const {
+    return false;
+  }
+  [[nodiscard]] virtual bool is_non_blocking(const Options& options) const {
+    return !options.blocking.value_or(true);
+  }
+  virtual Membership membership(ncclComm_t comm) = 0;
+  /// Throws the communicator's asynchronous error.
+  virtual Progress poll(ncclComm_t comm) = 0;
+  virtual void destroy(ncclComm_t comm) = 0;
+  /// With `Feature::interrupt`, inside a group it stops the communicator at once and frees it only
+  /// at the group's end, which makes it safe while another thread is inside a call.
+  virtual void abort(ncclComm_t comm) = 0;
+  /// As `abort`, but the handle is left, to be shrunk or aborted.
+  virtual void revoke(ncclComm_t comm) = 0;
+
+  /// The rank will make no more calls.
+  virtual void note_return(ncclComm_t /*comm*/) {}
+  /// One step of a wait that only a call on another rank can end.
+  virtual void await_peers(const Waiting& waiting) { back_off(waiting.waited); }
+  /// Whether grouped calls that depend on each other are refused even outside checked mode.
+  [[nodiscard]] virtual bool is_strict() const noexcept { return false; }
+
+  virtual void group_start() = 0;
+  virtual Progress group_end() = 0;
+  /// Refuses what this library cannot do. Every call passes it before `launch`.
+  virtual void admit(const Call& call) = 0;
+  virtual Progress launch(const Call& call) = 0;
+
+  // Each of these is called only if the library has its feature.
+
+  virtual void begin_capture(cudaStream_t /*stream*/) {}
+  /// Equal for the streams of one capture, and 0 outside one.
+  virtual std::uint64_t capture_of(cudaStream_t /*stream*/) noexcept { return 0; }
+  /// Ends the capture even if it throws. Returns a graph that is ready to launch, if one is wanted.
+  virtual void* end_capture(cudaStream_t /*stream*/, bool /*is_wanted*/) { return nullptr; }
+  /// A graph with calls of `comm` is about to be launched.
+  virtual void note_replay(ncclComm_t /*comm*/) {}
+  virtual void launch_graph(void* /*graph*/, cudaStream_t /*stream*/) {}
+  /// Safe under its launches.
+  virtual void destroy_graph(void* /*graph*/) {}
+  virtual void* allocate_registrable(std::size_t bytes) { return allocate(bytes); }
+  virtual void deallocate_registrable(void* memory) { deallocate(memory); }
+  /// Inside a group; it is done once the communicator has settled after the group's end.
+  virtual void begin_chore(ncclComm_t /*comm*/, Chore& /*chore*/) {}
+  /// Releases its handle. The device is idle.
+  virtual void undo_chore(ncclComm_t /*comm*/, const Chore& /*chore*/) {}
+  virtual bool is_granted(void* window) { return window != nullptr; }
+  virtual void* peer_address(void* /*window*/, int /*peer*/) { return nullptr; }
+  virtual MemoryStats memory_stats(ncclComm_t /*comm*/) { return {}; }
+  /// Fills an `ncclCommProperties_t`.
+  virtual void query_properties(ncclComm_t /*comm*/, void* /*properties*/) {}
+  /// Launches nothing.
+  virtual Seconds estimate(const std::vector<Call>& /*calls*/) { return Seconds(0); }
+  /// Null turns it off.
+  virtual void set_encryption(const char* /*key*/) {}
+  virtual std::string parameter(const std::string& /*name*/) { return {}; }
+  virtual std::vector<std::string> parameter_names() { return {}; }
+
+ private:
+  Library library_;
+};
+
+/// Launches a call in the terms that NCCL has for it.
+template <class Implementation>
+Progress launch_lowered(Implementation& backend, const Call& call) {
+  if (call.needs_lowering()) return static_cast<Backend&>(backend).launch(call.lowered());
+  return backend.launch(call);
+}
+
+/// Leads from a backend's public name to its one instance, through `static Backend& get()`.
+template <class B>
+struct BackendOf {
+  static Backend& get() {
+    static_assert(std::is_void_v<B>, "nccl_cpp: unknown backend (Host needs <nccl_cpp/host.hpp>)");
+    std::abort();
+  }
+};
+
+/// The class whose `enqueue` runs a function in place of a kernel; void for a backend on a GPU.
+template <class B>
+struct HostOf {
+  using Type = void;
+};
+
+/// Selects a device and puts the caller's back afterwards.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(Backend& backend) : backend_(backend), saved_(backend.current_device()) {}
+  DeviceGuard(Backend& backend, int device) : DeviceGuard(backend) {
+    if (device != saved_) backend.select_device(device);
+  }
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+  ~DeviceGuard() {
+    // Asks again, because some NCCL calls leave another device selected.
+    quietly([&] {
+      if (backend_.current_device() != saved_) backend_.select_device(saved_);
+    });
+  }
+
+ private:
+  Backend& backend_;
+  int saved_;
+};
+
+/// Refuses a device index that does not exist.
+inline void check_device(Backend& backend, int device, const Context& context) {
+  context.attempt([&] {
+    if (device < 0) context.refuse("device index ", device, " is negative");
+    if (!backend.has_device(device)) {
+      context.refuse("there is no device ", device, ": this process sees ", backend.device_count());
+    }
+  });
+}
+
+/// The device for a machine's `local_rank`th rank. Where it sees too few, ranks take them in turn.
+inline int device_for(Backend& backend, int local_rank) {
+  return backend.has_device(local_rank) ? local_rank : local_rank % backend.device_count();
+}
+
+/// Runs `action` inside a group of the backend, which is ended even if `action` throws.
+template <class Action>
+Progress grouped(Backend& backend, const Action& action) {
+  backend.group_start();
+  try {
+    action();
+  } catch (...) {
+    quietly([&] { backend.group_end(); });
+    throw;
+  }
+  return backend.group_end();
+}
+
+}  // namespace nccl_cpp::detail

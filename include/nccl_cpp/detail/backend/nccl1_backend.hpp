@@ -1,0 +1,128 @@
+#pragma once
+
+#include "nccl_cpp/features.hpp"
+
+#if !NCCL_CPP_HAS_GROUPS
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "nccl_cpp/detail/backend/nccl_common.hpp"
+#include "nccl_cpp/detail/base/threads.hpp"
+
+namespace nccl_cpp::detail {
+
+/// The seam over NCCL 1. Its calls never wait for other ranks on the host, so a group is simply
+/// its calls in order. It has no abort and no asynchronous errors.
+class NcclBackend final : public NcclCommon {
+ public:
+  using NcclCommon::NcclCommon;
+
+  /// After a failure the handles may point to freed memory, so they are dropped.
+  void create(const Founding& founding, Birth& birth) override {
+    const std::vector<int>& devices = founding.devices;
+    std::vector<ncclComm_t>& comms = birth.handles;
+    if (!founding.id) {
+      check(api.ncclCommInitAll(comms.data(), founding.size, devices.data()), "ncclCommInitAll");
+      return birth.publish();
+    }
+    // ncclCommInitRank spins until all ranks are in it.
+    run_together(devices.size(), [&](std::size_t i) {
+      select_device(devices[i]);
+      const int rank = founding.first_rank + static_cast<int>(i);
+      check(api.ncclCommInitRank(&comms[i], founding.size, *founding.id, rank), "ncclCommInitRank");
+    });
+    birth.publish();
+  }
+
+  ncclUniqueId growth_id(ncclComm_t /*comm*/) override { library().refuse(Feature::grow); }
+  void derive(ncclComm_t /*parent*/, const Derivation& /*derivation*/, Birth& /*birth*/) override {
+    library().refuse(Feature::split);
+  }
+  void revoke(ncclComm_t /*comm*/) override { library().refuse(Feature::revoke); }
+
+  Progress poll(ncclComm_t /*comm*/) override { return Progress::done; }
+  void destroy(ncclComm_t comm) override { api.ncclCommDestroy(comm); }
+  void abort(ncclComm_t /*comm*/) override { library().refuse(Feature::abort); }
+  void group_start() override {}
+  Progress group_end() override { return Progress::done; }
+
+  [[gnu::noinline]] Progress launch(const Call& c) override {
+    if (c.count == 0) return Progress::done;  // NCCL 1 refuses a null pointer even then.
+    const DeviceGuard guard(*this, c.device);
+    const auto ranks = static_cast<std::size_t>(c.context.size);
+    switch (c.operation) {
+      case Operation::all_reduce: reduce(c, 0, std::nullopt); break;
+      case Operation::reduce: reduce(c, 0, c.root); break;
+      case Operation::barrier:
+        check(api.ncclAllReduce(c.out, c.out, 1, ncclChar, ncclMax, c.comm, c.stream),
+              "ncclAllReduce");
+        break;
+      case Operation::broadcast: broadcast(c, c.in, 0, c.root); break;
+      // These two cannot be cut into runs of elements; when too large, they go rank by rank.
+      case Operation::all_gather:
+        if (c.out_bytes() <= most) {
+          check(api.ncclAllGather(c.in, static_cast<int>(c.bytes()), ncclChar, c.out, c.comm,
+                                  c.stream),
+                "ncclAllGather");
+          break;
+        }
+        for (std::size_t rank = 0; rank < ranks; ++rank) {
+          const auto root = static_cast<int>(rank);
+          broadcast(c, root == c.context.rank ? c.in : nullptr, rank * c.bytes(), root);
+        }
+        break;
+      case Operation::reduce_scatter:
+        if (c.in_count <= most) {
+          check(api.ncclReduceScatter(c.in, c.out, static_cast<int>(c.count),
+                                      to_nccl(c.element.type), op_of(c), c.comm, c.stream),
+                "ncclReduceScatter");
+          break;
+        }
+        for (std::size_t rank = 0; rank < ranks; ++rank) {
+          reduce(c, rank * c.bytes(), static_cast<int>(rank));
+        }
+        break;
+      default: break;
+    }
+    return Progress::done;
+  }
+
+ private:
+  /// Counts are int, and so are the kernels' offsets, which run a little past the count.
+  static constexpr std::size_t most = std::size_t{1} << 30U;
+
+  static ncclRedOp_t op_of(const Call& c) noexcept { return static_cast<ncclRedOp_t>(c.reduction); }
+
+  /// Reduces `c.count` elements, from `offset` bytes into the input, to `root` or to all.
+  void reduce(const Call& c, std::size_t offset, std::optional<int> root) const {
+    const ncclDataType_t type = to_nccl(c.element.type);
+    for (std::size_t done = 0; done < c.count; done += most) {
+      const auto count = static_cast<int>(std::min(most, c.count - done));
+      const char* in = static_cast<const char*>(c.in) + offset + done * c.element.size;
+      char* out = c.out == nullptr ? nullptr : static_cast<char*>(c.out) + done * c.element.size;
+      if (root) {
+        check(api.ncclReduce(in, out, count, type, op_of(c), *root, c.comm, c.stream),
+              "ncclReduce");
+      } else {
+        check(api.ncclAllReduce(in, out, count, type, op_of(c), c.comm, c.stream), "ncclAllReduce");
+      }
+    }
+  }
+
+  /// Broadcasts `c.bytes()` from the root's `in` to `offset` bytes into the output.
+  void broadcast(const Call& c, const void* in, std::size_t offset, int root) const {
+    char* out = static_cast<char*>(c.out) + offset;
+    copy_at_root(in, out, c.bytes(), c.stream);
+    for (std::size_t done = 0; done < c.bytes(); done += most) {
+      const auto count = static_cast<int>(std::min(most, c.bytes() - done));
+      check(api.ncclBcast(out + done, count, ncclChar, root, c.comm, c.stream), "ncclBcast");
+    }
+  }
+};
+
+}  // namespace nccl_cpp::detail
+
+#endif

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "nccl_cpp/detail/base/deadline.hpp"
+#include "nccl_cpp/detail/base/threads.hpp"
+
+namespace nccl_cpp::detail {
+
+/// Runs a call that has no time limit of its own on another thread, so that the caller can give up.
+/// The call then runs on, and so must own all that it uses.
+template <class = void>
+class LazyErrand {
+ public:
+  explicit LazyErrand(std::function<void()> call) {
+    start_thread([state = state_, call = std::move(call)]() mutable {
+      std::exception_ptr error;
+      try {
+        call();
+      } catch (...) {
+        error = std::current_exception();
+      }
+      call = nullptr;
+      const std::lock_guard<std::mutex> lock(state->mutex);
+      state->error = std::move(error);
+      state->done = true;
+      state->changed.notify_all();
+    }).detach();
+  }
+
+  /// One step of a wait: whether the call has returned. Rethrows, once, what it threw.
+  bool await() const {
+    std::unique_lock<std::mutex> lock(state_->mutex);
+    state_->changed.wait_for(lock, std::chrono::milliseconds(10), [&] { return state_->done; });
+    if (state_->error) std::rethrow_exception(std::exchange(state_->error, nullptr));
+    return state_->done;
+  }
+
+  bool await(const Deadline& deadline) const {
+    return deadline.poll([&] { return await(); });
+  }
+
+ private:
+  struct State {
+    std::mutex mutex;
+    std::condition_variable changed;
+    std::exception_ptr error;
+    bool done = false;
+  };
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+using Errand = LazyErrand<>;
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "nccl_cpp/error.hpp"
+
+// The checks of an argument that more than one place makes.
+namespace nccl_cpp::detail {
+
+/// Refuses an index outside 0..size-1. `role` ends in a space, and `hint` ends the message.
+template <class Index, class... Hint>
+Index checked_index(const char* role, Index index, int size, const Context& context, Hint... hint) {
+  if (index < 0 || index >= size) context.refuse(role, index, " is not in 0..", size - 1, hint...);
+  return index;
+}
+
+inline int checked_rank(const char* role, int rank, const Context& context) {
+  return checked_index(role, rank, context.size, context);
+}
+
+template <class Count>
+void check_rank_count(Count count, unsigned most, const Context& context) {
+  if (count < 1 || static_cast<unsigned long long>(count) > most)
+    context.refuse("the number of ranks must be in 1..", most, ", not ", count);
+}
+
+/// Refuses a list of `things` that does not have one for each communicator.
+inline void check_one_each(std::size_t comms, std::size_t count, const char* things,
+                           const Context& context) {
+  if (count != comms)
+    context.refuse("there are ", comms, " communicators but ", count, " ", things);
+}
+
+/// A part of a message.
+struct Misplaced {
+  const char* role;
+  int device;
+  int wanted;
+};
+inline void append(std::string& text, Misplaced thing) {
+  text +=
+      concat("the ", thing.role, " is on device ", thing.device, ", not on device ", thing.wanted);
+}
+
+/// A negative `device` is unknown, and passes.
+inline void check_same_device(const char* role, int device, int wanted, const Context& context) {
+  if (device != wanted && device >= 0) context.refuse(Misplaced{role, device, wanted});
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+#include <thread>
+
+#include "nccl_cpp/error.hpp"
+
+namespace nccl_cpp::detail {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+template <class = void>
+std::string timed_out(Seconds limit) {
+  return concat("timed out after ", std::chrono::round<std::chrono::milliseconds>(limit).count(),
+                " ms");
+}
+
+/// Sleeps between two polls of a wait that has lasted `waited`: for 1% of that, within limits.
+inline void back_off(Seconds waited) {
+  std::this_thread::sleep_for(std::clamp<Seconds>(waited / 100, std::chrono::microseconds(20),
+                                                  std::chrono::milliseconds(1)));
+}
+
+/// A wait, as one of its steps sees it.
+struct Waiting {
+  Seconds waited{0};             // 0 in the first step.
+  Seconds end = Seconds::max();  // When it gives up, from the clock's epoch.
+  bool polls = true;             // It asks its communicators for errors between steps.
+};
+
+/// A time limit, which may be infinite, that started when this was made.
+class Deadline {
+ public:
+  explicit Deadline(Seconds limit) noexcept : limit_(limit) {}
+
+  static Deadline never() noexcept { return Deadline(Seconds::max()); }
+
+  [[nodiscard]] Seconds waited() const noexcept { return Clock::now() - start_; }
+  [[nodiscard]] Seconds left() const noexcept { return limit_ - waited(); }
+  [[nodiscard]] Seconds end() const noexcept { return start_.time_since_epoch() + limit_; }
+  [[nodiscard]] bool passed() const noexcept { return waited() > limit_; }
+
+  /// Whether `done()` becomes true in time.
+  template <class Predicate>
+  bool poll(const Predicate& done) const {
+    while (!done()) {
+      if (passed()) return false;
+      back_off(waited());
+    }
+    return true;
+  }
+
+  template <class... Parts>
+  [[nodiscard]] Fault fault(const Parts&... parts) const {
+    return {Fault::Kind::timeout, concat(timed_out(limit_), parts...)};
+  }
+
+ private:
+  Clock::time_point start_ = Clock::now();
+  Seconds limit_;
+};
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <atomic>
+
+#include "nccl_cpp/detail/base/config.hpp"
+#include "nccl_cpp/detail/base/process_state.hpp"
+
+namespace nccl_cpp::detail {
+
+namespace process {
+NCCL_CPP_DETAIL_SHARED inline std::atomic<int>& dormant_threads() {
+  static PerProcess<std::atomic<int>> count([] { count.renew(); });
+  return count.get();
+}
+}  // namespace process
+
+/// While this lives, its thread only waits for ranks to end. `Host` needs to know that to prove
+/// that no thread is left to make a call.
+struct Dormant {
+  Dormant() { ++count; }
+  Dormant(const Dormant&) = delete;
+  Dormant& operator=(const Dormant&) = delete;
+  ~Dormant() { --count; }
+
+  std::atomic<int>& count = process::dormant_threads();
+};
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/random.h>
+
+#include <cstdint>
+#include <string>
+
+#include "nccl_cpp/error.hpp"
+
+// Numbers that name things.
+namespace nccl_cpp::detail {
+
+inline std::uint64_t random_number() {
+  std::uint64_t number = 0;
+  if (getentropy(&number, sizeof number) != 0) throw Fault{Fault::Kind::error, "getentropy failed"};
+  return number;
+}
+
+/// Scatters two numbers into one, the same on every machine.
+constexpr std::uint64_t mix(std::uint64_t a, std::uint64_t b) noexcept {
+  std::uint64_t x = (a + 0x9E3779B97F4A7C15U) * 0xD6E8FEB86659FD93U;
+  x = ((x >> 32U) ^ x ^ b) * 0xD6E8FEB86659FD93U;
+  return x ^ (x >> 32U);
+}
+
+inline std::uint64_t mix(std::uint64_t a, const std::string& text) noexcept {
+  for (const char c : text) a = mix(a, std::uint64_t{static_cast<unsigned char>(c)});
+  return a;
+}
+
+}  // namespace nccl_cpp::detail

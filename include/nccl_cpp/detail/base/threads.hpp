@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/error.hpp"
+
+namespace nccl_cpp::detail {
+
+template <class = void>
+std::thread start_thread(std::function<void()> run) try {
+  return std::thread(std::move(run));
+} catch (const std::exception& error) {
+  throw Fault{Fault::Kind::error, concat("cannot start a thread: ", error.what())};
+}
+
+/// Runs `call(i)` for each `i` below `count` on a thread of its own, and rethrows what the lowest
+/// threw. The calls may wait for each other, so none is made unless all threads have started.
+/// A `Joining` lives while the caller only waits for them.
+template <class Joining = std::nullptr_t>
+void run_together(std::size_t count, const std::function<void(std::size_t)>& call) {
+  std::vector<std::exception_ptr> errors(count);
+  std::vector<std::thread> threads;
+  threads.reserve(count);
+  std::mutex mutex;
+  const auto run = [&](std::size_t i) {
+    if (const std::lock_guard<std::mutex> lock(mutex); threads.size() != count) return;
+    try {
+      call(i);
+    } catch (...) {
+      errors[i] = std::current_exception();
+    }
+  };
+  const auto join = [&] {
+    for (std::thread& thread : threads) {
+      [[maybe_unused]] const Joining joining{};
+      thread.join();
+    }
+  };
+
+  try {
+    const std::lock_guard<std::mutex> starting(mutex);
+    for (std::size_t i = 0; i < count; ++i) threads.push_back(start_thread([&run, i] { run(i); }));
+  } catch (...) {
+    join();
+    throw;
+  }
+  join();
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace nccl_cpp::detail

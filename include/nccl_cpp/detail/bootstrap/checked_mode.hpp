@@ -1,0 +1,97 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/hash.hpp"
+#include "nccl_cpp/detail/bootstrap/root_server.hpp"
+#include "nccl_cpp/detail/compose/gather_lines.hpp"
+
+// Checked ranks compare their calls at a desk. Those that only NCCL has joined share none yet, so
+// they use their communicator, before the user gets it, to agree on a rendezvous.
+namespace nccl_cpp::detail {
+
+/// Opens or finds a rendezvous for `ranks`, holds their places there, and returns their team.
+template <class = void>
+Team convene(const std::vector<RankPtr>& ranks, const Context& context) {
+  const Deadline deadline(ranks.front()->timeout);
+  // A rank that cannot do its part says why, so that all throw the same.
+  const auto round = [&](const auto& part) {
+    std::string line;
+    try {
+      line = " " + part();
+    } catch (const Fault& fault) {
+      line = "!" + fault.text;
+    }
+    std::vector<std::string> lines =
+        gather_lines(ranks, std::vector(ranks.size(), line), "is not in checked mode", context);
+    for (std::size_t rank = 0; rank < lines.size(); ++rank) {
+      if (lines[rank].rfind('!', 0) != 0) continue;
+      throw Fault{Fault::Kind::error,
+                  concat("checked mode needs a rendezvous, and rank ", rank, " failed: ",
+                         &lines[rank][1], "; set NCCL_CPP_ROOT to an address of rank 0's machine")};
+    }
+    return lines;
+  };
+  const std::vector<std::string> hosts = round(host_name);
+  std::optional<Invitation> invitation;
+  const std::string line = round([&] {
+    if (ranks.front()->rank != 0) return std::string();
+    const bool on_one_machine = std::equal(hosts.begin() + 1, hosts.end(), hosts.begin());
+    return invitation.emplace(spare_addresses(on_one_machine, deadline), deadline).text();
+  })[0];
+  Team team{};
+  round([&] {
+    const Venue venue = Invitation::read(line, deadline);
+    const Address& address = venue.addresses.front();
+    Socket socket = Socket::connected(address, std::min(deadline.left() / 2, Seconds(10)));
+    if (!socket) {
+      throw Fault{Fault::Kind::error,
+                  concat("cannot reach ", address.text(), ": ", std::strerror(socket.error()))};
+    }
+    team.circle = std::make_shared<Link>(std::move(socket), address, venue.token,
+                                         invitation ? invitation->hub : nullptr);
+    team.fate = team.circle->fate_of(mix(0U, line));
+    team.is_whole = true;
+    for (const RankPtr& rank : ranks) team.circle->hold(*team.fate, rank->rank);
+    return std::string();
+  });
+  return team;
+}
+
+/// Returns owners of the same handles whose calls are compared, if `owners` are checked and need
+/// it. If this throws, the handles are still theirs.
+template <class = void>
+std::vector<RankPtr> acquaint(std::vector<RankPtr> owners, const Context& context) {
+  if (!owners.front()->is_checked || owners.front()->is_whole) return owners;
+  const Team team = context.attempt([&] {
+    try {
+      return convene(owners, context);
+    } catch (const Timeout& error) {
+      const std::string text = error.what();
+      throw Timeout(text.substr(0, text.find('\n')) + "; is checked mode on for every rank?");
+    }
+  });
+  std::vector<RankPtr> ranks;
+  for (const RankPtr& owner : owners) {
+    Rank& old = *owner;
+    const auto rank = std::make_shared<Rank>(old.backend, Membership{old}, team, old.options);
+    rank->handle = old.live_handle(context);
+    rank->is_held = true;
+    rank->driver = old.driver.load();
+    rank->birth = old.birth;
+    if (old.abort_flag != old.fate) rank->abort_flag = old.abort_flag;
+    rank->borrowed = old.borrowed.exchange(true);
+    detach(old);
+    ranks.push_back(own(rank, context));
+  }
+  return ranks;
+}
+
+}  // namespace nccl_cpp::detail

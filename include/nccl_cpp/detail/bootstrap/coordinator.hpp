@@ -1,0 +1,279 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/hash.hpp"
+#include "nccl_cpp/detail/debug/collective_checker.hpp"
+
+namespace nccl_cpp::detail {
+
+/// The rendezvous without its sockets: takes roll calls, passes on ids and news of failure, and
+/// keeps the ledgers of checked communicators. It never blocks and has no clock.
+template <class = void>
+class LazyDesk {
+ public:
+  using Kind = Message::Kind;
+  static constexpr int everyone = -1;
+
+  struct Client {
+    int number;
+    bool is_host;  // In the desk's own process.
+  };
+
+  /// `seed` keeps the names of this desk's communicators apart from any other desk's.
+  LazyDesk(std::uint64_t seed, std::function<void(int client, const Message&)> send)
+      : last_name_(seed), send_(std::move(send)) {}
+
+  /// Whether no communicator needs it.
+  [[nodiscard]] bool is_idle() const noexcept { return records_.empty(); }
+
+  /// False if no client should have sent this.
+  bool handle(Client client, const Message& message) {
+    switch (message.kind) {
+      case Kind::seat:
+      case Kind::reseat: return seat(client, message);
+      case Kind::close_roll: close(message.subject, true); return true;
+      case Kind::hold:
+        hold(client, message.subject, message.rank);
+        compare_modes(message);
+        return true;
+      case Kind::drop:
+        if (message.value == 1) send_(everyone, {Kind::gone, message.subject, message.rank});
+        drop(message.subject, message.rank);
+        return true;
+      case Kind::failure: fail(message); return true;
+      case Kind::id: send_(everyone, message); return true;
+      case Kind::claims: return take_claims(client, message);
+      case Kind::question: send_(client.number, diagnose(message)); return true;
+      default: return false;
+    }
+  }
+
+  /// The client's connection has ended. Whatever it still held has failed.
+  void lose(int client) {
+    for (auto& roll : rolls_) {
+      std::map<int, Client>& seats = roll.second.seats;
+      for (auto seat = seats.begin(); seat != seats.end();) {
+        seat = seat->second.number == client ? seats.erase(seat) : std::next(seat);
+      }
+    }
+    std::vector<std::pair<std::uint64_t, int>> held;
+    for (const auto& [name, record] : records_) {
+      for (const auto& [rank, holder] : record.holders) {
+        if (holder == client) held.emplace_back(name, rank);
+      }
+    }
+    for (const auto& [name, rank] : held) {
+      fail(Message::of(Kind::failure, name, rank, {Fault::Kind::error, process_ended}));
+      send_(everyone, {Kind::gone, name, rank});
+      drop(name, rank);
+    }
+  }
+
+ private:
+  struct Roll {
+    Message first;  // The seat that opened it.
+    std::map<int, Client> seats;
+  };
+  /// One communicator, for as long as a rank holds it.
+  struct Record {
+    std::map<int, int> holders;  // From rank to client.
+    std::set<int> gone;
+    std::optional<Message> failure;
+    std::optional<Message> host;
+    std::map<std::uint64_t, int> modes;  // A rank for each `Mode`.
+    Ledger ledger;
+  };
+
+  void hold(Client client, std::uint64_t name, int rank) {
+    Record& record = records_[name];
+    record.holders[rank] = client.number;
+    if (record.failure) send_(client.number, *record.failure);
+    if (record.host) {
+      send_(client.number, *record.host);
+    } else if (client.is_host) {
+      send_(everyone, record.host.emplace(Message{Kind::host, name, rank}));
+    }
+  }
+
+  void compare_modes(const Message& hold) {
+    std::map<std::uint64_t, int>& modes = records_[hold.subject].modes;
+    modes.emplace(hold.value, hold.rank);
+    const auto on = modes.find(static_cast<std::uint64_t>(Mode::checked));
+    const auto off = modes.find(static_cast<std::uint64_t>(Mode::unchecked));
+    if (on == modes.end() || off == modes.end()) return;
+    fail(Message::of(Kind::failure, hold.subject, hold.rank,
+                     {Fault::Kind::mismatch,
+                      concat("ranks disagree on checked mode: it is on for rank ", on->second,
+                             " and off for rank ", off->second,
+                             "; give all the same NCCL_CPP_CHECK and Options::checked")}));
+  }
+
+  bool take_claims(Client client, const Message& message) {
+    if (message.size < 1 || message.size > most_in_roll) return false;
+    const auto found = records_.find(message.subject);
+    if (found == records_.end() || found->second.gone.count(message.rank) != 0) {
+      send_(client.number, {Kind::verdict, message.subject, message.rank, 0, message.value});
+      return true;
+    }
+    audit(message.subject, [&](Record& record) {
+      for (const auto& verdict : record.ledger.take(client.number, message)) {
+        send_(verdict.client, verdict.message);
+      }
+    });
+    return true;
+  }
+
+  /// Makes a change to a healthy communicator, and fails it if its ledger then finds a fault.
+  template <class Change>
+  void audit(std::uint64_t name, const Change& change) {
+    Record& record = records_[name];
+    if (record.failure) return;
+    try {
+      change(record);
+      record.ledger.require_presence(record.gone);
+    } catch (const Fault& fault) {
+      fail(Message::of(Kind::failure, name, -1, fault));
+    }
+  }
+
+  [[nodiscard]] Message diagnose(const Message& question) const {
+    const auto found = records_.find(question.subject);
+    return {Kind::diagnosis,
+            question.subject,
+            0,
+            0,
+            0,
+            found != records_.end() ? found->second.ledger.diagnose() : ""};
+  }
+
+  void drop(std::uint64_t name, int rank) {
+    const auto record = records_.find(name);
+    if (record == records_.end()) return;
+    record->second.holders.erase(rank);
+    record->second.gone.insert(rank);
+    audit(name, [](Record& /*changed*/) {});
+    if (std::optional<Message>& host = record->second.host; host && host->rank == rank) {
+      host.reset();
+      send_(everyone, {Kind::host, name, -1});
+    }
+    close(name, false);
+    if (record->second.holders.empty()) records_.erase(record);
+  }
+
+  void fail(const Message& failure) {
+    const auto record = records_.find(failure.subject);
+    if (record != records_.end()) {
+      if (record->second.failure) return;
+      record->second.failure = failure;
+    }
+    send_(everyone, failure);
+  }
+
+  bool seat(Client client, const Message& message) {
+    const int rank = message.rank;
+    if (rank < 0 || rank >= message.size || message.size > most_in_roll) return false;
+    if (message.kind == Kind::reseat && !take_news(client, message)) return true;
+    Roll& roll = rolls_[message.subject];
+    if (roll.seats.empty()) roll.first = message;
+    std::string mistake;
+    if (message.size != roll.first.size) {
+      mistake = concat("ranks disagree on the size: rank ", roll.first.rank, " says ",
+                       roll.first.size, " and rank ", rank, " says ", message.size);
+    } else if (roll.seats.count(rank) != 0) {
+      mistake = concat("two processes say that they are rank ", rank);
+    } else if (const char* why = reason_to_turn_away(client, message, roll)) {
+      send_(client.number, {Kind::turn_away, 0, 0, 0, 0, why});
+      if (roll.seats.empty()) rolls_.erase(message.subject);
+      return true;
+    }
+    if (mistake.empty()) {
+      roll.seats.emplace(rank, client);
+      close(message.subject, false);
+    } else {
+      const Fault fault{Fault::Kind::mismatch, mistake};
+      send_(client.number, Message::of(Kind::refusal, message.subject, rank, fault));
+      refuse(message.subject, fault);
+    }
+    return true;
+  }
+
+  static const char* reason_to_turn_away(Client client, const Message& message, const Roll& roll) {
+    if (message.kind != Kind::seat) return nullptr;
+    if (message.rank == 0) return client.is_host ? nullptr : "another rank 0 listens there";
+    // The caller may have an old invitation, and must then look for the new one.
+    return roll.seats.count(0) == 0 && message.subject != 0 ? "rank 0 has not opened this roll call"
+                                                            : nullptr;
+  }
+
+  /// Notes whom a survivor knows to be gone. False if it counts as gone itself.
+  bool take_news(Client client, const Message& message) {
+    Record& record = records_[message.subject];
+    if (record.gone.count(message.rank) != 0) {
+      send_(client.number, {Kind::gone, message.subject, message.rank});
+      return false;
+    }
+    for (const int rank : unpack_ranks(message.text)) record.gone.insert(rank);
+    return true;
+  }
+
+  void refuse(std::uint64_t subject, const Fault& fault) {
+    const auto roll = rolls_.extract(subject);
+    for (const auto& [rank, client] : roll.mapped().seats) {
+      send_(client.number, Message::of(Kind::refusal, subject, rank, fault));
+    }
+  }
+
+  /// Ends a roll call if nobody else can come, or if `time_is_up`.
+  void close(std::uint64_t subject, bool time_is_up) {
+    const auto found = rolls_.find(subject);
+    if (found == rolls_.end() || found->second.seats.empty()) return;
+    const Roll& roll = found->second;
+    const auto record = records_.find(subject);
+    const bool survivors = roll.first.kind == Kind::reseat && record != records_.end();
+    const std::size_t at_most = roll.seats.size() + (survivors ? record->second.gone.size() : 0);
+    if (!time_is_up && at_most < static_cast<std::size_t>(roll.first.size)) return;
+
+    std::vector<int> absent;
+    for (int rank = 0; rank < roll.first.size; ++rank) {
+      const bool gone = survivors && record->second.gone.count(rank) != 0;
+      if (!gone && roll.seats.count(rank) != 0) continue;
+      if (!gone && !time_is_up) return;
+      absent.push_back(rank);
+    }
+    if (!survivors && !absent.empty()) {
+      return refuse(subject, {Fault::Kind::timeout, concat(name_ranks(absent), " of ",
+                                                           roll.first.size, " did not come")});
+    }
+    for (const int rank : absent) {
+      record->second.gone.insert(rank);
+      send_(everyone, {Kind::gone, subject, rank, 0, 1});
+    }
+    const std::uint64_t name = last_name_ = mix(last_name_, 1U);
+    const std::string packed = pack_ranks(absent);
+    const auto closed = rolls_.extract(found);
+    int new_rank = 0;
+    for (const auto& [rank, client] : closed.mapped().seats) {
+      if (survivors && record->second.gone.count(rank) != 0) continue;
+      send_(client.number, {Kind::roster, subject, rank, 0, name, packed});
+      hold(client, name, new_rank++);
+    }
+  }
+
+  std::uint64_t last_name_;
+  std::function<void(int, const Message&)> send_;
+  std::map<std::uint64_t, Roll> rolls_;
+  std::map<std::uint64_t, Record> records_;
+};
+using Desk = LazyDesk<>;
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/hash.hpp"
+#include "nccl_cpp/detail/bootstrap/rendezvous.hpp"
+
+namespace nccl_cpp::detail {
+
+namespace process {
+/// One for the process, so that all of its communicators can share a fixed port.
+NCCL_CPP_DETAIL_SHARED inline const std::array<std::uint64_t, 2>& token() {
+  static const std::array<std::uint64_t, 2> numbers{random_number(), random_number()};
+  return numbers;
+}
+}  // namespace process
+
+inline std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+/// Where rank 0 may listen. `on_one_machine` is empty if that is not known.
+template <class = void>
+std::vector<Address> root_addresses(std::optional<bool> on_one_machine, const Deadline& deadline) {
+  const std::string root = variable("NCCL_CPP_ROOT");
+  if (root.empty() && on_one_machine.value_or(false)) {
+    return {Address::on_this_machine(concat("nccl_cpp.", random_number()))};
+  }
+  const Endpoint endpoint =
+      root.empty() ? Endpoint{host_name(), 0} : parse_endpoint(root, "NCCL_CPP_ROOT", 0);
+  return resolve(endpoint, !on_one_machine.value_or(true), deadline);
+}
+
+/// The same for a start beside the job's own, which may have the port or be on another machine.
+template <class = void>
+std::vector<Address> spare_addresses(bool on_one_machine, const Deadline& deadline) {
+  const std::string root = variable("NCCL_CPP_ROOT");
+  if (root.empty()) return root_addresses(on_one_machine, deadline);
+  std::vector<Address> addresses =
+      resolve({parse_endpoint(root, "NCCL_CPP_ROOT", 0).host, 0}, !on_one_machine, deadline);
+  quietly([&] {
+    for (const Address& own : resolve({host_name(), 0}, !on_one_machine, deadline)) {
+      addresses.push_back(own);
+    }
+  });
+  return addresses;
+}
+
+/// A hub that rank 0 has opened, and the one line of text that leads the others to it.
+template <class = void>
+struct LazyInvitation {
+  std::shared_ptr<Hub> hub;
+  Venue venue;
+
+  LazyInvitation(std::vector<Address> addresses, const Deadline& deadline) {
+    venue.addresses = std::move(addresses);
+    venue.token = concat(process::token()[0], ".", process::token()[1]);
+    venue.roll = 1 + random_number() % 999999999;
+    if (!deadline.poll([&] { return (hub = try_to_host(venue)) != nullptr; })) {
+      throw deadline.fault(": ", venue.addresses.front().text(), " is in use");
+    }
+    venue.addresses = {hub->address};
+  }
+
+  [[nodiscard]] std::string text() const {
+    return concat("nccl_cpp,", hub->address.text(), ",", venue.roll, ",", venue.token);
+  }
+
+  static Venue read(const std::string& line, const Deadline& deadline) {
+    std::vector<std::string> fields(1);
+    for (const char c : trimmed(line))
+      c == ',' ? void(fields.emplace_back()) : fields.back().push_back(c);
+    const std::optional<int> roll = fields.size() == 4 ? to_number(fields[2]) : std::nullopt;
+    if (!roll || fields[0] != "nccl_cpp" || fields[1].empty() || line.size() > longest_token) {
+      throw Fault{
+          Fault::Kind::invalid_argument,
+          concat("the store's value is not what rank 0 put there: '", line.substr(0, 40), "'")};
+    }
+    Venue venue{{Address::on_this_machine(fields[1].substr(1))},
+                fields[3],
+                static_cast<std::uint64_t>(*roll)};
+    if (fields[1].front() != '@') {
+      venue.addresses =
+          resolve(parse_endpoint(fields[1], "the store's address", 1), false, deadline);
+    }
+    return venue;
+  }
+};
+using Invitation = LazyInvitation<>;
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+#include "nccl_cpp/detail/base/deadline.hpp"
+
+namespace nccl_cpp::detail {
+
+/// A call's name and site, which one thread writes while others read.
+class CallLabel {
+ public:
+  void set(const Context& context) noexcept {
+    name_.store(context.name, std::memory_order_relaxed);
+    file_.store(context.site.file, std::memory_order_relaxed);
+    line_.store(context.site.line, std::memory_order_relaxed);
+  }
+  [[nodiscard]] Context get() const noexcept { return {name_, {file_, line_}}; }
+  [[nodiscard]] std::string text() const { return concat(name_.load(), " (", get().site, ")"); }
+
+ private:
+  std::atomic<const char*> name_{""};
+  std::atomic<const char*> file_{""};
+  std::atomic<int> line_{0};
+};
+
+enum class Visit : bool { call, free };
+
+/// Taken by whoever is inside the backend with a communicator. It is contended only by an abort
+/// or a free, and costs a call one atomic operation.
+class Gate {
+ public:
+  bool try_lock() noexcept {
+    std::uint64_t expected = free;
+    return state_.compare_exchange_strong(expected, held, std::memory_order_acquire,
+                                          std::memory_order_relaxed);
+  }
+  void lock() noexcept {
+    Deadline::never().poll([&] { return try_lock(); });
+  }
+  void unlock() noexcept { state_.store(free, std::memory_order_release); }
+
+  /// Says that the holder is about to do something that may block, for the monitor to time.
+  /// `progress` differs from that of the visit before, unless nothing has happened since.
+  void begin_visit(std::uint64_t progress, Visit kind) noexcept {
+    state_.store(2 * progress + 2 + static_cast<unsigned>(kind), std::memory_order_release);
+  }
+
+  /// The same number for as long as one visit lasts, and 0 outside one.
+  [[nodiscard]] std::uint64_t visit() const noexcept {
+    const std::uint64_t now = state_;
+    return now > held ? now : 0;
+  }
+
+  /// Whether a visit is under way that throws if it is interrupted.
+  [[nodiscard]] bool is_in_call() const noexcept {
+    const std::uint64_t now = visit();
+    return now != 0 && now % 2 == static_cast<unsigned>(Visit::call);
+  }
+
+ private:
+  static constexpr std::uint64_t free = 0;
+  static constexpr std::uint64_t held = 1;
+
+  std::atomic<std::uint64_t> state_{free};
+};
+
+}  // namespace nccl_cpp::detail

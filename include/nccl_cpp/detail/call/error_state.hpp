@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+#include "nccl_cpp/detail/base/config.hpp"
+#include "nccl_cpp/detail/base/deadline.hpp"
+
+namespace nccl_cpp::detail {
+
+namespace process {
+/// How many communicators have failed.
+NCCL_CPP_DETAIL_SHARED inline std::atomic<unsigned> failures{0};
+}  // namespace process
+
+/// One communicator's first cause of failure, as this process knows it. An aborted kernel lets its
+/// neighbours finish with wrong data, so they must learn of the failure before the abort.
+class Fate {
+ public:
+  explicit Fate(std::uint64_t its_name) noexcept : name(its_name) {}
+
+  /// The same on every rank.
+  const std::uint64_t name;
+
+  [[nodiscard]] bool failed() const noexcept { return failed_.load(std::memory_order_acquire); }
+
+  /// Whether this is the first cause. `rank` is -1 if it lies with no rank.
+  bool fail(const Fault& cause, int rank) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (failed()) return false;
+    cause_ = cause;
+    origin_ = rank;
+    time_ = Clock::now();
+    failed_.store(true, std::memory_order_release);
+    ++process::failures;
+    return true;
+  }
+
+  // The rest is valid once `failed()`.
+
+  [[nodiscard]] int origin() const noexcept { return origin_; }
+  [[nodiscard]] Clock::time_point time() const noexcept { return time_; }
+
+  [[nodiscard]] Fault as_seen_by(int rank) const {
+    Fault fault = cause_;
+    if (rank == origin_ || origin_ < 0 || fault.kind == Fault::Kind::mismatch) return fault;
+    if (fault.kind == Fault::Kind::death) fault.kind = Fault::Kind::error;
+    fault.text = concat("rank ", origin_, " failed: ", fault.text);
+    return fault;
+  }
+
+ private:
+  std::atomic<bool> failed_{false};
+  std::mutex mutex_;
+  Fault cause_;
+  int origin_ = -1;
+  Clock::time_point time_;
+};
+
+}  // namespace nccl_cpp::detail

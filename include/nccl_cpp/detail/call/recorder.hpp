@@ -1,0 +1,148 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "nccl_cpp/detail/call/call.hpp"
+#include "nccl_cpp/diagnostics.hpp"
+
+namespace nccl_cpp::detail {
+
+/// The last calls of one rank, in a ring that the rank's thread writes and any thread may read.
+class Recorder {
+ public:
+  /// One slot more than this exists, and may be half written.
+  static constexpr std::uint64_t kept = 255;
+
+  void note(const Call& call) {
+    if (call.is_collective())
+      return write(call, Role::collective, next(collectives_), call.count, call.root);
+    if (call.is_one_sided())
+      return write(call, call.to >= 0 ? Role::send : Role::recv, 0, call.count,
+                   std::max(call.to, call.from));
+    if (!has_transfers_.load(std::memory_order_relaxed)) count_transfers(call.context.size);
+    if (call.to >= 0) write(call, Role::send, next(with(call.to).sends), call.in_count, call.to);
+    if (call.from >= 0)
+      write(call, Role::recv, next(with(call.from).recvs), call.out_count, call.from);
+  }
+
+  /// How many calls have been noted, and how many of them were collectives.
+  [[nodiscard]] std::uint64_t total() const noexcept { return total_; }
+  [[nodiscard]] std::uint64_t collectives() const noexcept { return collectives_; }
+
+  /// Calls `visit(peer, sends, receives)` for each peer with which there has been a transfer.
+  template <class Visit>
+  void for_each_peer(const Visit& visit) const {
+    for (std::size_t peer = 0; has_transfers_ && peer < transfers_.size(); ++peer) {
+      const std::uint64_t sends = transfers_[peer].sends;
+      const std::uint64_t recvs = transfers_[peer].recvs;
+      if (sends + recvs != 0) visit(peer, sends, recvs);
+    }
+  }
+
+  /// Up to `most` of the latest calls, oldest first.
+  template <class = void>
+  [[nodiscard]] std::vector<RecordedCall> last(std::uint64_t most = kept) const {
+    std::vector<RecordedCall> calls;
+    const std::uint64_t end = total();
+    for (std::uint64_t i = end - std::min({end, most, kept}); i < end; ++i) {
+      const Slot& slot = slots_[i % (kept + 1)];
+      const Words words{slot.file, slot.what, slot.number, slot.count, slot.size_and_peer};
+      if (total() - i <= kept) {
+        calls.push_back(decode(words));
+      } else {
+        calls.clear();  // The writer has come round.
+      }
+    }
+    return calls;
+  }
+
+ private:
+  enum class Role : std::uint8_t { collective, send, recv };
+
+  template <class Pointer, class Word>
+  struct Fields {
+    Pointer file;
+    Word what;  // From the lowest byte: operation, reduction, type, role and four of the line.
+    Word number;
+    Word count;
+    Word size_and_peer;
+  };
+  using Slot = Fields<std::atomic<const char*>, std::atomic<std::uint64_t>>;
+  using Words = Fields<const char*, std::uint64_t>;
+
+  struct Transfers {
+    std::atomic<std::uint64_t> sends{0};
+    std::atomic<std::uint64_t> recvs{0};
+  };
+
+  /// With one writer, this needs no locked instruction.
+  static std::uint64_t next(std::atomic<std::uint64_t>& counter) noexcept {
+    const std::uint64_t number = counter.load(std::memory_order_relaxed) + 1;
+    counter.store(number, std::memory_order_relaxed);
+    return number;
+  }
+
+  Transfers& with(int peer) noexcept { return transfers_[static_cast<std::size_t>(peer)]; }
+  template <class = void>
+  [[gnu::cold, gnu::noinline]] void count_transfers(int ranks) {
+    transfers_ = std::vector<Transfers>(static_cast<std::size_t>(ranks));
+    has_transfers_ = true;
+  }
+
+  template <class T>
+  static constexpr std::uint64_t at_byte(unsigned byte, T value) noexcept {
+    return std::uint64_t{static_cast<std::uint32_t>(value)} << (8 * byte);
+  }
+
+  /// Each store releases, so that a reader who sees it also sees how far the writer has come.
+  void write(const Call& call, Role role, std::uint64_t number, std::size_t count,
+             int peer) noexcept {
+    constexpr auto order = std::memory_order_release;
+    const std::uint64_t index = total_.load(std::memory_order_relaxed);
+    Slot& slot = slots_[index % (kept + 1)];
+    slot.file.store(call.context.site.file, order);
+    slot.what.store(at_byte(0, call.operation) | at_byte(1, call.reduction) |
+                        at_byte(2, call.element.type) | at_byte(3, role) |
+                        at_byte(4, call.context.site.line),
+                    order);
+    slot.number.store(number, order);
+    slot.count.store(count, order);
+    slot.size_and_peer.store(at_byte(0, call.element.size) | at_byte(4, peer), order);
+    total_.store(index + 1, order);
+  }
+
+  template <class = void>
+  static RecordedCall decode(const Words& words) {
+    const auto byte = [&](unsigned i) { return static_cast<std::uint8_t>(words.what >> (8 * i)); };
+    const auto operation = static_cast<Operation>(byte(0));
+    const auto reduction = static_cast<ReductionCode>(byte(1));
+    const Element element{static_cast<Type>(byte(2)), words.size_and_peer & UINT32_MAX};
+    const auto peer_as = [&](Role role) {
+      return static_cast<Role>(byte(3)) == role ? static_cast<int>(words.size_and_peer >> 32U) : -1;
+    };
+    const bool is_sized = has_data(operation, static_cast<Role>(byte(3)) == Role::collective);
+    return {name(operation),
+            words.number,
+            is_sized ? words.count : 0,
+            is_sized ? concat(element) : "",
+            reduction == ReductionCode::none ? "" : name(reduction),
+            peer_as(Role::collective),
+            peer_as(Role::send),
+            peer_as(Role::recv),
+            words.file,
+            static_cast<int>(words.what >> 32U)};
+  }
+
+  std::atomic<std::uint64_t> total_{0};
+  std::atomic<std::uint64_t> collectives_{0};
+  std::atomic<bool> has_transfers_{false};
+  std::vector<Transfers> transfers_;  // By peer, once it has any.
+  std::array<Slot, kept + 1> slots_{};
+};
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,199 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "nccl_cpp/communicator.hpp"
+#include "nccl_cpp/detail/base/checks.hpp"
+#include "nccl_cpp/detail/base/refusals.hpp"
+#include "nccl_cpp/detail/call/reduction_argument.hpp"
+#include "nccl_cpp/detail/runtime/slow_path.hpp"
+
+namespace nccl_cpp::detail {
+
+/// How much of a collective's data a buffer holds: one rank's part, or one part for each rank.
+enum class Extent : bool { part, whole };
+
+/// `alignment` is a power of two.
+template <class = void>
+void check_region(const Region& region, const char* role, int device, std::size_t alignment,
+                  const Context& context) {
+  if (region.hollow) context.refuse("the ", role, " is an empty or moved-from Buffer");
+  check_same_device(role, region.device, device, context);
+  if (region.is_allocated) return;
+  const auto address = reinterpret_cast<std::uintptr_t>(region.data);
+  std::size_t bytes = 0;
+  if (__builtin_mul_overflow(region.count, region.element.size, &bytes) || bytes > max_bytes ||
+      address + bytes < address) {
+    context.refuse("the size of the ", role, ", ", region.count, " x ", region.element,
+                   ", overflows");
+  }
+  if (address == 0 && bytes != 0) {
+    context.refuse("the ", role, " is null but has ", region.count, " elements");
+  }
+  if ((address & (alignment - 1)) != 0) {
+    context.refuse("the ", role, " is not aligned for ", region.element);
+  }
+}
+
+/// The run-time half of validation: builds a `Call`, refusing each argument that does not fit.
+template <class B>
+class Request {
+ public:
+  Request(Operation operation, const Communicator<B>& comm, const StreamState& stream,
+          CallSite site)
+      : rank_(Access::state(comm)),
+        stream_(stream),
+        call_{context_of(rank_, name(operation), site), operation} {
+    stream.check(rank_->backend, rank_->device, context());
+    call_.device = rank_->device;
+    call_.stream = stream.handle;
+  }
+
+  /// Returns whether this rank is the root.
+  bool root(int root) {
+    call_.root = checked_rank("root ", root, context());
+    return root == context().rank;
+  }
+  void to(int peer) { call_.to = checked_rank("peer ", peer, context()); }
+  void from(int peer) { call_.from = checked_rank("peer ", peer, context()); }
+  /// Comes before the buffers, which it makes stricter.
+  template <class T, class Op>
+  void reduction(const Op& op) noexcept {
+    const Recipe recipe = as_reduction<T>(op);
+    call_.reduction = recipe.code;
+    call_.extras.factor = {recipe.factor.bits, recipe.factor.on_device};
+    reduced_type_ = recipe.type;
+    alignment_ = recipe.alignment;
+  }
+
+  /// Comes before `output`.
+  void input(const Region& region, Extent extent = Extent::part) {
+    check(region, "input");
+    call_.in = region.data;
+    call_.in_count = region.count;
+    call_.element = region.element;
+    call_.count = part_size(region, extent, "input");
+    has_input_ = true;
+    input_extent_ = extent;
+  }
+
+  void output(const Region& region, Extent extent = Extent::part) {
+    check(region, "output");
+    if (!region.writable) context().refuse(refusals::const_output);
+    call_.out = region.data;
+    call_.out_count = region.count;
+    if (has_input_) {
+      check_against_input(region, extent);
+    } else {
+      call_.element = region.element;
+      call_.count = part_size(region, extent, "output");
+    }
+  }
+
+  /// This rank's part of a buffer that has one for each rank.
+  [[nodiscard]] Region own_part(const Region& whole) const {
+    check(whole, "buffer");
+    const std::size_t count = part_size(whole, Extent::whole, "buffer");
+    return whole.part(count * static_cast<std::size_t>(context().rank), count);
+  }
+
+  void submit() { dispatch<Plain<decltype(BackendOf<B>::get())>>(rank_, call_, stream_); }
+
+  template <class T, class Op>
+  void submit_reduction([[maybe_unused]] const Op& op) {
+    settle_type();
+    if constexpr (needs_kernel<T, Op>()) {
+      needs_transfers<B>();
+      reduce_by(Kernel<B, T, Op>(), rank_, call_, stream_, op, 0);
+    } else {
+      submit();
+    }
+  }
+
+  /// Gives the elements the type that they have in the reduction, which must suit it.
+  void settle_type() {
+    if (call_.element.type == Type::opaque) call_.element.type = reduced_type_;
+    const ReductionCode code = call_.reduction;
+    if (code == ReductionCode::pre_mul_sum && call_.element.type != reduced_type_) {
+      context().refuse("the factor is ", info(reduced_type_).name, " but the elements are ",
+                       call_.element);
+    }
+    if (code != ReductionCode::none && code < ReductionCode::pre_mul_sum &&
+        !suits(code, call_.element.type)) {
+      context().refuse(name(code), " cannot reduce ", call_.element);
+    }
+  }
+
+  // For operations that fill in more of the call themselves.
+
+  [[nodiscard]] Call& call() noexcept { return call_; }
+  [[nodiscard]] const Context& context() const noexcept { return call_.context; }
+
+  void check(const Region& region, const char* role) const {
+    const std::size_t alignment = alignment_ != 0 ? alignment_ : region.element.size;
+    check_region(region, role, call_.device, call_.reduction != ReductionCode::none ? alignment : 1,
+                 context());
+  }
+
+ protected:
+  void check_output_type(const Region& out) const {
+    if (out.element != call_.element) {
+      context().refuse("the input is ", call_.element, " but the output is ", out.element);
+    }
+  }
+
+  const RankPtr& rank_;
+  const StreamState& stream_;
+
+ private:
+  [[nodiscard]] std::size_t ranks() const noexcept {
+    return static_cast<std::size_t>(context().size);
+  }
+
+  std::size_t part_size(const Region& region, Extent extent, const char* role) const {
+    if (extent == Extent::part) return region.count;
+    if (region.count % ranks() != 0) {
+      context().refuse("the ", role, " has ", region.count, " elements, which ", ranks(),
+                       " ranks cannot share equally");
+    }
+    return region.count / ranks();
+  }
+
+  void check_against_input(const Region& out, Extent extent) const {
+    check_output_type(out);
+    if (call_.is_collective()) {
+      std::size_t needed = call_.count;
+      if (extent == Extent::whole && __builtin_mul_overflow(call_.count, ranks(), &needed)) {
+        context().refuse("the size of ", ranks(), " x ", call_.count, " elements overflows");
+      }
+      if (out.count != needed) {
+        context().refuse("the input has ", call_.in_count, " elements, so the output needs ",
+                         needed, ", but it has ", out.count);
+      }
+    }
+    if (!overlap(call_.in, call_.in_bytes(), call_.out, call_.out_bytes())) return;
+
+    // In place, the smaller buffer is this rank's part of the larger.
+    const auto offset = static_cast<std::ptrdiff_t>(reinterpret_cast<std::uintptr_t>(call_.out) -
+                                                    reinterpret_cast<std::uintptr_t>(call_.in));
+    const auto own = static_cast<std::ptrdiff_t>(call_.bytes()) * context().rank;
+    const std::ptrdiff_t in_place =
+        extent == input_extent_ ? 0 : (extent == Extent::part ? own : -own);
+    if (!call_.is_collective() || call_.operation == Operation::all_to_all) {
+      context().refuse("the input and the output overlap, and this operation cannot be in place");
+    }
+    if (offset != in_place) {
+      context().refuse("the input and the output overlap: the output starts at byte ", offset,
+                       " of the input, but in place it must start at byte ", in_place);
+    }
+  }
+
+  Call call_;
+  Type reduced_type_ = Type::opaque;
+  std::size_t alignment_ = 0;
+  bool has_input_ = false;
+  Extent input_extent_ = Extent::part;
+};
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,175 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/compose/group_order.hpp"
+#include "nccl_cpp/detail/debug/independence.hpp"
+
+namespace nccl_cpp::detail {
+
+/// Records a queue's calls. Those of checked ranks are refused if they depend on each other, and
+/// are compared with the other ranks'.
+template <class = void>
+void record_and_compare(const std::vector<QueuedCall>& calls, const Context& context) {
+  std::vector<Call> checked;
+  for (const QueuedCall& queued : calls) {
+    if (queued.role == Role::claim) continue;
+    if (queued.rank->is_checked || queued.rank->backend.is_strict()) checked.push_back(queued.call);
+  }
+  context.attempt([&] { check_independent(checked); });
+  std::vector<Comparison> comparisons;
+  for (const QueuedCall& queued : calls) {
+    if (queued.role >= Role::step) continue;
+    if (!queued.rank->is_compared()) {
+      queued.rank->recorder.note(queued.call);
+      continue;
+    }
+    const auto own = std::find_if(comparisons.rbegin(), comparisons.rend(),
+                                  [&](const Comparison& one) { return one.is_of(queued.rank); });
+    (own != comparisons.rend()
+         ? *own
+         : comparisons.emplace_back(*queued.rank, queued.rank->context(context.name, context.site)))
+        .add(queued.call);
+  }
+  for (Comparison& comparison : comparisons) comparison.submit();
+  for (Comparison& comparison : comparisons) comparison.await();
+}
+
+/// NCCL drops a whole group that fails, so all of its ranks fail.
+template <class = void>
+[[noreturn]] void raise_group_fault(const Queue& queue, const Fault& fault,
+                                    const Context& context) {
+  const auto failed = [](const RankPtr& rank) { return rank->fate->failed(); };
+  const auto found = std::find_if(queue.ranks.begin(), queue.ranks.end(), failed);
+  if (found == queue.ranks.end() && fault.is_refusal()) context.raise(fault);
+  // After an interruption, NCCL's error is only its echo.
+  const Fault cause = found != queue.ranks.end() ? (*found)->failure() : fault;
+  const auto at_fault = [&](const QueuedCall& queued) { return &queued.call.context == &context; };
+  const auto call = std::find_if(queue.calls.begin(), queue.calls.end(), at_fault);
+  if (call != queue.calls.end()) call->rank->fail(cause);
+  for (const RankPtr& rank : queue.ranks) {
+    rank->fail(cause);
+    rank->given_up = true;
+  }
+  const Rank& first = call != queue.calls.end() ? *call->rank : *queue.ranks.front();
+  context.raise(first.with_history(first.failure()));
+}
+
+/// Hands one phase to each backend as a group, and leaves in `at_fault` whose call threw.
+template <class = void>
+Progress launch_phase(const Queue& queue, Phase phase, const Context*& at_fault) {
+  const auto launch_on = [&](Backend& backend) {
+    const Context* group = at_fault;
+    for (const QueuedCall& queued : queue.calls) {
+      if (&queued.rank->backend != &backend || queued.phase != phase) continue;
+      at_fault = &queued.call.context;
+      const bool is_shown = queued.is_operation() && !queue.is_one_operation;
+      const ProfilerRange range(is_shown ? queued.rank->options.profiler : Profiler{}, queued.call);
+      if (is_local(phase)) {
+        const DeviceGuard guard(backend, queued.call.device);
+        queue.tasks[queued.task](queued.call);
+      } else if (queued.is_launched()) {
+        launch_lowered(backend, queued.call);
+      }
+    }
+    at_fault = group;
+  };
+  bool pending = false;
+  for (auto rank = queue.ranks.begin(); rank != queue.ranks.end(); ++rank) {
+    Backend& backend = (*rank)->backend;
+    const auto same = [&](const RankPtr& other) { return &other->backend == &backend; };
+    if (std::any_of(queue.ranks.begin(), rank, same)) continue;
+    pending |= grouped(backend, [&] { launch_on(backend); }) == Progress::pending;
+  }
+  return pending ? Progress::pending : Progress::done;
+}
+
+/// Returns once a phase is on its streams, and says so to their lanes.
+template <class = void>
+void note_phase(const Queue& queue, Phase phase, bool is_pending) {
+  const QueuedCall* previous = nullptr;
+  for (const QueuedCall& queued : queue.calls) {
+    if (queued.phase != phase || !queued.is_launched()) continue;
+    const std::uint32_t family = queued.call.extras.family;
+    if (family != 0 && previous != nullptr && previous->call.extras.family == family) continue;
+    previous = &queued;
+    Rank& rank = *queued.rank;
+    if (is_pending) settle_launch(rank, queued.call.comm, queued.call.stream);
+    note_launch(rank, label_lane(rank, queued.stream, queued.call.context));
+    if (rank.watchdog) rank.watchdog->follow(queued.call.stream, queued.call.context);
+  }
+}
+
+template <class = void>
+std::string title_of(const Queue& queue, const Context& context) {
+  if (queue.is_one_operation) return concat(queue.calls.back().call);
+  std::size_t operations = 0;
+  for (const QueuedCall& queued : queue.calls) operations += std::size_t{queued.is_operation()};
+  return concat("Group of ", operations, " (", context.site, ")");
+}
+
+/// Launches a queue's calls and ends the group that is open on `outer`, whether or not it throws.
+template <class = void>
+void launch_queue(Queue& queue, Backend& outer, Context context) {
+  if (queue.ranks.size() == 1) context = queue.ranks.front()->context(context.name, context.site);
+  // NCCL launches at the group's end, outside the range of any one call.
+  const Profiler profiler =
+      queue.ranks.empty() ? Profiler{} : queue.ranks.front()->options.profiler;
+  const ProfilerRange range(profiler, profiler.begin != nullptr ? title_of(queue, context) : "");
+  std::optional<Gates> gates;
+  Phase last = 0;
+  try {
+    last = arrange(queue.calls);
+    check_self_transfers(queue);
+    if (!queue.configs.empty()) check_configured(queue);
+    const auto each_operation = [&](const auto& visit) {
+      for (const QueuedCall& queued : queue.calls) {
+        if (queued.is_operation()) visit(*queued.rank, queued.call, queued.stream);
+      }
+    };
+    each_operation([](Rank& rank, const Call& call, const StreamState& /*stream*/) {
+      static_cast<void>(rank.live_handle(call.context));
+    });
+    record_and_compare(queue.calls, context);
+    gates.emplace(queue.ranks);
+    each_operation([&](Rank& rank, const Call& call, const StreamState& stream) {
+      if (gates->has_all()) check_for_contagion(rank, stream.handle);
+      static_cast<void>(rank.live_handle(call.context));
+    });
+    each_operation([](Rank& rank, const Call& call, const StreamState& stream) {
+      label_lane(rank, stream, call.context);
+      rank.gate.begin_visit(rank.launches, Visit::call);
+    });
+  } catch (...) {
+    quietly([&] { outer.group_end(); });
+    throw;
+  }
+
+  const Context* at_fault = &context;
+  bool outer_is_open = true;
+  bool has_begun = false;
+  try {
+    for (Phase phase = 0; phase <= last; ++phase) {
+      for (const RankPtr& rank : queue.ranks) {
+        if (has_begun && rank->fate->failed()) throw rank->failure();
+      }
+      bool is_pending = launch_phase(queue, phase, at_fault) == Progress::pending;
+      if (std::exchange(outer_is_open, false)) is_pending |= outer.group_end() == Progress::pending;
+      note_phase(queue, phase, is_pending);
+      has_begun = true;
+    }
+  } catch (Fault& fault) {
+    if (outer_is_open) quietly([&] { outer.group_end(); });
+    if (queue.ranks.empty()) context.raise(fault);
+    if (has_begun && fault.is_refusal()) fault.kind = Fault::Kind::error;
+    raise_group_fault(queue, fault, *at_fault);
+  }
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/call/request.hpp"
+#include "nccl_cpp/detail/compose/blocking_calls.hpp"
+
+namespace nccl_cpp::detail {
+
+/// A range of one.
+template <class T>
+struct Only {
+  T& value;
+  [[nodiscard]] T* begin() const noexcept { return &value; }
+  [[nodiscard]] T* end() const noexcept { return &value + 1; }
+};
+template <class T>
+Only<T> only(T& value) noexcept {
+  return {value};
+}
+
+/// The ranks of a range of communicators that one thread drives. They must be able
+/// to do `feature` here and now.
+template <class Communicators>
+std::vector<RankPtr> ranks_for(Feature feature, const Communicators& comms,
+                               const Context& context) {
+  std::vector<RankPtr> ranks;
+  for (const auto& comm : comms) {
+    Rank& rank = require(Access::state(comm), context.name, context.site);
+    context.attempt([&] { rank.backend.library().require_with_header(feature); });
+    if (!ranks.empty() && rank.fate->name != ranks.front()->fate->name)
+      context.refuse("the ranks must be of one communicator");
+    ranks.push_back(Access::state(comm));
+  }
+  if (ranks.empty()) context.refuse("the list of communicators is empty");
+  refuse_inside_group_or_capture(context);
+  return ranks;
+}
+
+/// Names the rank if there is only one.
+inline Context context_for(const std::vector<RankPtr>& ranks, const Context& context) noexcept {
+  return ranks.size() == 1 ? ranks.front()->context(context.name, context.site) : context;
+}
+
+/// Owns the handle that a chore has made. Before its communicator it is released once the device is
+/// quiet or the rank makes its next call, and after it NCCL's teardown has done that.
+template <class = void>
+class LazyAttachment {
+ public:
+  LazyAttachment(Rank& its_rank, std::shared_ptr<Chore> its_chore)
+      : rank(its_rank.shared_from_this()), chore(std::move(its_chore)) {
+    const std::lock_guard<std::mutex> lock(process::registry().mutex);
+    rank->attached.push_back(chore.get());
+  }
+  LazyAttachment(const LazyAttachment&) = delete;
+  LazyAttachment& operator=(const LazyAttachment&) = delete;
+  ~LazyAttachment() {
+    if (rank->is_inherited()) return;
+    if (Captured* capture = process::open_capture) {
+      quietly([&] { capture->owners.push_back(std::make_shared<LazyAttachment>(*rank, chore)); });
+    } else if (chore->handle != nullptr && rank->handle != nullptr) {
+      rank->has_retired_handles = true;
+      rank->calm_at = UINT64_MAX;
+      retire({&rank->backend, rank->device, nullptr, nullptr, 0, false, rank, chore});
+    }
+    {
+      // Only now may its memory go, which a sweep frees after the handle.
+      const std::lock_guard<std::mutex> lock(process::registry().mutex);
+      rank->attached.erase(std::find(rank->attached.begin(), rank->attached.end(), chore.get()));
+    }
+    sweep();
+  }
+
+  /// Refuses a handle that has died with its communicator.
+  void* handle(const Context& context) const {
+    static_cast<void>(rank->live_handle(context));
+    return chore->handle;
+  }
+
+  const RankPtr rank;  // It does not keep the communicator open.
+  const std::shared_ptr<Chore> chore;
+};
+using Attachment = LazyAttachment<>;
+
+/// The chore that registers a range of device memory.
+template <class B, class Range>
+std::shared_ptr<Chore> registering(Chore::Kind kind, const Rank& rank,
+                                   std::remove_reference_t<Range>& range, const Context& context) {
+  const Region region = as_input<B, Range>(range);
+  check_region(region, "memory", rank.device, 1, context);
+  if (region.count == 0) context.refuse("the memory has no elements");
+  const std::size_t bytes = region.count * region.element.size;
+  if (rank.is_checked) {
+    Call call{context, Operation::send};
+    call.device = rank.device;
+    call.stream = cudaStreamLegacy;
+    call.element = region.element;
+    context.attempt(
+        [&] { inspect_buffer(rank.backend, call, "memory", region.data, region.count); });
+  }
+  return std::make_shared<Chore>(Chore{kind, region.data, bytes});
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/bootstrap/message.hpp"
+#include "nccl_cpp/diagnostics.hpp"
+
+namespace nccl_cpp::detail {
+
+/// What a checked rank says it is about to launch. An operation makes a claim for its collective,
+/// and one for each transfer whose count only the two ranks know.
+struct Claim {
+  RecordedCall call;
+  int rank = 0;
+  std::uint64_t launch = 0;     // Grows from one launch of the rank to the next.
+  std::uint64_t followers = 0;  // Of a collective: how many more its group has.
+  bool is_alone = false;        // The launch has no other claim.
+  bool is_captured = false;
+  bool follows_wait = false;  // All earlier launches of the rank are known to have ended.
+
+  [[nodiscard]] int peer() const noexcept { return std::max(call.to, call.from); }
+  [[nodiscard]] bool is_collective() const noexcept { return peer() < 0; }
+};
+
+/// Calls `visit(member)` for what travels, in its order on the wire.
+template <class AnyClaim, class Visit>
+void for_each_field(AnyClaim& claim, const Visit& visit) {
+  const auto each = [&](auto&... fields) { (visit(fields), ...); };
+  auto& call = claim.call;
+  each(call.operation, call.number, call.count, call.type, call.reduction, call.root, call.to,
+       call.from, call.file, call.line, claim.launch, claim.followers, claim.is_alone,
+       claim.is_captured, claim.follows_wait);
+}
+
+/// A number is 8 bytes, least significant first. A text is its last 1,024 bytes and a zero.
+template <class = void>
+void pack(const Claim& claim, std::string& bytes) {
+  for_each_field(claim, [&](const auto& field) {
+    if constexpr (std::is_same_v<decltype(field), const std::string&>) {
+      bytes.append(field, field.size() - std::min<std::size_t>(field.size(), 1024)) += '\0';
+    } else {
+      put_number(bytes, static_cast<std::uint64_t>(field), 8);
+    }
+  });
+}
+
+/// Leaves out a claim that is cut short.
+template <class = void>
+std::vector<Claim> unpack_claims(const Message& message) {
+  const std::string& bytes = message.text;
+  std::vector<Claim> claims;
+  for (std::size_t at = 0; at < bytes.size();) {
+    Claim claim{{}, message.rank};
+    for_each_field(claim, [&](auto& field) {
+      using Field = std::remove_reference_t<decltype(field)>;
+      if constexpr (std::is_same_v<Field, std::string>) {
+        if (at < bytes.size()) field = &bytes[at];
+        at += field.size() + 1;
+      } else {
+        if (at + 8 <= bytes.size()) field = static_cast<Field>(number_at(bytes, at, 8));
+        at += 8;
+      }
+    });
+    if (at <= bytes.size()) claims.push_back(std::move(claim));
+  }
+  return claims;
+}
+
+}  // namespace nccl_cpp::detail

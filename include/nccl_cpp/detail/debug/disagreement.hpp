@@ -1,0 +1,99 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/debug/call_signature.hpp"
+
+namespace nccl_cpp::detail {
+
+/// The most lines in one list of a report.
+inline constexpr std::size_t most_rows = 12;
+
+/// What the claims of one collective, or the two of a transfer, disagree on; or null.
+template <class = void>
+const char* disagreement(const std::vector<Claim>& claims) {
+  const auto differ = [&](const auto& term) {
+    return std::any_of(claims.begin(), claims.end(),
+                       [&](const Claim& claim) { return term(claim) != term(claims.front()); });
+  };
+  const auto differ_in = [&](auto member) {
+    return differ([&](const Claim& claim) -> const auto& { return claim.call.*member; });
+  };
+  // Any send goes with any receive, but a transfer of an uneven operation only with its like.
+  const auto kind = [](const Claim& claim) {
+    const std::string& name = claim.call.operation;
+    return name == "send" || name == "recv" || name == "send_recv" ? std::string() : name;
+  };
+  if (differ(kind)) return "the operation";
+  if (differ_in(&RecordedCall::type)) return "the element type";
+  if (differ_in(&RecordedCall::count)) return "the count";
+  if (differ_in(&RecordedCall::reduction)) return "the reduction";
+  if (differ_in(&RecordedCall::root)) return "the root";
+  if (differ([](const Claim& claim) { return claim.followers; })) return "the grouping";
+  return differ([](const Claim& claim) { return claim.is_captured; }) ? "graph capture" : nullptr;
+}
+
+/// A line for each set of ranks that claim the same. It names the operation unless all share one.
+template <class = void>
+std::string tabulate(std::vector<Claim> claims) {
+  const auto by_rank = [](const Claim& a, const Claim& b) { return a.rank < b.rank; };
+  std::sort(claims.begin(), claims.end(), by_rank);
+  const bool is_named = std::any_of(claims.begin(), claims.end(), [&](const Claim& claim) {
+    return claim.call.operation != claims.front().call.operation || claim.call.type.empty();
+  });
+  std::vector<std::pair<std::string, std::vector<int>>> rows;
+  std::size_t left_out = 0;
+  for (const Claim& claim : claims) {
+    const RecordedCall& call = claim.call;
+    std::string text = is_named ? call.operation + (call.type.empty() ? "" : " of ") : "";
+    text += arguments_of(call);
+    if (claim.followers != 0) text += concat(", grouped with ", claim.followers, " more after it");
+    text += concat(claim.is_captured ? ", captured " : " ", site_of(call));
+    auto row = std::find_if(rows.begin(), rows.end(), [&](auto& old) { return old.first == text; });
+    if (row != rows.end()) {
+      row->second.push_back(claim.rank);
+    } else if (rows.size() < most_rows) {
+      rows.emplace_back(text, std::vector{claim.rank});
+    } else {
+      ++left_out;
+    }
+  }
+  std::size_t width = 0;
+  for (const auto& row : rows) width = std::max(width, name_ranks(row.second).size());
+  std::string table;
+  for (const auto& [text, ranks] : rows) {
+    const std::string who = name_ranks(ranks);
+    table += concat("\n  ", who, ": ", std::string(width - who.size(), ' '), text);
+  }
+  return left_out == 0 ? table : concat(table, "\n  and ", left_out, " more ranks");
+}
+
+/// For example "all_reduce #17", or "transfer #2 from rank 0 to rank 1".
+template <class = void>
+std::string subject_of(const std::vector<Claim>& claims) {
+  const Claim& first = claims.front();
+  if (!first.is_collective()) {
+    const bool sends = first.call.to >= 0;
+    return concat("transfer #", first.call.number, " from rank ", sends ? first.rank : first.peer(),
+                  " to rank ", sends ? first.peer() : first.rank);
+  }
+  const bool is_one = std::all_of(claims.begin(), claims.end(), [&](const Claim& claim) {
+    return claim.call.operation == first.call.operation;
+  });
+  return is_one ? title_of(first.call) : concat("collective #", first.call.number);
+}
+
+/// Throws a mismatch unless the claims go together.
+template <class = void>
+void require_agreement(const std::vector<Claim>& claims) {
+  if (const char* term = disagreement(claims)) {
+    throw Fault{Fault::Kind::mismatch,
+                concat(subject_of(claims), ": ranks disagree on ", term, tabulate(claims))};
+  }
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <vector>
+
+#include "nccl_cpp/detail/call/call.hpp"
+
+#if NCCL_CPP_HAS_BFLOAT16
+#include <cuda_bf16.h>
+#endif
+#if NCCL_CPP_HAS_FP8
+#include <cuda_fp8.h>
+#endif
+
+namespace nccl_cpp::detail::host {
+
+/// One step of a reduction, rounded or wrapped to `T` as on the GPU.
+template <class T>
+T combine(ReductionCode code, T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    if (code == ReductionCode::min) return std::min(a, b);
+    if (code == ReductionCode::max) return std::max(a, b);
+    const auto x = static_cast<std::uint64_t>(static_cast<std::make_unsigned_t<T>>(a));
+    const auto y = static_cast<std::uint64_t>(static_cast<std::make_unsigned_t<T>>(b));
+    return static_cast<T>(code == ReductionCode::prod ? x * y : x + y);
+  } else {
+    using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+    const auto x = static_cast<Wide>(a);
+    const auto y = static_cast<Wide>(b);
+    if (code == ReductionCode::min) return T(std::fmin(x, y));
+    if (code == ReductionCode::max) return T(std::fmax(x, y));
+    return T(code == ReductionCode::prod ? x * y : x + y);
+  }
+}
+
+/// Reduces the inputs of `calls` in rank order.
+template <class T>
+void reduce_as(const std::vector<const Call*>& calls, std::byte* result) {
+  const ReductionCode code = calls.front()->reduction;
+  const std::size_t count = calls.front()->in_count;
+  const auto load = [&](const Call* call, std::size_t i) {
+    T value;
+    std::memcpy(static_cast<void*>(&value), static_cast<const T*>(call->in) + i, sizeof value);
+    if (code == ReductionCode::pre_mul_sum) {
+      const Factor& given = call->extras.factor;
+      T factor;
+      std::memcpy(static_cast<void*>(&factor),
+                  given.on_device != nullptr ? given.on_device : &given.bits, sizeof factor);
+      return combine(ReductionCode::prod, value, factor);
+    }
+    if constexpr (!std::is_integral_v<T>) {
+      if (code != ReductionCode::avg) return value;
+      using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+      value = combine(ReductionCode::prod, value, T(Wide{1} / static_cast<Wide>(calls.size())));
+    }
+    return value;
+  };
+  for (std::size_t i = 0; i < count; ++i) {
+    T total = load(calls.front(), i);
+    for (std::size_t rank = 1; rank < calls.size(); ++rank) {
+      total = combine(code, total, load(calls[rank], i));
+    }
+    if constexpr (std::is_integral_v<T>) {
+      using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+      if (code == ReductionCode::avg)
+        total = static_cast<T>(total / static_cast<Wide>(calls.size()));
+    }
+    std::memcpy(result + i * sizeof total, &total, sizeof total);
+  }
+}
+
+inline std::vector<std::byte> reduce_inputs(const std::vector<const Call*>& calls) {
+  std::vector<std::byte> result(calls.front()->in_bytes());
+  switch (calls.front()->element.type) {
+    case Type::int8: reduce_as<std::int8_t>(calls, result.data()); break;
+    case Type::uint8: reduce_as<std::uint8_t>(calls, result.data()); break;
+    case Type::int32: reduce_as<std::int32_t>(calls, result.data()); break;
+    case Type::uint32: reduce_as<std::uint32_t>(calls, result.data()); break;
+    case Type::int64: reduce_as<std::int64_t>(calls, result.data()); break;
+    case Type::uint64: reduce_as<std::uint64_t>(calls, result.data()); break;
+    case Type::float16: reduce_as<__half>(calls, result.data()); break;
+    case Type::float32: reduce_as<float>(calls, result.data()); break;
+    case Type::float64: reduce_as<double>(calls, result.data()); break;
+#if NCCL_CPP_HAS_BFLOAT16
+    case Type::bfloat16: reduce_as<__nv_bfloat16>(calls, result.data()); break;
+#endif
+#if NCCL_CPP_HAS_FP8
+    case Type::fp8_e4m3: reduce_as<__nv_fp8_e4m3>(calls, result.data()); break;
+    case Type::fp8_e5m2: reduce_as<__nv_fp8_e5m2>(calls, result.data()); break;
+#endif
+    default: break;  // Refused when the call was admitted.
+  }
+  return result;
+}
+
+}  // namespace nccl_cpp::detail::host

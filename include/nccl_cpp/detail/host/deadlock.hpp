@@ -1,0 +1,162 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/deadline.hpp"
+
+// Who waits for whom, among the tasks at the heads of Host's streams.
+namespace nccl_cpp::detail::host {
+
+/// Why a stream's task cannot go on. It needs all of `needs`; with none, it is not held up.
+struct Hindrance {
+  struct Need {
+    const void* stream;    // The one that must move first. Null if a thread has yet to make a call.
+    int rank = -1;         // Whose call it is; -1 for an event or the rank's own earlier call.
+    bool is_lost = false;  // That rank will make no more calls.
+    std::size_t waiter = 0;
+  };
+
+  std::vector<std::string> waiters;  // The beginnings of lines in a report.
+  std::vector<Need> needs;
+  std::function<void(const Fault&)> condemn;  // Fails the task's communicator, if it has one.
+  std::uint64_t task = 0;                     // Counts the stream's tasks.
+
+  [[nodiscard]] std::string line(const Need& need) const {
+    return concat("\n  ", waiters[need.waiter], need.rank < 0 ? "" : concat(" rank ", need.rank),
+                  need.is_lost ? ", which has returned or closed the communicator" : "");
+  }
+};
+
+/// By stream, for those that are busy.
+using Hindrances = std::map<const void*, Hindrance>;
+
+inline std::string first_lines(const std::vector<std::string>& lines) {
+  constexpr std::size_t most = 12;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(lines.size(), most); ++i) text += lines[i];
+  return lines.size() <= most ? text : concat(text, "\n  and ", lines.size() - most, " more");
+}
+
+/// Tasks that no call of any thread can release. A look at all streams is not taken at one instant,
+/// so this is proof only if a second look finds the same.
+struct Deadlock {
+  std::string report;  // Empty if there is none.
+  std::vector<std::pair<const void*, std::uint64_t>> tasks;
+
+  explicit Deadlock(const Hindrances& all) {
+    std::vector<std::string> lines;
+    for (const auto& [stream, own] : all) {
+      const auto lost = std::find_if(own.needs.begin(), own.needs.end(),
+                                     [](const Hindrance::Need& need) { return need.is_lost; });
+      if (lost == own.needs.end()) continue;
+      lines.push_back(own.line(*lost));
+      tasks.emplace_back(stream, own.task);
+    }
+    std::sort(lines.begin(), lines.end());
+    if (!lines.empty()) {
+      report = "deadlock: a call waits for a rank that will make no more" + first_lines(lines);
+      return;
+    }
+    for (const auto& [stream, need] : find_cycle(all)) {
+      lines.push_back(all.at(stream).line(*need));
+      tasks.emplace_back(stream, all.at(stream).task);
+    }
+    std::rotate(lines.begin(), std::min_element(lines.begin(), lines.end()), lines.end());
+    if (!lines.empty()) {
+      report =
+          "deadlock: each of these holds up what the one before waits for" + first_lines(lines);
+    }
+  }
+
+  friend bool operator==(const Deadlock& a, const Deadlock& b) {
+    return a.report == b.report && a.tasks == b.tasks;
+  }
+
+ private:
+  using Path = std::vector<std::pair<const void*, const Hindrance::Need*>>;
+
+  /// A search in depth. A stream that it has left leads to no cycle.
+  static Path find_cycle(const Hindrances& all) {
+    std::map<const void*, bool> is_on_path;
+    Path path;
+    const auto enter = [&](const void* stream) {
+      const auto found = all.find(stream);
+      if (found != all.end() && is_on_path.emplace(stream, true).second) {
+        path.emplace_back(stream, found->second.needs.data());
+      }
+    };
+    for (const auto& start : all) {
+      for (enter(start.first); !path.empty();) {
+        auto& [stream, need] = path.back();
+        const std::vector<Hindrance::Need>& needs = all.at(stream).needs;
+        if (need == needs.data() + needs.size()) {
+          is_on_path[stream] = false;
+          path.pop_back();
+          continue;
+        }
+        const void* next = need->stream;
+        const auto seen = is_on_path.find(next);
+        if (seen != is_on_path.end() && seen->second) {
+          const auto is_next = [&](const auto& step) { return step.first == next; };
+          return {std::find_if(path.begin(), path.end(), is_next), path.end()};
+        }
+        seen != is_on_path.end() || all.count(next) == 0 ? void(++need) : enter(next);
+      }
+    }
+    return {};
+  }
+};
+
+/// The report for when every thread waits. Empty if a stream's task is not held up.
+inline std::string describe_standstill(const Hindrances& all) {
+  std::vector<std::string> lines;
+  for (const auto& [stream, own] : all) {
+    if (own.needs.empty()) return {};
+    lines.push_back(own.line(own.needs.front()));
+  }
+  std::sort(lines.begin(), lines.end());
+  return "deadlock: every thread waits, so none can make the missing call" + first_lines(lines);
+}
+
+/// Fails the communicators of a deadlock that it has found twice.
+class Detective {
+ public:
+  /// Between the two looks. It lets the waits of slower ranks for earlier, sound work return.
+  static constexpr std::chrono::milliseconds patience{100};
+
+  /// Takes at most a tenth of the time, however many threads call it.
+  template <class Collect>
+  void look(const Collect& collect) {
+    const std::unique_lock<std::mutex> lock(mutex_, std::try_to_lock);
+    const auto start = Clock::now();
+    if (!lock || start < next_look_) return;
+    const Hindrances all = collect();
+    Deadlock found(all);
+    if (found == suspect_) {
+      for (const auto& task : found.tasks) {
+        if (const auto& condemn = all.at(task.first).condemn)
+          condemn({Fault::Kind::timeout, found.report});
+      }
+    }
+    suspect_ = std::move(found);
+    next_look_ =
+        start + std::max<Clock::duration>(suspect_.tasks.empty() ? patience / 10 : patience,
+                                          10 * (Clock::now() - start));
+  }
+
+ private:
+  std::mutex mutex_;
+  Clock::time_point next_look_;
+  Deadlock suspect_{Hindrances()};
+};
+
+}  // namespace nccl_cpp::detail::host

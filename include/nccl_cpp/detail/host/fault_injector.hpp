@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "nccl_cpp/error.hpp"
+
+namespace nccl_cpp {
+
+/// What `inject_fault` makes a `Host` rank do.
+enum class HostFault : std::uint8_t {
+  dies,    ///< The call throws `RankDied`. The others learn of it, and `reform` leaves it out.
+  stalls,  ///< The call returns, but it and all later ones never start.
+  fails,   ///< The call throws `Error`, as when NCCL fails.
+};
+
+namespace detail::host {
+
+/// A fault that lies in wait for one of a rank's calls.
+class Sabotage {
+ public:
+  void arm(HostFault fault, std::uint64_t nth_call) noexcept {
+    fault_ = fault;
+    calls_left_ = nth_call;
+  }
+
+  /// Counts a call, and throws if it is the one.
+  void strike() {
+    if (calls_left_ == 0 || --calls_left_ != 0) return;
+    if (fault_ == HostFault::dies) throw Fault{Fault::Kind::death, "it died of an injected fault"};
+    if (fault_ == HostFault::fails)
+      throw Fault{Fault::Kind::error, "an injected fault", ncclSystemError};
+    is_stalled_ = true;
+  }
+
+  [[nodiscard]] bool is_stalled() const noexcept { return is_stalled_; }
+
+ private:
+  HostFault fault_ = HostFault::fails;
+  std::uint64_t calls_left_ = 0;
+  bool is_stalled_ = false;
+};
+
+}  // namespace detail::host
+}  // namespace nccl_cpp

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "nccl_cpp/detail/base/thread_serial.hpp"
+#include "nccl_cpp/detail/call/call.hpp"
+
+namespace nccl_cpp::detail::host {
+
+/// Notices one thread that drives several ranks without a `Group`. NCCL connects lazily, so there
+/// any collective, and the first transfer between two ranks, can block until the peers call too.
+class Drivers {
+ public:
+  explicit Drivers(int size) : ranks_(static_cast<std::size_t>(size)) {}
+
+  /// Takes the calls of one launch on this communicator.
+  void launch(const std::vector<const Call*>& calls) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    for (const Call* call : calls) check(*call);
+    for (const Call* call : calls) {
+      History& rank = history(call->context.rank);
+      rank.driver = process::thread_serial();
+      if (call->is_collective()) ++rank.collectives;
+      if (call->is_one_sided()) continue;
+      if (call->to >= 0) rank.sent_to.insert(call->to);
+      if (call->from >= 0) rank.received_from.insert(call->from);
+    }
+  }
+
+ private:
+  struct History {
+    std::uint64_t driver = 0;
+    std::uint64_t collectives = 0;
+    std::set<int> sent_to;
+    std::set<int> received_from;
+  };
+
+  History& history(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
+
+  void check(const Call& call) {
+    if (call.is_one_sided()) return;
+    const int rank = call.context.rank;
+    const History& self = history(rank);
+    const auto refuse_if = [&](bool waits, int peer) {
+      if (!waits || peer == rank || history(peer).driver != process::thread_serial()) return;
+      throw Fault{Fault::Kind::error,
+                  concat("this thread also made rank ", peer, "'s matching call, in which NCCL ",
+                         "can block; put the calls of both ranks in one Group")};
+    };
+    for (int peer = 0; call.is_collective() && peer < call.context.size; ++peer) {
+      refuse_if(history(peer).collectives > self.collectives, peer);
+    }
+    if (call.to >= 0 && self.sent_to.count(call.to) == 0) {
+      refuse_if(history(call.to).received_from.count(rank) != 0, call.to);
+    }
+    if (call.from >= 0 && self.received_from.count(call.from) == 0) {
+      refuse_if(history(call.from).sent_to.count(rank) != 0, call.from);
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<History> ranks_;
+};
+
+}  // namespace nccl_cpp::detail::host

@@ -1,0 +1,196 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/checks.hpp"
+#include "nccl_cpp/detail/host/host_lifecycle.hpp"
+
+namespace nccl_cpp::detail {
+namespace host {
+
+/// A thread's open group, as NCCL keeps one.
+struct OpenGroup {
+  int depth = 0;
+  bool has_failed = false;          // Then nothing of it is launched.
+  std::vector<ncclComm_t> aborted;  // Freed when the group ends.
+  std::vector<Call> calls;
+};
+
+}  // namespace host
+
+namespace process {
+NCCL_CPP_DETAIL_SHARED inline thread_local host::OpenGroup* host_group = nullptr;
+}
+
+namespace host {
+
+/// The part of the seam that stands in for NCCL's groups, launches and teardown.
+class HostBackend : public HostLifecycle {
+ public:
+  HostBackend() : HostLifecycle(emulated_library()) {}
+
+  Progress poll(ncclComm_t comm) override {
+    look_for_deadlock();
+    members.find(comm)->crew->world.throw_fault();
+    return Progress::done;
+  }
+
+  void destroy(ncclComm_t comm) override {
+    const std::shared_ptr<Member> member = members.remove(comm);
+    member->crew->world.note_return(member->place.rank);
+    member->crew->world.one_sided.close_all(member->place.rank);
+    member->crew->world.drain(member->place.rank);
+  }
+
+  void note_return(ncclComm_t comm) override {
+    // A failed rank may have lost its handle.
+    quietly([&] {
+      const std::shared_ptr<Member> member = members.find(comm);
+      member->crew->world.note_return(member->place.rank);
+    });
+  }
+
+  void revoke(ncclComm_t comm) override {
+    const std::shared_ptr<Member> member = members.find(comm);
+    member->crew->world.abort(member->place.rank);
+    member->crew->world.one_sided.close_all(member->place.rank);
+  }
+
+  void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) {
+    members.find(comm)->sabotage.arm(fault, nth_call);
+  }
+  void note_replay(ncclComm_t comm) override { members.find(comm)->sabotage.strike(); }
+
+  void abort(ncclComm_t comm) override {
+    members.find(comm)->aborted = true;
+    HostBackend::revoke(comm);
+    if (process::host_group != nullptr) {
+      process::host_group->aborted.push_back(comm);
+    } else {
+      members.remove(comm);
+    }
+  }
+
+  [[nodiscard]] bool is_strict() const noexcept override { return true; }
+
+  void group_start() override {
+    if (process::host_group == nullptr) process::host_group = new OpenGroup();
+    ++process::host_group->depth;
+  }
+
+  Progress group_end() override {
+    if (--process::host_group->depth > 0) return Progress::done;
+    const std::unique_ptr<OpenGroup> group(std::exchange(process::host_group, nullptr));
+    for (ncclComm_t comm : group->aborted) members.remove(comm);
+    if (group->has_failed) return Progress::done;
+    start_or_capture(std::move(group->calls), [this](const auto& calls) { start(calls); });
+    return Progress::done;
+  }
+
+  void admit(const Call& call) override {
+    library().require_for(call);
+    const int device = worker(call.stream, call.device)->device();
+    if (device != call.device) {
+      throw Fault{Fault::Kind::invalid_argument, concat(Misplaced{"stream", device, call.device})};
+    }
+  }
+
+  Progress launch(const Call& call) override {
+    return grouped(*this, [&] {
+      const bool had_failed = std::exchange(process::host_group->has_failed, true);
+      if (!call.extras.continues) members.find(call.comm)->sabotage.strike();
+      process::host_group->has_failed = had_failed;
+      if (call.is_one_sided() && !std::exchange(members.find(call.comm)->is_one_sided, true))
+        process::host_group->calls.push_back(one_sided_start(call));
+      process::host_group->calls.push_back(call);
+    });
+  }
+
+ private:
+  /// The header's release, except that ranks can always be stopped: a test must not hang.
+  static Library emulated_library() {
+    Library library(header_version, "the Host backend");
+    library.set(Feature::bfloat16, features::bfloat16);
+    library.set(Feature::fp8, features::fp8);
+    for (const Feature absent : {Feature::device_api, Feature::parameters, Feature::encryption})
+      library.set(absent, false);
+    library.set(Feature::graphs, features::graphs);
+    library.set(Feature::abort, true);
+    library.set(Feature::interrupt, true);
+    return library;
+  }
+
+  /// NCCL's set-up for one-sided calls, which is a collective.
+  static Call one_sided_start(const Call& first) {
+    Call start{first.context, Operation::window, ReductionCode::none,
+               first.device,  first.comm,        first.stream};
+    start.context.name = "the set-up in each rank's first one-sided call";
+    start.extras.family = 1;  // So that it is shown by that name.
+    return start;
+  }
+
+  /// Starts the calls of one group: for each rank, in order of appearance, one task on a stream.
+  void start(const std::vector<Call>& calls) {
+    std::vector<std::shared_ptr<Member>> order;
+    std::map<const Member*, std::vector<Call>> by_member;
+    std::map<Crew*, std::vector<const Call*>> by_crew;
+    for (const Call& call : calls) {
+      const std::shared_ptr<Member> member = members.find(call.comm);
+      if (by_member.count(member.get()) == 0) order.push_back(member);
+      by_member[member.get()].push_back(call);
+      by_crew[member->crew.get()].push_back(&call);
+    }
+    for (const auto& [crew, its_calls] : by_crew) {
+      try {
+        crew->drivers.launch(its_calls);
+      } catch (const Fault& fault) {
+        crew->world.fail(fault);
+        throw;
+      }
+    }
+    for (const auto& member : order) start(*member, std::move(by_member[member.get()]));
+  }
+
+  /// As in NCCL, all streams that one rank uses in a group wait for each other.
+  void start(const Member& member, std::vector<Call> calls) {
+    std::vector<std::shared_ptr<Worker>> others;
+    const std::shared_ptr<Worker> lead = worker(calls.front().stream, calls.front().device);
+    for (const Call& call : calls) {
+      const std::shared_ptr<Worker> stream = worker(call.stream, call.device);
+      if (stream == lead || std::find(others.begin(), others.end(), stream) != others.end()) {
+        continue;
+      }
+      others.push_back(stream);
+      lead->order_after(stream->mark());
+    }
+    const int rank = member.place.rank;
+    const std::shared_ptr<Crew>& crew = member.crew;
+    const std::uint64_t taken = crew->world.take_ticket(rank, lead->key());
+    const std::uint64_t ticket = member.sabotage.is_stalled() ? World::never : taken;
+    auto probe = [crew, ticket, first = calls.front()] {
+      Hindrance hindrance = crew->world.hindrance(ticket, first);
+      hindrance.condemn = [crew](const Fault& fault) { crew->world.condemn(fault); };
+      return hindrance;
+    };
+    lead->push(
+        [crew, rank, ticket, calls = std::move(calls)] { crew->world.run(rank, ticket, calls); },
+        std::move(probe));
+    for (const auto& stream : others) stream->order_after(lead->mark());
+  }
+};
+
+}  // namespace host
+
+namespace process {
+NCCL_CPP_DETAIL_SHARED inline host::HostBackend& host_backend() {
+  static auto* const backend = new host::HostBackend();
+  return *backend;
+}
+}  // namespace process
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,192 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <cstdio>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "nccl_cpp/detail/backend/backend.hpp"
+#include "nccl_cpp/detail/base/threads.hpp"
+#include "nccl_cpp/detail/host/deadlock.hpp"
+#include "nccl_cpp/detail/host/quiescence.hpp"
+
+namespace nccl_cpp::detail::host {
+
+/// How long one step of a wait blocks before its caller looks for errors again.
+inline constexpr std::chrono::milliseconds wait_step{10};
+
+/// A point in a stream.
+class Mark {
+ public:
+  void pass() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    time_ = Clock::now();
+    passed_.notify_all();
+  }
+  void await() {
+    std::unique_lock<std::mutex> lock(mutex_);
+    passed_.wait(lock, [&] { return time_.has_value(); });
+  }
+  /// Rethrows what a function of its stream threw, if no wait has done so yet.
+  std::function<void()> rethrow;
+  const void* stream = nullptr;
+
+  /// When the stream passed it, if it does within `patience`.
+  std::optional<Clock::time_point> time(std::chrono::milliseconds patience = {}) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    if (patience.count() > 0) passed_.wait_for(lock, patience, [&] { return time_.has_value(); });
+    return time_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable passed_;
+  std::optional<Clock::time_point> time_;
+};
+
+/// A stream: a thread that runs tasks in order. Like a CUDA stream, it finishes them even after
+/// it has been destroyed.
+class Worker {
+ public:
+  explicit Worker(int device) : device_(device) {
+    start_thread([state = state_] {
+      Standstill& all = process::standstill();
+      ++all.epoch, ++all.workers;
+      state->run();
+      --all.workers, ++all.epoch;
+    }).detach();
+  }
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() {
+    const std::lock_guard<std::mutex> lock(state_->mutex);
+    state_->closed = true;
+    state_->has_work.notify_one();
+  }
+
+  [[nodiscard]] int device() const noexcept { return device_; }
+
+  /// Names it in a `Hindrance`.
+  [[nodiscard]] const void* key() const noexcept { return state_.get(); }
+
+  /// Any thread may call `probe`, at any time, to learn what the task waits for.
+  void push(std::function<void()> task, std::function<Hindrance()> probe = nullptr) {
+    const std::lock_guard<std::mutex> lock(state_->mutex);
+    ++process::standstill().epoch;
+    state_->tasks.push_back({std::move(task), std::move(probe)});
+    state_->busy = true;
+    state_->has_work.notify_one();
+  }
+
+  std::shared_ptr<Mark> mark() {
+    auto mark = std::make_shared<Mark>();
+    mark->stream = key();
+    mark->rethrow = [state = state_] {
+      const std::lock_guard<std::mutex> lock(state->mutex);
+      state->rethrow();
+    };
+    push([mark] { mark->pass(); });
+    return mark;
+  }
+
+  void order_after(const std::shared_ptr<Mark>& mark) {
+    push([mark] { mark->await(); },
+         [mark, device = device_] {
+           Hindrance hindrance;
+           hindrance.waiters = {
+               concat("stream of device ", device, ": waits for an event of another")};
+           if (!mark->time()) hindrance.needs = {{mark->stream}};
+           return hindrance;
+         });
+  }
+
+  /// Adds what its task waits for, if it has one.
+  void add_to(Hindrances& all) const {
+    std::unique_lock<std::mutex> lock(state_->mutex);
+    if (!state_->busy) return;
+    const std::function<Hindrance()> probe = state_->probe;
+    const std::uint64_t task = state_->started;
+    lock.unlock();
+    (all[key()] = probe ? probe() : Hindrance{}).task = task;
+  }
+
+  [[nodiscard]] bool is_idle() const {
+    const std::lock_guard<std::mutex> lock(state_->mutex);
+    return !state_->busy;
+  }
+
+  /// One step of a wait. Rethrows, once, the first exception of a task.
+  bool await() {
+    std::unique_lock<std::mutex> lock(state_->mutex);
+    const bool idle = state_->idle.wait_for(lock, wait_step, [&] { return !state_->busy; });
+    if (idle) state_->rethrow();
+    return idle;
+  }
+
+ private:
+  struct Task {
+    std::function<void()> run;
+    std::function<Hindrance()> probe;
+  };
+  struct State {
+    std::mutex mutex;
+    std::condition_variable has_work;
+    std::condition_variable idle;
+    std::deque<Task> tasks;
+    std::function<Hindrance()> probe;  // Of the one that runs.
+    std::uint64_t started = 0;
+    std::exception_ptr error;
+    bool busy = false;
+    bool closed = false;
+
+    /// Needs the mutex.
+    void rethrow() {
+      if (error) std::rethrow_exception(std::exchange(error, nullptr));
+    }
+
+    void warn_if_unclaimed() try { rethrow(); } catch (const std::exception& lost) {
+      std::fprintf(stderr, "nccl_cpp: a stream's function threw, and nothing waited for it: %s\n",
+                   lost.what());
+    } catch (...) {
+      std::fputs("nccl_cpp: a stream's function threw, and nothing waited for it\n", stderr);
+    }
+
+    void run() {
+      std::unique_lock<std::mutex> lock(mutex);
+      for (;;) {
+        has_work.wait(lock, [&] { return closed || !tasks.empty(); });
+        if (tasks.empty()) return warn_if_unclaimed();
+        std::function<void()> task = std::move(tasks.front().run);
+        probe = std::move(tasks.front().probe);
+        ++started;
+        tasks.pop_front();
+        lock.unlock();
+        std::exception_ptr thrown;
+        try {
+          task();
+        } catch (...) {
+          thrown = std::current_exception();
+        }
+        task = nullptr;
+        lock.lock();
+        probe = nullptr;
+        ++process::standstill().epoch;
+        if (!error) error = std::move(thrown);
+        busy = !tasks.empty();
+        if (!busy) idle.notify_all();
+      }
+    }
+  };
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+  int device_;
+};
+
+}  // namespace nccl_cpp::detail::host

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <utility>
+
+#include "nccl_cpp/detail/compose/composite.hpp"
+#include "nccl_cpp/detail/kernels/combine.cuh"
+
+// Each rank collects one part of all inputs and combines it, and then hands on the result. So it
+// moves about twice the message and needs scratch memory for one, however many ranks there are.
+namespace nccl_cpp::detail {
+
+inline constexpr Phase combining = 1;
+inline constexpr Phase handing_on = 2;
+
+template <class = void>
+void add_custom_reduction(Composite& composite, const Call& call,
+                          std::function<void(const Call&)> combine) {
+  const int rank = call.context.rank;
+  const int ranks = call.context.size;
+  const std::size_t size = call.element.size;
+  const bool scatters = call.operation == Operation::reduce_scatter;
+  const auto part = [&](int of) { return even_part(call.in_count, ranks, of); };
+  const auto in = [&](int of) {
+    return static_cast<const char*>(call.in) + part(of).offset * size;
+  };
+  const auto out = [&](int of) {
+    return static_cast<char*>(call.out) + (scatters ? 0 : part(of).offset * size);
+  };
+
+  const std::size_t own = part(rank).count;
+  const std::size_t stride = own * size;
+  char* scratch = own == 0 ? nullptr : composite.scratch(stride * static_cast<std::size_t>(ranks));
+  const auto slot = [&](int of) { return scratch + stride * static_cast<std::size_t>(of); };
+  for (int peer = 0; peer < ranks; ++peer) {
+    if (peer == rank) continue;
+    composite.send(in(peer), part(peer).count, peer);
+    composite.recv(slot(peer), own, peer);
+  }
+
+  char* result = call.out != nullptr ? out(rank) : slot(rank);
+  if (own != 0) {
+    Extras& inputs =
+        composite.local_step(in(rank), result, own, combining, std::move(combine)).extras;
+    inputs.target = scratch;
+    inputs.offset = stride;
+  }
+
+  if (call.operation == Operation::all_reduce && own != 0 &&
+      part(0).count == part(ranks - 1).count) {
+    composite.step(Operation::all_gather, result, call.out, own, handing_on).out_count =
+        call.out_count;
+  } else if (!scatters) {
+    for (int peer = 0; peer < ranks; ++peer) {
+      if (peer == rank) continue;
+      if (call.root < 0 || call.root == peer) composite.send(result, own, peer, handing_on);
+      if (call.out != nullptr) composite.recv(out(peer), part(peer).count, peer, handing_on);
+    }
+  }
+}
+
+/// Its callers are flattened, and would otherwise inline all of a group.
+template <class B, class T, class Op>
+[[gnu::noinline]] void reduce_by(Kernel<B, T, Op> /*kernel*/, const RankPtr& rank, Call& call,
+                                 const StreamState& stream, [[maybe_unused]] const Op& op,
+                                 int /*preferred*/) {
+  compose(rank, call, stream, [&](Composite& composite) {
+    call.context.attempt([&] { rank->backend.library().require(Feature::send_recv); });
+    if constexpr (is_builtin<Op>) {
+      add_custom_reduction(composite, call, [](const Call& step) {
+        launch_combine<B, T>(step, Builtin{step.reduction});
+      });
+    } else {
+      add_custom_reduction(composite, call,
+                           [op](const Call& step) { launch_combine<B, T>(step, op); });
+    }
+    composite.finish(call.operation, call.count, handing_on);
+  });
+}
+
+}  // namespace nccl_cpp::detail

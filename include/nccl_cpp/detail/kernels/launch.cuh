@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <type_traits>
+
+#include "nccl_cpp/error.hpp"
+
+// Our kernels do not go through the backend, which may belong to a library with a CUDA runtime of
+// its own.
+#ifdef __CUDACC__
+namespace nccl_cpp::detail {
+
+inline void check_kernel(cudaError_t result) {
+  if (result == cudaSuccess) return;
+  cudaGetLastError();
+  throw Fault{Fault::Kind::error,
+              concat("a kernel of nccl_cpp did not launch: ", cudaGetErrorString(result)),
+              ncclSuccess, result};
+}
+
+/// CUDA would load it in its first launch, after waiting for the whole GPU.
+template <class Kernel>
+void load_kernel(Kernel* kernel) {
+  cudaFuncAttributes unused{};
+  check_kernel(cudaFuncGetAttributes(&unused, kernel));
+}
+
+/// The arguments are converted to the kernel's parameters.
+template <class... Parameters>
+void launch_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned threads,
+                   cudaStream_t stream, std::decay_t<Parameters>... arguments) {
+  std::array<void*, sizeof...(Parameters)> addresses{static_cast<void*>(&arguments)...};
+  check_kernel(cudaLaunchKernel(kernel, blocks, threads, addresses.data(), 0, stream));
+}
+
+}  // namespace nccl_cpp::detail
+#endif

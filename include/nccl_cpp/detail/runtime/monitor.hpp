@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/threads.hpp"
+#include "nccl_cpp/detail/runtime/abort.hpp"
+
+namespace nccl_cpp::detail {
+
+/// The thread that times what cannot time itself: a call that blocks inside NCCL or `cudaFree`, and
+/// the operations that a watchdog follows. It samples, so that no call has to read a clock, and it
+/// runs while the process has a rank.
+template <class = void>
+class LazyMonitor {
+ public:
+  /// Registers a rank whose handle has been made.
+  static void enlist(const RankPtr& rank) {
+    Registry& registry = process::registry();
+    const std::lock_guard<std::mutex> lock(registry.mutex);
+    if (!registry.is_monitored) start_thread([] { LazyMonitor().run(); }).detach();
+    registry.is_monitored = true;
+    // CUDA and NCCL have started by now, so this runs before their own handlers.
+    if (!std::exchange(registry.awaits_exit, true)) {
+      std::atexit([] { process::registry().prepare_exit(); });
+    }
+    registry.ranks.push_back(rank);
+  }
+
+ private:
+  struct Sample {
+    std::uint64_t visit;
+    Clock::time_point since;
+  };
+
+  void run() {
+    Registry& registry = process::registry();
+    for (std::vector<RankPtr> ranks;; ranks.clear()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(25));
+      {
+        const std::lock_guard<std::mutex> lock(registry.mutex);
+        registry.is_monitored = !registry.ranks.empty();
+        if (!registry.is_monitored) return;
+        ranks = registry.ranks;
+      }
+      if (process::failures != 0 && !registry.is_exiting) quietly([] { spread_failures(); });
+      const auto earlier = std::exchange(samples_, {});
+      for (const RankPtr& rank : ranks) {
+        dump_if_failed(*rank);
+        if (rank->stage != Stage::live) continue;
+        quietly([&] {
+          const bool blocked = time_visit(rank, earlier);
+          const bool pending = rank->watchdog && !registry.is_exiting && time_operations(*rank);
+          if (!(blocked || pending) || !rank->fate->failed()) return;
+          if (blocked) warn_if_stuck_for_good(*rank);
+          Stop(rank).start();
+        });
+      }
+    }
+  }
+
+  /// Whether a call has been inside the rank's gate since the last sample.
+  bool time_visit(const RankPtr& rank, const std::map<RankPtr, Sample>& earlier) {
+    const std::uint64_t visit = rank->gate.visit();
+    if (visit == 0) return false;
+    const auto seen = earlier.find(rank);
+    const bool stays = seen != earlier.end() && seen->second.visit == visit;
+    const Sample& sample = samples_[rank] = stays ? seen->second : Sample{visit, Clock::now()};
+    const Seconds timeout = rank->timeout;
+    if (stays && Clock::now() - sample.since > timeout) {
+      rank->fail(
+          {Fault::Kind::timeout, concat(timed_out(timeout), " inside ", rank->visitor().text(),
+                                        ", which waits for other ranks")});
+    }
+    return stays;
+  }
+
+  /// Whether the rank's watchdog has an operation pending.
+  static bool time_operations(Rank& rank) {
+    try {
+      rank.backend.serve(rank.device);
+      rank.watchdog->advance([&] {
+        rank.poll();
+        return rank.circle->is_current() && !rank.fate->failed();
+      });
+    } catch (const Fault& fault) {
+      rank.fail(fault);
+    }
+    const auto pending = rank.watchdog->oldest();
+    if (!pending) return false;
+    rank.poll();
+    const Seconds timeout = rank.timeout;
+    if (Clock::now() - pending->since > timeout) {
+      rank.fail({Fault::Kind::timeout, concat(timed_out(timeout), "; the pending call is ",
+                                              pending->call.name, " (", pending->call.site, ")")});
+    }
+    return true;
+  }
+
+  static void warn_if_stuck_for_good(const Rank& rank) {
+    if (rank.can_interrupt()) return;
+    std::fprintf(stderr, "nccl_cpp: rank %d is blocked in %s and cannot be released: %s\n",
+                 rank.rank, rank.visitor().text().c_str(), rank.failure().text.c_str());
+  }
+
+  std::map<RankPtr, Sample> samples_;
+};
+using Monitor = LazyMonitor<>;
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <mutex>
+#include <utility>
+
+#include "nccl_cpp/buffer.hpp"
+
+namespace nccl_cpp::detail {
+
+/// Memory that a rank keeps until it is closed.
+template <class = void>
+void* allocate_for(const Rank& rank, std::size_t bytes, const Context& context) {
+  return context.attempt([&] {
+    const DeviceGuard guard(rank.backend, rank.device);
+    return allocate(rank.backend, rank.device, bytes, context);
+  });
+}
+
+/// Leases a block for work on `stream`. One that the stream has used is safe at once, since the
+/// stream orders its uses; any other is once the rank's work is known to be over.
+template <class = void>
+Lease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream, const Context& context) {
+  const void* key = key_of(stream);
+  const bool is_captured = rank.backend.is_capturing(stream);
+  const bool is_idle =
+      (std::lock_guard<std::mutex>(process::registry().mutex), !rank.may_be_running());
+  ScratchBlock* best = nullptr;
+  const auto cost = [&](const ScratchBlock& block) {
+    return std::pair(block.bytes < bytes, block.bytes);
+  };
+  for (ScratchBlock& block : rank.scratch) {
+    const bool is_safe = is_idle || (block.stream == key && !is_captured);
+    if (block.is_leased || block.is_pinned || !block.graph.expired() || !is_safe) continue;
+    if (best == nullptr || cost(block) < cost(*best)) best = &block;
+  }
+  if (best == nullptr) best = &rank.scratch.emplace_back();
+  if (best->bytes < bytes) {
+    constexpr std::size_t least = 4096;
+    const std::size_t roomy = std::max(least, bytes + bytes / 8);
+    const ScratchBlock old = std::exchange(*best, {});
+    if (old.memory != nullptr) retire({&rank.backend, rank.device, old.memory, nullptr});
+    best->memory = allocate_for(rank, roomy, context);
+    best->bytes = roomy;
+  }
+  best->stream = is_captured ? nullptr : key;  // A graph can be launched on any.
+  best->is_pinned = is_captured && process::open_capture == nullptr;
+  if (is_captured && !best->is_pinned) best->graph = process::open_capture->life;
+  return {rank, static_cast<std::size_t>(best - rank.scratch.data())};
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "nccl_cpp/detail/base/async_call.hpp"
+#include "nccl_cpp/detail/runtime/handles.hpp"
+#include "nccl_cpp/detail/runtime/monitor.hpp"
+#include "nccl_cpp/detail/runtime/wait.hpp"
+
+namespace nccl_cpp::detail {
+
+inline constexpr const char* slow_release =
+    "NCCL has not released the communicator, for which it waits until each CUDA graph that "
+    "captured it is destroyed, the GPU is idle and the other ranks close theirs";
+
+template <class = void>
+void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
+  rank->given_up = true;
+  rank->fail({Fault::Kind::error, concat(reason, " (", site, ")")});
+  stop_failed({rank});
+}
+
+/// Aborts a failed rank, even a revoked one. False if NCCL takes longer than `deadline` to free it.
+/// A free that has to wait for the caller's next steps is left to happen after them.
+template <class = void>
+bool dispose(const RankPtr& rank, const Deadline& deadline) {
+  if (!rank->let_go) stop_failed({rank});
+  const unsigned deferrals = rank->deferrals;
+  return deadline.poll([&] {
+    Stage stage = Stage::revoked;
+    if (rank->stage.compare_exchange_strong(stage, Stage::live) || stage == Stage::live)
+      stop_failed({rank});
+    stage = rank->stage;
+    if (stage == Stage::freed || stage == Stage::abandoned || process::registry().is_exiting)
+      return true;
+    // The first deferral may have been decided before the owner let go.
+    return stage == Stage::flagged && rank->handle == nullptr &&
+           (rank->deferrals - deferrals > 1 || Stop::is_held_up(*rank, false));
+  });
+}
+
+/// Takes the rank out of the library's care. A handle that it still has lives on.
+template <class = void>
+void detach(Rank& rank) noexcept {
+  // NCCL's teardown would release them, but that of a borrowed handle is not for us to see.
+  if (rank.borrowed && !rank.fate->failed())
+    quietly([&] { release_handles(rank, Which::living_too, rank.context("~Communicator", {})); });
+  rank.let_go = true;
+  dump_if_failed(rank);
+  quietly([&] { rank.leave(); });
+  const Stage stage = rank.stage;
+  // One that has failed is still live if no thread could be started to stop it.
+  bool lives_on = stage == Stage::ordered || stage == Stage::abandoned || rank.leaked ||
+                  (stage == Stage::live && rank.fate->failed());
+  if (rank.borrowed) {
+    const std::unique_lock<Gate> inside = rank.enter();
+    lives_on = rank.handle.exchange(nullptr) != nullptr;
+  }
+  process::registry().remove(rank, lives_on);
+  if (rank.borrowed) process::registry().destroy_graphs(rank);
+  if (rank.watchdog) quietly([&] { rank.watchdog->release(); });
+  if (void* byte = std::exchange(rank.barrier_byte, nullptr)) {
+    retire({&rank.backend, rank.device, byte, nullptr});
+  }
+  for (ScratchBlock& block : rank.scratch) {
+    if ((block.is_pinned || !block.graph.expired()) && lives_on) continue;  // So may its graph.
+    if (void* memory = std::exchange(block.memory, nullptr))
+      retire({&rank.backend, rank.device, memory, nullptr});
+  }
+  sweep();
+}
+
+/// NCCL 2.32's destroy waits for the machine's other ranks to call theirs, which a lost one never
+/// does.
+template <class = void>
+void await_destroy(const Errand& destroy, Rank& rank, const Context& context,
+                   const Deadline& deadline) {
+  std::optional<Deadline> last_chance;
+  for (bool has_spoken = false; !context.attempt([&] { return destroy.await(); });) {
+    if (deadline.passed()) context.raise(deadline.fault(": ", slow_release, "; it is leaked"));
+    const int deserter = rank.circle->deserter(*rank.fate);
+    if (!last_chance && (deserter >= 0 || rank.fate->failed())) last_chance.emplace(Seconds(2));
+    if (last_chance && last_chance->passed()) {
+      if (rank.fate->failed())
+        context.raise({Fault::Kind::error, rank.failure().text + "; the communicator is leaked"});
+      return warn(context, concat("rank ", deserter,
+                                  " exited without closing the communicator; it is leaked"));
+    }
+    if (deadline.waited() > Seconds(60) && !std::exchange(has_spoken, true))
+      warn(context, slow_release);
+  }
+}
+
+/// Destroys the handle of a rank, unless it has failed.
+template <class = void>
+void destroy_handle(const RankPtr& rank, const Context& context, const Deadline& deadline) {
+  if (rank->fate->failed()) return;
+  // NCCL refuses to destroy a communicator that has an error, and frees nothing.
+  if (!process::registry().is_exiting) rank->poll();
+  if (rank->fate->failed()) rank->raise_failure(context);
+  Stage live = Stage::live;
+  if (!rank->stage.compare_exchange_strong(live, Stage::freed)) return;
+  rank->leave();
+  const auto destroy = [self = rank->shared_from_this()] {
+    ncclComm_t comm = (std::lock_guard<Gate>(self->gate), self->handle.exchange(nullptr));
+    process::registry().unless_exiting([&] {
+      self->backend.serve(self->device);
+      process::registry().destroy_graphs(*self);
+      self->backend.destroy(comm);
+    });
+  };
+  await_destroy(context.attempt([&] { return Errand(destroy); }), *rank, context, deadline);
+}
+
+/// Flushes and releases. The rank is released, or leaked, even if this throws.
+template <class = void>
+void close_rank(const RankPtr& rank, const Context& context) {
+  const Deadline whole(rank->timeout);
+  const auto rest = [&] { return std::max(whole.left(), Seconds(0.2)); };
+  std::exception_ptr error;
+  try {
+    const bool is_over =
+        rank->given_up ||
+        flush(rank, context, rank->borrowed ? Reach::our_streams : Reach::all_streams);
+    if (!rank->borrowed) destroy_handle(rank, context, Deadline(rest()));
+    if (!is_over && rank->stage == Stage::freed && rank->fate->failed())
+      rank->raise_failure(context);
+  } catch (const Error&) {
+    error = std::current_exception();
+  }
+  std::string leak;
+  if (!rank->borrowed && rank->fate->failed() && rank->stage != Stage::freed) {
+    // An abort needs no other rank. What it waits for, such as a graph, may be next to be
+    // destroyed.
+    if (!dispose(rank, Deadline(std::min(rest(), Seconds(5))))) leak = slow_release;
+    if (rank->stage == Stage::abandoned) leak = "it has failed and cannot be aborted";
+  }
+  detach(*rank);
+  if (error) std::rethrow_exception(error);
+  if (!leak.empty()) warn(context, leak + "; it is leaked");
+}
+
+/// Registers a rank and returns the pointer through which it is owned. The `Communicator` and any
+/// open group that holds its calls share that pointer; the last of them closes the rank.
+template <class = void>
+RankPtr own(const RankPtr& rank, const Context& context) {
+  rank->dump_folder = dump_folder();
+  context.attempt([&] { Monitor::enlist(rank); });
+  const int exceptions = std::uncaught_exceptions();
+  const auto close = [rank, created = context.site, exceptions](Rank* /*same*/) noexcept {
+    try {
+      if (rank->is_inherited()) return process::registry().bury(rank);
+      if (rank->departed) return;
+      if (rank->borrowed) return detach(*rank);
+      // Its peers may never make the calls that its work is waiting for.
+      if (std::uncaught_exceptions() > exceptions) {
+        abort_rank(rank, "an exception destroyed the communicator", created);
+      }
+      close_rank(rank, rank->context("~Communicator", created));
+    } catch (const std::exception& error) {
+      warn(error.what());
+    }
+  };
+  return {rank.get(), close};
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,239 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/async_call.hpp"
+#include "nccl_cpp/detail/base/thread_cache.hpp"
+#include "nccl_cpp/detail/bootstrap/coordinator_client.hpp"
+#include "nccl_cpp/detail/runtime/abort.hpp"
+#include "nccl_cpp/detail/runtime/registry.hpp"
+#include "nccl_cpp/detail/runtime/release.hpp"
+
+namespace nccl_cpp::detail {
+
+/// Every wait in the library. It ends when the work does, when a watched rank fails, or at the
+/// shortest timeout among those ranks; in the last two cases it aborts what failed and throws.
+template <class = void>
+class LazyWait {
+ public:
+  explicit LazyWait(const Context& context) : context_(context) { refuse_inside_capture(context); }
+  LazyWait(const LazyWait&) = delete;
+  LazyWait& operator=(const LazyWait&) = delete;
+  ~LazyWait() {
+    if (is_attending_) count_waiters(-1);
+    lists_->watches.clear();
+    lists_->streams.clear();
+  }
+
+  void watch(const Watch& watch) { lists_->watches.push_back(watch); }
+
+  /// Adds a stream to wait for, and watches every rank that has work on it.
+  void add(Backend& backend, int device, const StreamState& stream) {
+    lists_->streams.push_back({&backend, device, stream});
+    process::registry().find_work(backend, device, stream, lists_->watches);
+  }
+
+  /// Throws what a wait would throw at once. Returns whether one would end, if the work `is_done`.
+  bool look(bool is_done) {
+    const bool sound = poll_ranks() && is_done;
+    raise_any_failure();
+    if (sound) finish(true);
+    return sound;
+  }
+
+  /// Waits for the streams that were added.
+  void run() {
+    std::size_t next = 0;
+    const std::vector<Target>& streams = lists_->streams;
+    until([&](const Waiting& waiting) {
+      while (next < streams.size() && streams[next].await(waiting)) ++next;
+      return next == streams.size();
+    });
+  }
+
+  /// Waits until `step(waiting)`, which blocks only briefly, returns true. Unless
+  /// `proves_finished`, the work on streams that cannot be asked is still taken to be running
+  /// afterwards.
+  template <class Step>
+  void until(const Step& step, bool proves_finished = true) {
+    is_attending_ = true;
+    count_waiters(1);
+    const auto start = Clock::now();
+    Seconds limit = Seconds::max();
+    for (const Watch& watch : lists_->watches) limit = std::min(limit, watch.rank->timeout.load());
+    for (Seconds waited{0};; waited = Clock::now() - start) {
+      bool done = false;
+      try {
+        done = step(Waiting{waited, start.time_since_epoch() + limit});
+      } catch (const Fault& fault) {
+        if (!fault.is_refusal()) fail_all(fault);
+        stop_failed_ranks();
+        context_.raise(fault);
+      }
+      // Errors are read after the streams, because a failed operation drains its stream too.
+      const bool polled = poll_ranks();
+      if (!(done && polled)) check_deadline(Clock::now() - start);
+      raise_any_failure();
+      if (done && polled) break;
+      if (done) back_off(waited);
+    }
+    finish(proves_finished);
+  }
+
+ private:
+  struct Target {
+    Backend* backend;
+    int device;
+    StreamState stream;
+
+    [[nodiscard]] bool await(const Waiting& waiting) const {
+      if (!stream.is_default()) return backend->await_stream(stream.handle, waiting);
+      const DeviceGuard guard(*backend, device);
+      return backend->await_stream(stream.handle, waiting);
+    }
+  };
+  struct Lists {
+    std::vector<Watch> watches;
+    std::vector<Target> streams;
+  };
+
+  void count_waiters(int change) {
+    for (const Watch& watch : lists_->watches) {
+      if (watch.rank->watchdog) watch.rank->watchdog->waiters += change;
+    }
+  }
+
+  /// Collects asynchronous errors. False if a rank could not be asked, or may have missed news.
+  bool poll_ranks() {
+    bool all = true;
+    const Rank* previous = nullptr;
+    for (const Watch& watch : lists_->watches) {
+      Rank& rank = *watch.rank;
+      if (std::exchange(previous, &rank) == &rank) continue;
+      if (!rank.poll() || !(watch.known || rank.circle->is_current())) all = false;
+    }
+    return all;
+  }
+
+  /// Empty if the wait covers no call of `rank`.
+  [[nodiscard]] std::string last_call(const RankPtr& rank) const {
+    for (const Watch& watch : lists_->watches) {
+      if (watch.rank == rank && watch.lane != nullptr) return watch.lane->last_call.text();
+    }
+    return {};
+  }
+
+  void check_deadline(Seconds waited) {
+    const std::vector<Watch>& watches = lists_->watches;
+    const auto late = std::find_if(watches.begin(), watches.end(), [&](const Watch& watch) {
+      return waited > watch.rank->timeout.load();
+    });
+    if (late == watches.end()) return;
+    std::string text = timed_out(late->rank->timeout);
+    const std::string call = last_call(late->rank);
+    if (!call.empty()) text += "; the last call was " + call;
+    const int deserter = late->rank->circle->deserter(*late->rank->fate);
+    if (deserter >= 0) text += concat("; rank ", deserter, " has exited");
+    if (!late->rank->circle->is_current()) text += concat("; ", no_answer);
+    fail_all({Fault::Kind::timeout, text});
+    for (Watch& watch : lists_->watches) watch.known = false;
+  }
+
+  void fail_all(const Fault& fault) {
+    for (const Watch& watch : lists_->watches) watch.rank->fail(fault);
+  }
+
+  /// Returns the first failed rank, if there is one.
+  RankPtr stop_failed_ranks() {
+    std::vector<RankPtr> failed;
+    for (const Watch& watch : lists_->watches) {
+      if (watch.known || !watch.rank->fate->failed()) continue;
+      failed.push_back(watch.rank);
+      process::registry().mark_reported(watch, false);
+    }
+    if (failed.empty()) return nullptr;
+    stop_failed(failed);
+    return failed.front();
+  }
+
+  void raise_any_failure() {
+    if (const RankPtr rank = stop_failed_ranks()) {
+      rank->given_up = true;
+      rank->context(context_.name, context_.site)
+          .raise(rank->with_history(rank->failure(last_call(rank))));
+    }
+  }
+
+  void finish(bool proves_finished) {
+    if (proves_finished) {
+      for (const Watch& watch : lists_->watches) process::registry().mark_reported(watch, true);
+    }
+    sweep();
+  }
+
+  bool is_attending_ = false;
+  Context context_;
+  Spare<Lists> lists_;
+};
+using Wait = LazyWait<>;
+
+/// Waits for a stream, under the deadline of the ranks that have work on it.
+template <class = void>
+void wait_for_stream(Backend& backend, int device, const StreamState& stream,
+                     const Context& context) {
+  Wait wait(context);
+  wait.add(backend, device, stream);
+  wait.run();
+}
+
+/// Which work a flush waits for. That on the user's own streams cannot be asked about, so it takes
+/// a wait for the whole device. That is left out while another communicator may have work there.
+enum class Reach : bool { our_streams, all_streams };
+
+/// Waits for the work of `rank` on every `Stream`, living or retired, and reports a failure of
+/// any of its work that the user has not heard of. Returns whether all of its work is known to be
+/// over.
+template <class Lazy = void>
+bool flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our_streams) {
+  Registry& registry = process::registry();
+  Wait wait(context);
+  {
+    const std::lock_guard<std::mutex> lock(registry.mutex);
+    for (const auto& lane : rank->lanes) {
+      if (lane->unreported()) wait.watch({rank, lane.get(), lane->launched});
+    }
+  }
+  std::optional<LazyErrand<Lazy>> device;
+  bool is_complete = false;
+  const auto step = [&](const Waiting& waiting) {
+    if (device) return is_complete = device->await();
+    std::unique_lock<std::mutex> lock(registry.mutex);
+    if (rank->fate->failed()) return is_complete = true;  // The wait throws if that work matters.
+    if (Registry::is_seen_running(*rank)) {
+      lock.unlock();
+      rank->backend.await_peers(waiting);
+      return false;
+    }
+    is_complete = !rank->may_be_running();
+    if (is_complete || reach == Reach::our_streams || registry.has_other_work(*rank, false))
+      return true;
+    device.emplace([rank] {
+      // A sticky CUDA error is for the destroy to report, and CUDA's shutdown for nobody.
+      quietly([&] {
+        rank->backend.serve(rank->device);
+        rank->backend.await_device();
+      });
+    });
+    return false;
+  };
+  wait.until(step, false);
+  return is_complete;
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+
+#include "nccl_cpp/detail/compose/resources.hpp"
+
+namespace nccl_cpp {
+
+/// Lets NCCL use a range of device memory without copying it, for as long as this lives. It
+/// involves no other rank, but if one rank's buffers in an operation are registered, all ranks'
+/// must be.
+template <class B = Linked>
+class Registration {
+ public:
+  Registration() noexcept = default;
+
+  template <class Range>
+  Registration(const Communicator<B>& comm, Range&& memory, CallSite site = CallSite::current()) {
+    static_assert(detail::if_used<features::registration, B>,
+                  "nccl_cpp: Registration needs NCCL 2.19");
+    const auto ranks =
+        detail::ranks_for(Feature::registration, detail::only(comm), {"Registration", site});
+    detail::Rank& rank = *ranks.front();
+    const detail::Context context = rank.context("Registration", site);
+    const auto chore =
+        detail::registering<B, Range>(detail::Chore::Kind::registration, rank, memory, context);
+    detail::awake_handle(rank, context);
+    detail::do_chores(ranks, {chore}, context);
+    state_ = std::make_unique<detail::Attachment>(rank, chore);
+  }
+
+  /// False if default-constructed or moved-from.
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+
+ private:
+  std::unique_ptr<detail::Attachment> state_;
+};
+
+}  // namespace nccl_cpp

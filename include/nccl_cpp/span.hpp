@@ -1,0 +1,140 @@
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include "nccl_cpp/data_type.hpp"
+#include "nccl_cpp/detail/base/access.hpp"
+#include "nccl_cpp/detail/base/range.hpp"
+#include "nccl_cpp/detail/base/refusals.hpp"
+#include "nccl_cpp/error.hpp"
+
+namespace nccl_cpp {
+namespace detail {
+
+inline void check_subspan(std::size_t offset, std::size_t count, std::size_t size, CallSite site) {
+  if (offset > size || count > size - offset) {
+    Context{"subspan", site}.refuse(count, " elements at offset ", offset, " do not fit in ", size);
+  }
+}
+
+/// A buffer argument with its type erased.
+struct Region {
+  void* data = nullptr;
+  std::size_t count = 0;
+  Element element;
+  bool writable = false;
+  bool hollow = false;        // An empty or moved-from `Buffer`.
+  int device = -1;            // Known only for a `Buffer`.
+  bool is_allocated = false;  // It lies in a `Buffer`, so its address and size need no check.
+
+  [[nodiscard]] Region part(std::size_t offset, std::size_t length) const noexcept {
+    Region result = *this;
+    result.data = data == nullptr ? nullptr : static_cast<char*>(data) + offset * element.size;
+    result.count = length;
+    return result;
+  }
+};
+
+}  // namespace detail
+
+/// A view of `count` elements of device memory that someone else owns.
+template <class T>
+class Span {
+ public:
+  using element_type = T;
+  using value_type = std::remove_cv_t<T>;
+
+  constexpr Span() noexcept = default;
+  constexpr Span(T* pointer, std::size_t count) noexcept : data_(pointer), size_(count) {}
+
+  /// Views a `Span`, a `Buffer` or any other contiguous device range. Refuses a moved-from owner.
+  template <class Range,
+            std::enable_if_t<!std::is_same_v<detail::Plain<Range>, Span> &&
+                                 (std::is_same_v<detail::ElementOf<Range>, T> ||
+                                  std::is_same_v<detail::ElementOf<Range>, value_type>),
+                             int> = 0>
+  constexpr Span(Range&& range, [[maybe_unused]] CallSite site = CallSite::current())
+      : Span(detail::raw_pointer(range.data()), static_cast<std::size_t>(range.size())) {
+    detail::check_device_range<Range>();
+    if constexpr (detail::is_owner<detail::Plain<Range>>) {
+      if (!range) detail::Context{"Span", site}.refuse(detail::refusals::empty_buffer);
+    }
+  }
+
+  [[nodiscard]] constexpr T* data() const noexcept { return data_; }
+  [[nodiscard]] constexpr std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] constexpr bool empty() const noexcept { return size_ == 0; }
+
+  /// Throws `InvalidArgument` if the part does not lie inside this view.
+  [[nodiscard]] Span subspan(std::size_t offset, std::size_t count,
+                             CallSite site = CallSite::current()) const {
+    detail::check_subspan(offset, count, size_, site);
+    return {data_ == nullptr ? nullptr : data_ + offset, count};
+  }
+
+ private:
+  T* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+template <class Range>
+Span(Range&&) -> Span<detail::ElementOf<Range>>;
+
+/// A view of the one element at `pointer`.
+template <class T>
+constexpr Span<T> single(T* pointer) noexcept {
+  return {pointer, 1};
+}
+
+/// A view of device memory whose element type is known only at run time.
+/// One made from a pointer to const is refused as an output.
+class DynamicSpan {
+ public:
+  /// An empty view, for a buffer that this rank does not use.
+  DynamicSpan() noexcept : state_{nullptr, 0, {detail::Type::int8, 1}, true} {}
+
+  /// Throws `InvalidArgument` if `type` names no type.
+  DynamicSpan(void* pointer, std::size_t count, ncclDataType_t type,
+              CallSite site = CallSite::current())
+      : state_{pointer, count, element(type, site), true} {}
+  DynamicSpan(const void* pointer, std::size_t count, ncclDataType_t type,
+              CallSite site = CallSite::current())
+      : state_{const_cast<void*>(pointer), count, element(type, site), false} {}
+  DynamicSpan(std::nullptr_t, std::size_t count, ncclDataType_t type,
+              CallSite site = CallSite::current())
+      : state_{nullptr, count, element(type, site), true} {}
+
+  [[nodiscard]] const void* data() const noexcept { return state_.data; }
+  [[nodiscard]] std::size_t size() const noexcept { return state_.count; }
+  [[nodiscard]] bool empty() const noexcept { return state_.count == 0; }
+  [[nodiscard]] std::size_t element_size() const noexcept { return state_.element.size; }
+  [[nodiscard]] ncclDataType_t type() const noexcept {
+    return detail::to_nccl(state_.element.type);
+  }
+
+  /// Throws `InvalidArgument` if the part does not lie inside this view.
+  [[nodiscard]] DynamicSpan subspan(std::size_t offset, std::size_t count,
+                                    CallSite site = CallSite::current()) const {
+    detail::check_subspan(offset, count, size(), site);
+    DynamicSpan result;
+    result.state_ = state_.part(offset, count);
+    return result;
+  }
+
+ private:
+  friend struct detail::Access;
+
+  static detail::Element element(ncclDataType_t code, CallSite site) {
+    const detail::Type type = detail::from_nccl(code);
+    if (type == detail::Type::opaque) {
+      detail::Context{"DynamicSpan", site}.refuse(static_cast<int>(code),
+                                                  " is not an ncclDataType_t");
+    }
+    return {type, detail::info(type).size};
+  }
+
+  detail::Region state_;
+};
+
+}  // namespace nccl_cpp

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "nccl_cpp/detail/base/refusals.hpp"
+#include "nccl_cpp/event.hpp"
+#include "nccl_cpp/stream_ref.hpp"
+
+namespace nccl_cpp {
+
+struct Host;
+
+/// Whether a stream synchronises with the legacy default stream.
+enum class StreamKind : bool { non_blocking, blocking };
+
+/// Owns a CUDA stream. If it dies under queued or running operations, it is destroyed after them.
+template <class B = Linked>
+class Stream {
+ public:
+  Stream() noexcept = default;
+
+  /// `where` is a device index or a communicator. As in CUDA, a lower `priority` is more urgent and
+  /// is clamped to the device's range.
+  explicit Stream(detail::Placement<B> where, int priority = 0,
+                  StreamKind kind = StreamKind::non_blocking, CallSite site = CallSite::current())
+      : state_(where.create("Stream", site, [&](detail::Backend& backend, const detail::Context&) {
+          const unsigned flags =
+              kind == StreamKind::blocking ? cudaStreamDefault : cudaStreamNonBlocking;
+          return detail::StreamState{backend.create_stream(priority, flags), &backend,
+                                     where.device()};
+        })) {}
+
+  /// Takes ownership of a stream that was created on the device of `where`.
+  static Stream adopt(cudaStream_t handle, detail::Placement<B> where,
+                      CallSite site = CallSite::current()) {
+    Stream stream;
+    stream.state_ = where.create(
+        "Stream::adopt", site, [&](detail::Backend& backend, const detail::Context& context) {
+          const detail::StreamState state{handle, &backend, where.device()};
+          if (handle == nullptr || state.is_default()) {
+            context.refuse("a default stream cannot be owned; pass it as it is");
+          }
+          return state;
+        });
+    return stream;
+  }
+
+  Stream(const Stream&) = delete;             // nccl_cpp: a Stream has one owner; move it
+  Stream& operator=(const Stream&) = delete;  // nccl_cpp: a Stream has one owner; move it
+  Stream(Stream&& other) noexcept : state_(std::exchange(other.state_, {})) {}
+  Stream& operator=(Stream&& other) noexcept {
+    Stream old(std::move(other));
+    std::swap(state_, old.state_);
+    return *this;
+  }
+  ~Stream() {
+    if (*this) detail::retire({state_.backend, state_.device, nullptr, state_.handle});
+  }
+
+  explicit operator bool() const noexcept { return state_.handle != nullptr; }
+  /// -1 if empty.
+  [[nodiscard]] int device() const noexcept { return state_.device; }
+  /// Throws if empty, because CUDA would take a null handle for the default stream.
+  [[nodiscard]] cudaStream_t native_handle(CallSite site = CallSite::current()) const {
+    checked("Stream::native_handle", site);
+    return state_.handle;
+  }
+
+  /// Waits for all work on the stream, under the timeout of the communicators that have some.
+  void synchronize(CallSite site = CallSite::current()) const {
+    const detail::Context context = checked("Stream::synchronize", site);
+    detail::refuse_inside_group_or_capture(context);
+    detail::wait_for_stream(*state_.backend, device(), state_, context);
+  }
+
+  /// Makes later work on this stream wait for `event`, without blocking the caller. Waits on this
+  /// stream then also report the failure of an operation before the event.
+  void wait_event(const Event<B>& event, CallSite site = CallSite::current()) const {
+    const detail::Context context = checked("Stream::wait_event", site);
+    detail::order_after(state_, detail::Access::state(event), context);
+  }
+
+  /// On `Host` only: runs `function()` in stream order, in place of a kernel. What it throws is
+  /// rethrown by the next wait for this stream.
+  template <class Function>
+  void enqueue(Function&& function, CallSite site = CallSite::current()) const {
+    static_assert(
+        std::is_same_v<B, Host>,
+        "nccl_cpp: only a Host stream runs functions; launch a kernel on native_handle()");
+    const detail::Context context = checked("Stream::enqueue", site);
+    detail::refuse_to_overtake(context, state_.handle);
+    if constexpr (std::is_same_v<B, Host>) {
+      context.attempt([&] {
+        detail::BackendOf<B>::get().enqueue(state_.handle, std::forward<Function>(function));
+      });
+    }
+  }
+
+ private:
+  friend struct detail::Access;
+
+  detail::Context checked(const char* name, CallSite site) const {
+    const detail::Context context{name, site};
+    if (!*this) context.refuse(detail::refusals::empty_stream);
+    return context;
+  }
+
+  detail::StreamState state_;
+};
+
+template <class B, class... Rest>
+Stream(const Communicator<B>&, Rest...) -> Stream<B>;
+template <class... Rest>
+Stream(int, Rest...) -> Stream<Linked>;
+
+}  // namespace nccl_cpp

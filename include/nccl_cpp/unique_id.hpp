@@ -1,0 +1,80 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <iterator>
+#include <vector>
+
+#include "nccl_cpp/linked.hpp"
+
+namespace nccl_cpp {
+
+/// Names one communicator before it exists. One rank creates it and hands it to the others.
+/// It is trivially copyable, and serves one communicator once.
+class UniqueId {
+ public:
+  using Bytes = std::array<std::byte, sizeof(ncclUniqueId)>;
+
+  /// An empty id, to receive one into.
+  UniqueId() noexcept = default;
+  /// One that NCCL has made.
+  UniqueId(const ncclUniqueId& id) noexcept : id_(id) {}
+
+  /// The calling process must live until every rank has joined.
+  template <class B = Linked>
+  static UniqueId create(CallSite site = CallSite::current()) {
+    return detail::Context{"UniqueId::create", site}.attempt(
+        [] { return detail::BackendOf<B>::get().unique_id(); });
+  }
+
+  /// Reads any contiguous range of exactly the 128 bytes of `to_bytes`, which include zeros.
+  template <class Range>
+  static UniqueId from_bytes(const Range& bytes, CallSite site = CallSite::current()) {
+    static_assert(sizeof(*std::data(bytes)) == 1, "nccl_cpp: from_bytes needs a range of bytes");
+    if (static_cast<std::size_t>(std::size(bytes)) != sizeof(ncclUniqueId)) {
+      detail::Context{"UniqueId::from_bytes", site}.refuse("an id has ", sizeof(ncclUniqueId),
+                                                           " bytes, not ", std::size(bytes));
+    }
+    ncclUniqueId id;
+    std::memcpy(&id, std::data(bytes), sizeof id);
+    return id;
+  }
+
+  [[nodiscard]] Bytes to_bytes() const noexcept {
+    Bytes bytes;
+    std::memcpy(bytes.data(), &id_, sizeof id_);
+    return bytes;
+  }
+
+  [[nodiscard]] const ncclUniqueId& native_handle() const noexcept { return id_; }
+  explicit operator bool() const noexcept { return *this != UniqueId(); }
+
+  friend bool operator==(const UniqueId& a, const UniqueId& b) noexcept {
+    return a.to_bytes() == b.to_bytes();
+  }
+  friend bool operator!=(const UniqueId& a, const UniqueId& b) noexcept { return !(a == b); }
+
+ private:
+  ncclUniqueId id_{};
+};
+
+namespace detail {
+
+template <class = void>
+void set_ids(Founding& founding, const std::vector<UniqueId>& ids, const Context& context) {
+  if (ids.empty() || (ids.size() > 1 && static_cast<long long>(ids.size()) > founding.size)) {
+    context.refuse("the number of ids must be in 1..", founding.size, ", not ", ids.size());
+  }
+  for (auto id = ids.begin(); id != ids.end(); ++id) {
+    if (!*id) context.refuse("the id is empty; get one from UniqueId::create");
+    if (std::find(ids.begin(), id, *id) != id)
+      context.refuse("id ", id - ids.begin(), " repeats an earlier one");
+    founding.ids.emplace_back(id->native_handle());
+  }
+  founding.id = founding.ids.front();
+}
+
+}  // namespace detail
+}  // namespace nccl_cpp

@@ -1,0 +1,185 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <iterator>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/checks.hpp"
+#include "nccl_cpp/detail/base/refusals.hpp"
+#include "nccl_cpp/detail/compose/gather_lines.hpp"
+#include "nccl_cpp/detail/compose/resources.hpp"
+
+namespace nccl_cpp {
+namespace detail {
+
+/// `NCCL_WIN_COLL_SYMMETRIC`.
+inline constexpr int symmetric_window = 1;
+
+struct WindowState : Attachment {
+  using Attachment::Attachment;
+
+  std::vector<std::size_t> bytes;  // Of each rank.
+  bool is_granted = true;          // On every rank.
+};
+
+/// Registers `chores[i]` on `ranks[i]`, and then tells all ranks what each of them has got.
+template <class State = WindowState>
+std::vector<std::unique_ptr<State>> open_windows(const std::vector<RankPtr>& ranks,
+                                                 const std::vector<std::shared_ptr<Chore>>& chores,
+                                                 Element element, const Context& context) {
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    const Chore& wanted = *chores[i];
+    const std::lock_guard<std::mutex> lock(process::registry().mutex);
+    for (const Chore* other : ranks[i]->attached) {
+      if (other->kind == wanted.kind &&
+          overlap(other->data, other->bytes, wanted.data, wanted.bytes)) {
+        context.refuse("the memory is already in a Window of this communicator");
+      }
+    }
+  }
+  announce(ranks, Operation::window, context);
+  do_chores(ranks, chores, context);
+  const std::string type = concat(element);
+  std::vector<std::unique_ptr<State>> windows;
+  std::vector<std::string> own;
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    windows.push_back(std::make_unique<State>(*ranks[i], chores[i]));
+    const bool is_granted = ranks[i]->backend.is_granted(chores[i]->handle);
+    own.push_back(concat(chores[i]->bytes, is_granted ? "+" : "-", type));
+  }
+  const auto lines =
+      context.attempt([&] { return gather_lines(ranks, own, "is not making a Window", context); });
+  for (std::size_t peer = 0; peer < lines.size(); ++peer) {
+    char* rest = nullptr;
+    const std::size_t bytes = std::strtoull(lines[peer].c_str(), &rest, 10);
+    if (*rest == '\0' || rest + 1 != type)
+      context.refuse("rank ", peer, "'s window does not hold ", type);
+    for (const auto& window : windows) {
+      window->bytes.push_back(bytes);
+      window->is_granted = window->is_granted && *rest == '+';
+    }
+  }
+  return windows;
+}
+
+}  // namespace detail
+
+/// Memory of each rank that the others can reach: with `put`, from a kernel, and in NCCL's faster
+/// collectives. It does not own the memory, which must be from NCCL's allocator or a like one.
+template <class T, class B = Linked>
+class Window {
+ public:
+  Window() noexcept = default;
+
+  /// All ranks make it at once. Their sizes may differ. `flags` are NCCL's `NCCL_WIN_*`.
+  template <class Range>
+  Window(const Communicator<B>& comm, Range&& memory, int flags = detail::symmetric_window,
+         CallSite site = CallSite::current())
+      : Window(std::move(
+            open(detail::only(comm), detail::only(memory), flags, {"Window", site}).front())) {
+    detail::check_device_range<Range>();
+  }
+
+  /// For one thread that drives several ranks: a window over `memories[i]` on `comms[i]`.
+  template <class Ranges>
+  static std::vector<Window> for_ranks(const std::vector<Communicator<B>>& comms, Ranges& memories,
+                                       int flags = detail::symmetric_window,
+                                       CallSite site = CallSite::current()) {
+    const detail::Context context{"Window::for_ranks", site};
+    detail::check_one_each(comms.size(), std::size(memories), "buffers", context);
+    return open(comms, memories, flags, context);
+  }
+
+  /// False if default-constructed or moved-from.
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+
+  /// False if NCCL accepted the memory but made no window of it on some rank, as it does where
+  /// ranks cannot map each other's memory. Collectives on that memory then work as on any other.
+  [[nodiscard]] bool is_granted() const noexcept { return state_ && state_->is_granted; }
+
+  /// This rank's memory.
+  [[nodiscard]] Span<T> span(CallSite site = CallSite::current()) const {
+    checked("Window::span", site);
+    return {static_cast<T*>(state_->chore->data), state_->chore->bytes / sizeof(T)};
+  }
+
+  /// How many elements a rank's memory has.
+  [[nodiscard]] std::size_t size(int rank, CallSite site = CallSite::current()) const {
+    const detail::Context context = checked("Window::size", site);
+    detail::checked_rank("rank ", rank, context);
+    return state_->bytes[static_cast<std::size_t>(rank)] / sizeof(T);
+  }
+
+  /// A rank's memory as this rank's kernels can address it; null if they cannot.
+  [[nodiscard]] T* peer_data(int rank, CallSite site = CallSite::current()) const {
+    static_assert(detail::if_used<features::one_sided, B>, "nccl_cpp: peer_data needs NCCL 2.29");
+    const detail::Context context = checked("Window::peer_data", site);
+    detail::checked_rank("rank ", rank, context);
+    return static_cast<T*>(detail::ask(
+        *state_->rank, Feature::one_sided, context,
+        [&](detail::Backend& backend, ncclComm_t /*live*/) {
+          return is_granted() ? backend.peer_address(state_->chore->handle, rank) : nullptr;
+        }));
+  }
+
+#if NCCL_CPP_HAS_WINDOWS
+  /// For a kernel. It is null unless `is_granted()`, and dies with the communicator.
+  [[nodiscard]] ncclWindow_t native_handle(CallSite site = CallSite::current()) const {
+    const detail::Context context = checked("Window::native_handle", site);
+    void* handle = state_->handle(context);
+    return is_granted() ? static_cast<ncclWindow_t>(handle) : nullptr;
+  }
+#endif
+
+ private:
+  friend struct detail::Access;
+
+  explicit Window(std::unique_ptr<detail::WindowState> state) noexcept : state_(std::move(state)) {}
+
+  detail::Context checked(const char* name, CallSite site) const {
+    if (!state_) detail::Context{name, site}.refuse(detail::refusals::empty_window);
+    return state_->rank->context(name, site);
+  }
+
+  template <class Communicators, class Ranges>
+  static std::vector<Window> open(const Communicators& comms, Ranges&& memories, int flags,
+                                  detail::Context context) {
+    using Range = decltype(*std::begin(memories));
+    static_assert(detail::if_used<features::windows, B>, "nccl_cpp: Window needs NCCL 2.28");
+    static_assert(std::is_same_v<detail::ElementOf<Range>, T>,
+                  "nccl_cpp: a Window's memory must have its element type, and not be const");
+    const auto ranks = detail::ranks_for(Feature::windows, comms, context);
+    context = detail::context_for(ranks, context);
+    std::vector<std::shared_ptr<detail::Chore>> chores;
+    for (auto& memory : memories) {
+      chores.push_back(detail::registering<B, Range>(detail::Chore::Kind::window,
+                                                     *ranks[chores.size()], memory, context));
+      chores.back()->flags = flags;
+      if constexpr (detail::is_owner<detail::Plain<Range>>) {
+        if (memory.kind() != BufferKind::nccl)
+          context.refuse("the Buffer must be made with BufferKind::nccl");
+      } else if (reinterpret_cast<std::uintptr_t>(chores.back()->data) % 4096 != 0) {
+        context.refuse("the memory must begin a multiple of 4096 bytes into its allocation");
+      }
+    }
+    std::vector<Window> windows;
+    for (auto& state :
+         detail::open_windows(ranks, chores, {detail::type_of<T>, sizeof(T)}, context))
+      windows.push_back(Window(std::move(state)));
+    return windows;
+  }
+
+  std::unique_ptr<detail::WindowState> state_;
+};
+
+template <class B, class Range, class... Rest>
+Window(const Communicator<B>&, Range&&, Rest...) -> Window<detail::ElementOf<Range>, B>;
+
+}  // namespace nccl_cpp
