@@ -29,9 +29,8 @@ inline constexpr std::size_t max_bytes = PTRDIFF_MAX;
 
 /// Allocates on the current device, `device`. If memory is short, it first waits for the work
 /// that keeps retired memory from being freed.
-template <class = void>
-void* allocate(Backend& backend, int device, std::size_t bytes, const Context& context,
-               BufferKind kind = BufferKind::cuda) {
+inline void* allocate(Backend& backend, int device, std::size_t bytes, const Context& context,
+                      BufferKind kind = BufferKind::cuda) {
   const auto attempt = [&] {
     return kind == BufferKind::nccl ? backend.allocate_registrable(bytes) : backend.allocate(bytes);
   };
@@ -68,7 +67,6 @@ struct BufferState {
   }
 
   /// Waits first: a copy that waited inside CUDA would have no deadline.
-  template <class = void>
   void copy(void* to, const void* from, std::size_t bytes, const StreamState& stream,
             const Context& context) const {
     stream.check(*backend, place.device, context);

@@ -28,8 +28,7 @@ struct RecordedCall {
 namespace detail {
 
 /// For example "all_reduce #17".
-template <class = void>
-std::string title_of(const RecordedCall& call) {
+inline std::string title_of(const RecordedCall& call) {
   return call.number == 0 ? call.operation : concat(call.operation, " #", call.number);
 }
 

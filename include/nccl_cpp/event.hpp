@@ -31,8 +31,7 @@ struct EventState {
 
 /// Makes `stream` wait for `mark`, and its waits cover the work before that. A default stream is
 /// that of the event's device.
-template <class = void>
-void order_after(const StreamState& stream, const EventState& mark, const Context& context) {
+inline void order_after(const StreamState& stream, const EventState& mark, const Context& context) {
   mark.check(context);
   refuse_to_overtake(context, stream.handle);
   context.attempt([&] {

@@ -15,8 +15,8 @@ namespace nccl_cpp {
 namespace detail {
 
 /// Refuses a capture that cannot be made.
-template <class = void>
-void admit_capture(Rank& rank, const std::vector<StreamState>& streams, const Context& context) {
+inline void admit_capture(Rank& rank, const std::vector<StreamState>& streams,
+                          const Context& context) {
   refuse_inside_group_or_capture(context);
   context.attempt([&] { rank.backend.library().require(Feature::graphs); });
   awake_handle(rank, context);
@@ -30,8 +30,8 @@ void admit_capture(Rank& rank, const std::vector<StreamState>& streams, const Co
 }
 
 /// A launch is one collective of each rank that has any in the graph.
-template <class = void>
-void announce_launch(const GraphState& graph, const StreamState& stream, const Context& context) {
+inline void announce_launch(const GraphState& graph, const StreamState& stream,
+                            const Context& context) {
   Spare<std::vector<QueuedCall>> claims;
   claims->clear();
   for (std::size_t i = 0; i < graph.ranks.size(); ++i) {
@@ -48,8 +48,8 @@ void announce_launch(const GraphState& graph, const StreamState& stream, const C
   record_and_compare(*claims, context);
 }
 
-template <class = void>
-void launch_graph(const GraphState& graph, const StreamState& stream, const Context& context) try {
+inline void launch_graph(const GraphState& graph, const StreamState& stream,
+                         const Context& context) try {
   Rank& first = *graph.ranks.front();
   refuse_inside_group_or_capture(context);
   stream.check(first.backend, first.device, context);

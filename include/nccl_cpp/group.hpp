@@ -16,10 +16,9 @@ namespace nccl_cpp {
 namespace detail {
 
 /// One level of a thread's nested groups. The outermost owns the queue; the others mark it.
-template <class Lazy = void>
-class LazyGroupLevel {
+class GroupLevel {
  public:
-  LazyGroupLevel(Backend& backend, CallSite site) : backend_(backend), site_(site) {
+  GroupLevel(Backend& backend, CallSite site) : backend_(backend), site_(site) {
     if (process::open_queue == nullptr) own_queue_.emplace();
     queue_ = own_queue_ ? &**own_queue_ : process::open_queue;
     Context{"Group", site}.attempt([&] { backend.group_start(); });
@@ -30,9 +29,9 @@ class LazyGroupLevel {
     outer_ = std::exchange(queue_->innermost, this);
     process::open_queue = queue_;
   }
-  LazyGroupLevel(const LazyGroupLevel&) = delete;
-  LazyGroupLevel& operator=(const LazyGroupLevel&) = delete;
-  ~LazyGroupLevel() noexcept(false) {  // NOLINT(bugprone-exception-escape): a failed launch throws.
+  GroupLevel(const GroupLevel&) = delete;
+  GroupLevel& operator=(const GroupLevel&) = delete;
+  ~GroupLevel() noexcept(false) {  // NOLINT(bugprone-exception-escape): a failed launch throws.
     if (queue_ == nullptr) return;
     const Context context{"Group", site_};
     if (std::uncaught_exceptions() > exceptions_) {
@@ -121,7 +120,7 @@ class LazyGroupLevel {
   }
 
   static void wait_for_barriers(const Queue& queue) {
-    std::optional<LazyWait<Lazy>> wait;
+    std::optional<Wait> wait;
     for (const QueuedCall& queued : queue.calls) {
       if (queued.call.operation != Operation::barrier) continue;
       if (!wait) wait.emplace(queued.call.context);
@@ -135,14 +134,12 @@ class LazyGroupLevel {
   int exceptions_ = std::uncaught_exceptions();
   std::optional<Spare<Queue>> own_queue_;
   Queue* queue_ = nullptr;  // Null once ended or cancelled.
-  LazyGroupLevel* outer_ = nullptr;
+  GroupLevel* outer_ = nullptr;
   std::size_t calls_ = 0;
   std::size_t ranks_ = 0;
   std::size_t leases_ = 0;
   const CallConfig* outer_config_ = nullptr;
 };
-using GroupLevel = LazyGroupLevel<>;
-
 }  // namespace detail
 
 /// Holds back this thread's operations and launches them together when its scope ends: all of

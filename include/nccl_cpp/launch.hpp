@@ -11,8 +11,7 @@
 namespace nccl_cpp {
 namespace detail {
 
-template <class = void>
-Venue venue_of(const Job& job, const Deadline& deadline) {
+inline Venue venue_of(const Job& job, const Deadline& deadline) {
   if (job.identity.size() > longest_token) {
     throw Fault{Fault::Kind::invalid_argument,
                 concat("NCCL_CPP_TOKEN and the launcher's name for the job exceed ", longest_token,

@@ -82,8 +82,7 @@ struct Options {
 namespace detail {
 
 /// Throws if the variable is malformed.
-template <class = void>
-bool is_checked(const Options& options) {
+inline bool is_checked(const Options& options) {
   return switch_is_on("NCCL_CPP_CHECK") || options.checked;
 }
 

@@ -138,8 +138,7 @@ class Parts {
 };
 
 /// Shares `count` elements among `ranks`, of which the first get one more than the rest.
-template <class = void>
-Parts split_evenly(std::size_t count, int ranks, CallSite site = CallSite::current()) {
+inline Parts split_evenly(std::size_t count, int ranks, CallSite site = CallSite::current()) {
   detail::check_rank_count(ranks, 1U << 24U, {"split_evenly", site});
   std::vector<std::size_t> counts;
   counts.reserve(static_cast<std::size_t>(ranks));

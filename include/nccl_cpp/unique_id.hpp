@@ -62,8 +62,7 @@ class UniqueId {
 
 namespace detail {
 
-template <class = void>
-void set_ids(Founding& founding, const std::vector<UniqueId>& ids, const Context& context) {
+inline void set_ids(Founding& founding, const std::vector<UniqueId>& ids, const Context& context) {
   if (ids.empty() || (ids.size() > 1 && static_cast<long long>(ids.size()) > founding.size)) {
     context.refuse("the number of ids must be in 1..", founding.size, ", not ", ids.size());
   }

@@ -30,10 +30,9 @@ struct WindowState : Attachment {
 };
 
 /// Registers `chores[i]` on `ranks[i]`, and then tells all ranks what each of them has got.
-template <class State = WindowState>
-std::vector<std::unique_ptr<State>> open_windows(const std::vector<RankPtr>& ranks,
-                                                 const std::vector<std::shared_ptr<Chore>>& chores,
-                                                 Element element, const Context& context) {
+inline std::vector<std::unique_ptr<WindowState>> open_windows(
+    const std::vector<RankPtr>& ranks, const std::vector<std::shared_ptr<Chore>>& chores,
+    Element element, const Context& context) {
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     const Chore& wanted = *chores[i];
     const std::lock_guard<std::mutex> lock(process::registry().mutex);
@@ -47,10 +46,10 @@ std::vector<std::unique_ptr<State>> open_windows(const std::vector<RankPtr>& ran
   announce(ranks, Operation::window, context);
   do_chores(ranks, chores, context);
   const std::string type = concat(element);
-  std::vector<std::unique_ptr<State>> windows;
+  std::vector<std::unique_ptr<WindowState>> windows;
   std::vector<std::string> own;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
-    windows.push_back(std::make_unique<State>(*ranks[i], chores[i]));
+    windows.push_back(std::make_unique<WindowState>(*ranks[i], chores[i]));
     const bool is_granted = ranks[i]->backend.is_granted(chores[i]->handle);
     own.push_back(concat(chores[i]->bytes, is_granted ? "+" : "-", type));
   }

@@ -7,8 +7,7 @@ namespace nccl_cpp {
 namespace detail {
 
 /// NCCL has no barrier and drops an empty collective, so a barrier reduces one byte.
-template <class = void>
-Region barrier_byte(Rank& rank, CallSite site) {
+inline Region barrier_byte(Rank& rank, CallSite site) {
   if (rank.barrier_byte == nullptr)
     rank.barrier_byte = allocate_for(rank, 1, rank.context("barrier", site));
   return {rank.barrier_byte, 1, {Type::int8, 1}, true};

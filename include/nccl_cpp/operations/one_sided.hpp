@@ -44,9 +44,8 @@ void name_signal(Request<B>& request, const Rank& rank, Peer peer) {
 }
 
 /// Checks a put against its window, which NCCL does not.
-template <class = void>
-void aim(Call& call, const Rank& rank, const WindowState* window, Element element,
-         std::size_t offset) {
+inline void aim(Call& call, const Rank& rank, const WindowState* window, Element element,
+                std::size_t offset) {
   const Context& context = call.context;
   if (window == nullptr) context.refuse(refusals::empty_window);
   if (window->rank.get() != &rank)

@@ -15,8 +15,7 @@ inline constexpr std::size_t most_warm_up_bytes = std::size_t{32} << 20U;
 
 /// NCCL chooses an algorithm by kind and size, and connects each when it is first chosen. It would
 /// choose for all calls of a group together, so each has a phase of its own. Returns the last.
-template <class = void>
-Phase add_warm_up(Composite& composite, Span<float> memory, Rank& rank) {
+inline Phase add_warm_up(Composite& composite, Span<float> memory, Rank& rank) {
   Phase phase = 0;
   const auto add = [&](Operation operation, float* in, float* out, std::size_t count) -> Call& {
     // On a shared GPU, connecting could wait for a kernel that waits for a slower rank's launch.

@@ -14,10 +14,9 @@ namespace nccl_cpp::detail {
 
 /// Runs a call that has no time limit of its own on another thread, so that the caller can give up.
 /// The call then runs on, and so must own all that it uses.
-template <class = void>
-class LazyErrand {
+class Errand {
  public:
-  explicit LazyErrand(std::function<void()> call) {
+  explicit Errand(std::function<void()> call) {
     start_thread([state = state_, call = std::move(call)]() mutable {
       std::exception_ptr error;
       try {
@@ -54,6 +53,4 @@ class LazyErrand {
   };
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
-using Errand = LazyErrand<>;
-
 }  // namespace nccl_cpp::detail

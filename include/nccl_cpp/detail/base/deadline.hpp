@@ -12,8 +12,7 @@ namespace nccl_cpp::detail {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-template <class = void>
-std::string timed_out(Seconds limit) {
+inline std::string timed_out(Seconds limit) {
   return concat("timed out after ", std::chrono::round<std::chrono::milliseconds>(limit).count(),
                 " ms");
 }

@@ -22,8 +22,7 @@ inline std::string variable(const char* name) {
 }
 
 /// Reads a variable that is a yes or a no, in any letter case. Unset is no.
-template <class = void>
-bool switch_is_on(const char* name) {
+inline bool switch_is_on(const char* name) {
   std::string text = variable(name);
   for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   if (text == "1" || text == "true" || text == "on" || text == "yes") return true;

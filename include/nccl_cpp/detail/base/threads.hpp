@@ -12,8 +12,7 @@
 
 namespace nccl_cpp::detail {
 
-template <class = void>
-std::thread start_thread(std::function<void()> run) try {
+inline std::thread start_thread(std::function<void()> run) try {
   return std::thread(std::move(run));
 } catch (const std::exception& error) {
   throw Fault{Fault::Kind::error, concat("cannot start a thread: ", error.what())};

@@ -80,9 +80,8 @@ struct Address {
 
 /// The addresses of a host. Many machines map their own name to loopback, which across machines is
 /// left out unless that is what was asked for.
-template <class = void>
-std::vector<Address> resolve(const Endpoint& endpoint, bool across_machines,
-                             const Deadline& deadline) {
+inline std::vector<Address> resolve(const Endpoint& endpoint, bool across_machines,
+                                    const Deadline& deadline) {
   const std::string& host = endpoint.host;
   const bool may_loop =
       !across_machines || host == "localhost" || host == "::1" || host.rfind("127.", 0) == 0;

@@ -18,8 +18,7 @@
 namespace nccl_cpp::detail {
 
 /// Opens or finds a rendezvous for `ranks`, holds their places there, and returns their team.
-template <class = void>
-Team convene(const std::vector<RankPtr>& ranks, const Context& context) {
+inline Team convene(const std::vector<RankPtr>& ranks, const Context& context) {
   const Deadline deadline(ranks.front()->timeout);
   // A rank that cannot do its part says why, so that all throw the same.
   const auto round = [&](const auto& part) {
@@ -67,8 +66,7 @@ Team convene(const std::vector<RankPtr>& ranks, const Context& context) {
 
 /// Returns owners of the same handles whose calls are compared, if `owners` are checked and need
 /// it. If this throws, the handles are still theirs.
-template <class = void>
-std::vector<RankPtr> acquaint(std::vector<RankPtr> owners, const Context& context) {
+inline std::vector<RankPtr> acquaint(std::vector<RankPtr> owners, const Context& context) {
   if (!owners.front()->is_checked || owners.front()->is_whole) return owners;
   const Team team = context.attempt([&] {
     try {

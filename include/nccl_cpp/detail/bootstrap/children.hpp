@@ -16,9 +16,8 @@ namespace nccl_cpp::detail {
 
 /// Supervises a call of NCCL's on the parent's handle. Any fault but a refusal fails the parent,
 /// since only its abort ends that call.
-template <class = void>
-void supervise_parent(const RankPtr& parent, const RankPtr& child, const Context& context,
-                      std::function<void(ncclComm_t)> call) {
+inline void supervise_parent(const RankPtr& parent, const RankPtr& child, const Context& context,
+                             std::function<void(ncclComm_t)> call) {
   std::vector<RankPtr> inside{parent};
   if (child) inside.push_back(child);
   const bool is_revoked = parent->stage == Stage::revoked;
@@ -42,9 +41,8 @@ void supervise_parent(const RankPtr& parent, const RankPtr& child, const Context
 
 /// Has NCCL make a child. Null if this rank gets none. `kind` tells apart calls that different
 /// sets of ranks make, so that each set arrives at the same name for its child.
-template <class = void>
-RankPtr derive(const RankPtr& parent, const Derivation& how, std::uint64_t kind,
-               const Context& context) {
+inline RankPtr derive(const RankPtr& parent, const Derivation& how, std::uint64_t kind,
+                      const Context& context) {
   Backend& backend = parent->backend;
   const std::uint64_t name = mix(mix(mix(parent->fate->name, kind), ++parent->children[kind]),
                                  static_cast<std::uint64_t>(how.color));
@@ -68,38 +66,35 @@ RankPtr derive(const RankPtr& parent, const Derivation& how, std::uint64_t kind,
   return acquaint({own(child, context)}, context).front();
 }
 
-template <class = void>
-void check_derivation(const RankPtr& parent, Feature feature, const Options& options,
-                      const Context& context) {
+inline void check_derivation(const RankPtr& parent, Feature feature, const Options& options,
+                             const Context& context) {
   context.attempt([&] { parent->backend.library().require_with_header(feature); });
   check_creation(parent->backend.library(), options, context);
   if (parent->is_suspended && !parent->fate->failed()) awake_handle(*parent, context);
 }
 
 /// Throws a failure that the parent already has, with its kernels stopped.
-template <class = void>
-void require_healthy(const RankPtr& parent, const Context& context) {
+inline void require_healthy(const RankPtr& parent, const Context& context) {
   if (!parent->fate->failed()) return;
   stop_failed({parent});
   parent->raise_failure(context);
 }
 
-template <class = void>
-void check_split(const RankPtr& parent, int color, const Options& options, const Context& context) {
+inline void check_split(const RankPtr& parent, int color, const Options& options,
+                        const Context& context) {
   check_derivation(parent, Feature::split, options, context);
   if (color < -1) context.refuse("the color must be no_color or not negative, not ", color);
   require_healthy(parent, context);
 }
 
-template <class = void>
-RankPtr split(const RankPtr& parent, int color, int key, Options options, const Context& context) {
+inline RankPtr split(const RankPtr& parent, int color, int key, Options options,
+                     const Context& context) {
   check_split(parent, color, options, context);
   options.checked |= parent->options.checked;
   return derive(parent, {Derivation::Kind::split, options, color, key}, 0, context);
 }
 
-template <class = void>
-RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Context& context) {
+inline RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Context& context) {
   const Options options = inherited_options(*parent);
   check_derivation(parent, Feature::shrink, options, context);
   std::sort(excluded.begin(), excluded.end());
@@ -137,8 +132,7 @@ RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Context& 
   return std::move(child);
 }
 
-template <class = void>
-ncclUniqueId make_growth_id(const RankPtr& parent, const Context& context) {
+inline ncclUniqueId make_growth_id(const RankPtr& parent, const Context& context) {
   check_derivation(parent, Feature::grow, inherited_options(*parent), context);
   require_healthy(parent, context);
   if (!parent->growth_id) {
@@ -151,8 +145,7 @@ ncclUniqueId make_growth_id(const RankPtr& parent, const Context& context) {
   return *parent->growth_id;
 }
 
-template <class = void>
-RankPtr grow(const RankPtr& parent, int size, const Context& context) {
+inline RankPtr grow(const RankPtr& parent, int size, const Context& context) {
   Derivation how{Derivation::Kind::grow, inherited_options(*parent)};
   check_derivation(parent, Feature::grow, how.options, context);
   if (size <= parent->size)
@@ -163,8 +156,7 @@ RankPtr grow(const RankPtr& parent, int size, const Context& context) {
   return derive(parent, how, 2, context);
 }
 
-template <class = void>
-void revoke(const RankPtr& rank, const Context& context) {
+inline void revoke(const RankPtr& rank, const Context& context) {
   context.attempt([&] { rank->backend.library().require_with_header(Feature::revoke); });
   if (rank->borrowed) context.refuse("a borrowed handle is for its owner to revoke");
   Stop stop(rank, Remedy::revoke);

@@ -21,15 +21,14 @@ namespace nccl_cpp::detail {
 /// A pong says that all news from before its ping has arrived. A rank trusts that for `lease`, and
 /// a failed rank waits `grace` before it aborts. So whoever could be harmed has either heard or
 /// stopped trusting, even if it or the hub is frozen, and a wait needs no system call to know.
-template <class = void>
-class LazyLink final : public Circle {
+class Link final : public Circle {
  public:
   static constexpr std::chrono::milliseconds ping_interval{120};
   static constexpr std::chrono::milliseconds lease{300};
   static constexpr std::chrono::milliseconds grace{400};
 
   /// `hub` is null unless this process runs it.
-  LazyLink(Socket socket, const Address& address, std::string token, std::shared_ptr<Hub> hub)
+  Link(Socket socket, const Address& address, std::string token, std::shared_ptr<Hub> hub)
       : address_(address), token_(std::move(token)) {
     attach(std::move(socket), std::move(hub));
     process::presence().enter(this, [this] { leave(); });
@@ -40,7 +39,7 @@ class LazyLink final : public Circle {
       throw;
     }
   }
-  ~LazyLink() override {
+  ~Link() override {
     quietly([&] {
       process::presence().withdraw(this);
       leave();
@@ -209,6 +208,4 @@ class LazyLink final : public Circle {
   std::optional<Message> parting_words_;
   std::thread thread_;
 };
-using Link = LazyLink<>;
-
 }  // namespace nccl_cpp::detail

@@ -16,8 +16,7 @@ namespace nccl_cpp::detail {
 
 /// This process's hubs and links. An orderly exit takes leave through them; any other end of the
 /// process fails its communicators.
-template <class = void>
-class LazyPresence {
+class Presence {
  public:
   /// A hub at `address`, which stays open while the result lives: this process's, or else a new
   /// one. If there is none, `error` is the `errno`.
@@ -67,9 +66,8 @@ class LazyPresence {
 };
 
 namespace process {
-template <class Deferred = void>
-NCCL_CPP_DETAIL_SHARED LazyPresence<Deferred>& presence() {
-  static PerProcess<LazyPresence<Deferred>> instance([] { instance.renew(); });
+NCCL_CPP_DETAIL_SHARED inline Presence& presence() {
+  static PerProcess<Presence> instance([] { instance.renew(); });
   [[maybe_unused]] static const int at_exit =
       std::atexit([] { quietly([] { instance.get().take_leave(); }); });
   return instance.get();

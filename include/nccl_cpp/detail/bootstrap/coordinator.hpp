@@ -18,8 +18,7 @@ namespace nccl_cpp::detail {
 
 /// The rendezvous without its sockets: takes roll calls, passes on ids and news of failure, and
 /// keeps the ledgers of checked communicators. It never blocks and has no clock.
-template <class = void>
-class LazyDesk {
+class Desk {
  public:
   using Kind = Message::Kind;
   static constexpr int everyone = -1;
@@ -30,7 +29,7 @@ class LazyDesk {
   };
 
   /// `seed` keeps the names of this desk's communicators apart from any other desk's.
-  LazyDesk(std::uint64_t seed, std::function<void(int client, const Message&)> send)
+  Desk(std::uint64_t seed, std::function<void(int client, const Message&)> send)
       : last_name_(seed), send_(std::move(send)) {}
 
   /// Whether no communicator needs it.
@@ -274,6 +273,4 @@ class LazyDesk {
   std::map<std::uint64_t, Roll> rolls_;
   std::map<std::uint64_t, Record> records_;
 };
-using Desk = LazyDesk<>;
-
 }  // namespace nccl_cpp::detail

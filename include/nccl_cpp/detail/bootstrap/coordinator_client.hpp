@@ -38,15 +38,14 @@ enum class Clearance : std::uint8_t { granted, not_yet, never };
 
 /// The ranks that hear of each other's failures: those of one start, and of all communicators made
 /// from it. This is a client of their `Desk`; a subclass carries the messages.
-template <class = void>
-class LazyCircle {
+class Circle {
  public:
   using Kind = Message::Kind;
 
-  LazyCircle() = default;
-  LazyCircle(const LazyCircle&) = delete;
-  LazyCircle& operator=(const LazyCircle&) = delete;
-  virtual ~LazyCircle() = default;
+  Circle() = default;
+  Circle(const Circle&) = delete;
+  Circle& operator=(const Circle&) = delete;
+  virtual ~Circle() = default;
 
   /// Whether no rank can have aborted unheard. Work that has ended is sound only if so.
   [[nodiscard]] virtual bool is_current() const noexcept { return true; }
@@ -253,13 +252,10 @@ class LazyCircle {
     return done();
   }
 };
-using Circle = LazyCircle<>;
-
 /// A circle within one process, which has its own desk.
-template <class = void>
-class LazyLocalCircle final : public Circle {
+class LocalCircle final : public Circle {
  public:
-  explicit LazyLocalCircle(std::uint64_t seed)
+  explicit LocalCircle(std::uint64_t seed)
       : desk_(seed, [this](int /*client*/, const Message& message) { receive(message); }) {}
 
  private:
@@ -267,6 +263,4 @@ class LazyLocalCircle final : public Circle {
 
   Desk desk_;
 };
-using LocalCircle = LazyLocalCircle<>;
-
 }  // namespace nccl_cpp::detail

@@ -42,12 +42,10 @@ inline std::string first_host(const std::string& list) {
 }
 
 /// Reads a `Job` from the variables of whichever launcher set them.
-template <class = void>
-class LazyJobReader {
+class JobReader {
  public:
   /// `lookup` gives a variable without blanks around it, and nothing for one that is not set.
-  explicit LazyJobReader(std::function<std::string(const char*)> lookup)
-      : get_(std::move(lookup)) {}
+  explicit JobReader(std::function<std::string(const char*)> lookup) : get_(std::move(lookup)) {}
 
   [[nodiscard]] Job read() const {
     Job job = identify();
@@ -180,6 +178,4 @@ class LazyJobReader {
 
   std::function<std::string(const char*)> get_;
 };
-using JobReader = LazyJobReader<>;
-
 }  // namespace nccl_cpp::detail

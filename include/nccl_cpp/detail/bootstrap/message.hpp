@@ -86,8 +86,7 @@ inline std::string pack_ranks(const std::vector<int>& ranks) {
   return text;
 }
 
-template <class = void>
-std::vector<int> unpack_ranks(const std::string& text) {
+inline std::vector<int> unpack_ranks(const std::string& text) {
   std::vector<int> ranks;
   for (std::size_t i = 0; i + 1 < text.size(); i += 2) {
     ranks.push_back(static_cast<unsigned char>(text[i]) +
@@ -97,8 +96,7 @@ std::vector<int> unpack_ranks(const std::string& text) {
 }
 
 /// For example "rank 2" or "ranks 0-3, 7", from an ascending list.
-template <class = void>
-std::string name_ranks(const std::vector<int>& ranks) {
+inline std::string name_ranks(const std::vector<int>& ranks) {
   constexpr std::size_t longest = 400;
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {

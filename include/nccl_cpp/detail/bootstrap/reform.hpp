@@ -13,14 +13,13 @@
 namespace nccl_cpp::detail {
 
 /// The place that a roll call gave this rank, which is kept while this lives.
-template <class = void>
-class LazyPlace {
+class Place {
  public:
-  LazyPlace(std::shared_ptr<Circle> circle, Roster its_roster)
+  Place(std::shared_ptr<Circle> circle, Roster its_roster)
       : roster(std::move(its_roster)), circle_(std::move(circle)) {}
-  LazyPlace(const LazyPlace&) = delete;
-  LazyPlace& operator=(const LazyPlace&) = delete;
-  ~LazyPlace() {
+  Place(const Place&) = delete;
+  Place& operator=(const Place&) = delete;
+  ~Place() {
     quietly([&] { circle_->drop(*roster.fate, roster.rank); });
   }
 
@@ -45,16 +44,13 @@ class LazyPlace {
  private:
   std::shared_ptr<Circle> circle_;
 };
-using Place = LazyPlace<>;
-
 inline Options inherited_options(const Rank& parent) {
   Options options = parent.options;
   options.timeout = parent.timeout;
   return options;
 }
 
-template <class = void>
-void check_reform(Rank& parent, const Context& context) {
+inline void check_reform(Rank& parent, const Context& context) {
   refuse_inside_group_or_capture(context);
   if (!parent.is_whole) {
     context.refuse(
@@ -71,9 +67,9 @@ void check_reform(Rank& parent, const Context& context) {
 
 /// Gives up `parent` and starts anew with those of its ranks that do the same in time.
 /// Returns the new rank and the old ranks that are not in it.
-template <class Lazy = void>
-std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent, const std::vector<int>& excluded,
-                                            const Context& context) {
+inline std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent,
+                                                   const std::vector<int>& excluded,
+                                                   const Context& context) {
   check_reform(*parent, context);
   abort_rank(parent, "it was given up for a new one", context.site);
   const Options options = inherited_options(*parent);
@@ -85,7 +81,7 @@ std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent, const std::ve
   std::vector<int> lost;
   // A rank may be lost during the new start too. Those that have finished that start then re-form
   // its result, and the others must come to that same roll call.
-  for (std::optional<LazyPlace<Lazy>> place;;) {
+  for (std::optional<Place> place;;) {
     const Roster roster =
         context.attempt([&] { return parent->circle->call_roll(seat, Deadline(options.timeout)); });
     const bool is_last_try = place && roster.absent.empty();

@@ -29,8 +29,7 @@ struct Meeting {
 };
 
 /// Listens on the first of the venue's addresses that is this machine's. Null if it is in use.
-template <class = void>
-std::shared_ptr<Hub> try_to_host(const Venue& venue) {
+inline std::shared_ptr<Hub> try_to_host(const Venue& venue) {
   int error = 0;
   for (const Address& address : venue.addresses) {
     if (auto hub = process::presence().host(address, venue.token, error)) return hub;
@@ -49,9 +48,8 @@ inline const char* why_unreachable(const Venue& venue, const Address& address) {
 }
 
 /// One try at the roll call. Empty, with `why`, if another may go better.
-template <class = void>
-std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size, const Deadline& deadline,
-                                   std::string& why) {
+inline std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size,
+                                          const Deadline& deadline, std::string& why) {
   const std::shared_ptr<Hub> hub = rank == 0 ? try_to_host(venue) : nullptr;
   for (const Address& address : hub ? std::vector{hub->address} : venue.addresses) {
     Socket socket = Socket::connected(address, std::min(deadline.left(), Seconds(3)));
@@ -78,9 +76,8 @@ std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size, const
 /// Takes part in the roll call that starts a job. It tries until the deadline: rank 0 may start
 /// last, and an earlier run of the job may still have the address. `locate` is empty until it
 /// knows.
-template <class = void>
-Meeting meet(const std::function<std::optional<Venue>()>& locate, int rank, int size,
-             const Deadline& deadline) {
+inline Meeting meet(const std::function<std::optional<Venue>()>& locate, int rank, int size,
+                    const Deadline& deadline) {
   std::string why = "rank 0 has not said where to meet";
   for (;;) {
     std::optional<Venue> venue;

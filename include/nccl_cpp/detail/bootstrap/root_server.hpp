@@ -30,8 +30,8 @@ inline std::string host_name() {
 }
 
 /// Where rank 0 may listen. `on_one_machine` is empty if that is not known.
-template <class = void>
-std::vector<Address> root_addresses(std::optional<bool> on_one_machine, const Deadline& deadline) {
+inline std::vector<Address> root_addresses(std::optional<bool> on_one_machine,
+                                           const Deadline& deadline) {
   const std::string root = variable("NCCL_CPP_ROOT");
   if (root.empty() && on_one_machine.value_or(false)) {
     return {Address::on_this_machine(concat("nccl_cpp.", random_number()))};
@@ -42,8 +42,7 @@ std::vector<Address> root_addresses(std::optional<bool> on_one_machine, const De
 }
 
 /// The same for a start beside the job's own, which may have the port or be on another machine.
-template <class = void>
-std::vector<Address> spare_addresses(bool on_one_machine, const Deadline& deadline) {
+inline std::vector<Address> spare_addresses(bool on_one_machine, const Deadline& deadline) {
   const std::string root = variable("NCCL_CPP_ROOT");
   if (root.empty()) return root_addresses(on_one_machine, deadline);
   std::vector<Address> addresses =
@@ -57,12 +56,11 @@ std::vector<Address> spare_addresses(bool on_one_machine, const Deadline& deadli
 }
 
 /// A hub that rank 0 has opened, and the one line of text that leads the others to it.
-template <class = void>
-struct LazyInvitation {
+struct Invitation {
   std::shared_ptr<Hub> hub;
   Venue venue;
 
-  LazyInvitation(std::vector<Address> addresses, const Deadline& deadline) {
+  Invitation(std::vector<Address> addresses, const Deadline& deadline) {
     venue.addresses = std::move(addresses);
     venue.token = concat(process::token()[0], ".", process::token()[1]);
     venue.roll = 1 + random_number() % 999999999;
@@ -96,6 +94,4 @@ struct LazyInvitation {
     return venue;
   }
 };
-using Invitation = LazyInvitation<>;
-
 }  // namespace nccl_cpp::detail

@@ -23,32 +23,31 @@ inline constexpr std::size_t longest_token = 4096;
 
 /// The rendezvous: a `Desk` behind a listening socket. Its thread runs while someone in this
 /// process holds it or any rank holds a communicator.
-template <class = void>
-class LazyHub {
+class Hub {
  public:
   using Kind = Message::Kind;
 
-  LazyHub(Socket listener, const Address& bound, std::string its_token)
+  Hub(Socket listener, const Address& bound, std::string its_token)
       : address(bound), token(std::move(its_token)), listener_(std::move(listener)) {
     watch(listener_, listener_number);
   }
-  LazyHub(const LazyHub&) = delete;
-  LazyHub& operator=(const LazyHub&) = delete;
-  ~LazyHub() { close(events_); }
+  Hub(const Hub&) = delete;
+  Hub& operator=(const Hub&) = delete;
+  ~Hub() { close(events_); }
 
   const Address address;
   const std::string token;
   /// Callers from this process show this, and so count as its host.
   const std::uint64_t badge = random_number() | 1U;
 
-  static std::shared_ptr<LazyHub> start(Socket listener, const Address& bound,
-                                        const std::string& token) {
+  static std::shared_ptr<Hub> start(Socket listener, const Address& bound,
+                                    const std::string& token) {
     // One descriptor for each rank is more than the usual soft limit allows. NCCL does the same.
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
-    auto hub = std::make_shared<LazyHub>(std::move(listener), bound, token);
+    auto hub = std::make_shared<Hub>(std::move(listener), bound, token);
     start_thread([hub] {
       while (hub->serve_quietly()) {
       }
@@ -216,6 +215,4 @@ class LazyHub {
   Desk desk_{random_number(),
              [this](int number, const Message& message) { tell(number, message); }};
 };
-using Hub = LazyHub<>;
-
 }  // namespace nccl_cpp::detail

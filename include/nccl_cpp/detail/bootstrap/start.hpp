@@ -8,9 +8,8 @@
 
 namespace nccl_cpp::detail {
 
-template <class = void>
-void check_start(Backend& backend, int rank, int size, int device, const Options& options,
-                 const Context& context) {
+inline void check_start(Backend& backend, int rank, int size, int device, const Options& options,
+                        const Context& context) {
   check_creation(backend.library(), options, context);
   check_ranks(rank, 1, size, context);
   if (size > most_in_roll)

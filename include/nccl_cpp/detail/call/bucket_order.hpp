@@ -14,14 +14,13 @@ namespace nccl_cpp::detail {
 
 /// Where the tensors of `Buckets` lie, and which bucket of a pass comes next. That depends on the
 /// sizes alone, and not on the order in which tensors become ready, so all ranks agree on it.
-template <class = void>
-class LazyBucketOrder {
+class BucketOrder {
  public:
-  LazyBucketOrder() noexcept = default;
+  BucketOrder() noexcept = default;
 
   template <class Counts>
-  LazyBucketOrder(const Counts& counts, std::size_t element_size, std::size_t alignment,
-                  std::size_t bucket_bytes, const Context& context) {
+  BucketOrder(const Counts& counts, std::size_t element_size, std::size_t alignment,
+              std::size_t bucket_bytes, const Context& context) {
     if (alignment == 0 || alignment > 256 || (alignment & (alignment - 1)) != 0)
       context.refuse("the alignment must be a power of two up to 256, not ", alignment);
     const std::size_t step = alignment / std::gcd(alignment, element_size);
@@ -89,6 +88,4 @@ class LazyBucketOrder {
   std::size_t ready_from_ = 0;  // This tensor and all after it are ready.
   std::size_t launched_ = 0;
 };
-using BucketOrder = LazyBucketOrder<>;
-
 }  // namespace nccl_cpp::detail

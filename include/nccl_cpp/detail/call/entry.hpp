@@ -21,8 +21,7 @@ inline Context context_of(const RankPtr& rank, const char* name, CallSite site) 
 }
 
 /// Makes `wait` cover `stream`, and `rank` even if it has no work there.
-template <class = void>
-void add_to_wait(Wait& wait, const RankPtr& rank, const StreamState& stream, CallSite site) {
+inline void add_to_wait(Wait& wait, const RankPtr& rank, const StreamState& stream, CallSite site) {
   const Context context = context_of(rank, "wait", site);
   refuse_inside_group_or_capture(context);
   stream.check(rank->backend, rank->device, context);

@@ -50,8 +50,7 @@ struct Sides {
 };
 
 /// Refuses outputs that overlap each other or an input. This rank's own part may be in place.
-template <class = void>
-void check_overlaps(Sides& sides, const Call& call) {
+inline void check_overlaps(Sides& sides, const Call& call) {
   const Context& context = call.context;
   const Region& in = sides.in.region;
   const Region& out = sides.out.region;
@@ -98,8 +97,7 @@ inline std::size_t native_count(const Sides& sides, Operation operation) noexcep
   return layout.parts.front().count;
 }
 
-template <class = void>
-void add_exchange(Composite& composite, const Sides& sides, const Call& call) {
+inline void add_exchange(Composite& composite, const Sides& sides, const Call& call) {
   const int rank = call.context.rank;
   const bool reduces = call.reduction != ReductionCode::none;
   const std::size_t native = native_count(sides, call.operation);

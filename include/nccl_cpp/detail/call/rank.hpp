@@ -75,9 +75,8 @@ enum class Stage : std::uint8_t {
 };
 
 /// One rank of a communicator, as everything below `Communicator` sees it.
-template <class Lazy = void>
-struct LazyRank : Membership, Team, std::enable_shared_from_this<LazyRank<Lazy>> {
-  LazyRank(Backend& its_backend, Membership membership, Team team, const Options& its_options)
+struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
+  Rank(Backend& its_backend, Membership membership, Team team, const Options& its_options)
       : Membership(membership),
         Team(std::move(team)),
         backend(its_backend),
@@ -269,8 +268,6 @@ struct LazyRank : Membership, Team, std::enable_shared_from_this<LazyRank<Lazy>>
     return comm;
   }
 };
-
-using Rank = LazyRank<>;
 using RankPtr = std::shared_ptr<Rank>;
 
 /// Holds the gates of several ranks, up to the first that `Rank::enter` gives up on.

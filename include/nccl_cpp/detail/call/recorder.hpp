@@ -45,7 +45,6 @@ class Recorder {
   }
 
   /// Up to `most` of the latest calls, oldest first.
-  template <class = void>
   [[nodiscard]] std::vector<RecordedCall> last(std::uint64_t most = kept) const {
     std::vector<RecordedCall> calls;
     const std::uint64_t end = total();
@@ -88,7 +87,6 @@ class Recorder {
   }
 
   Transfers& with(int peer) noexcept { return transfers_[static_cast<std::size_t>(peer)]; }
-  template <class = void>
   [[gnu::cold, gnu::noinline]] void count_transfers(int ranks) {
     transfers_ = std::vector<Transfers>(static_cast<std::size_t>(ranks));
     has_transfers_ = true;
@@ -116,7 +114,6 @@ class Recorder {
     total_.store(index + 1, order);
   }
 
-  template <class = void>
   static RecordedCall decode(const Words& words) {
     const auto byte = [&](unsigned i) { return static_cast<std::uint8_t>(words.what >> (8 * i)); };
     const auto operation = static_cast<Operation>(byte(0));

@@ -15,9 +15,8 @@ namespace nccl_cpp::detail {
 enum class Extent : bool { part, whole };
 
 /// `alignment` is a power of two.
-template <class = void>
-void check_region(const Region& region, const char* role, int device, std::size_t alignment,
-                  const Context& context) {
+inline void check_region(const Region& region, const char* role, int device, std::size_t alignment,
+                         const Context& context) {
   if (region.hollow) context.refuse("the ", role, " is an empty or moved-from Buffer");
   check_same_device(role, region.device, device, context);
   if (region.is_allocated) return;

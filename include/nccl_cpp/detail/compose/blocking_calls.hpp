@@ -15,8 +15,8 @@ namespace nccl_cpp::detail {
 
 /// Runs `call` under the gates of `ranks` and their shortest timeout. Any fault but a refusal fails
 /// them, since only their abort ends it.
-template <class = void>
-void manage(const std::vector<RankPtr>& ranks, const Context& context, std::function<void()> call) {
+inline void manage(const std::vector<RankPtr>& ranks, const Context& context,
+                   std::function<void()> call) {
   Seconds timeout = Seconds::max();
   for (const RankPtr& rank : ranks) timeout = std::min(timeout, rank->timeout.load());
   try {
@@ -33,8 +33,8 @@ void manage(const std::vector<RankPtr>& ranks, const Context& context, std::func
 }
 
 /// Records, and in checked mode compares, a call that all ranks make and no stream carries.
-template <class = void>
-void announce(const std::vector<RankPtr>& ranks, Operation operation, const Context& context) try {
+inline void announce(const std::vector<RankPtr>& ranks, Operation operation,
+                     const Context& context) try {
   std::vector<QueuedCall> claims;
   claims.reserve(ranks.size());
   for (const RankPtr& rank : ranks) {
@@ -50,9 +50,8 @@ void announce(const std::vector<RankPtr>& ranks, Operation operation, const Cont
 }
 
 /// Does `chores[i]` on `ranks[i]`, all in one group.
-template <class = void>
-void do_chores(const std::vector<RankPtr>& ranks, std::vector<std::shared_ptr<Chore>> chores,
-               const Context& context) {
+inline void do_chores(const std::vector<RankPtr>& ranks, std::vector<std::shared_ptr<Chore>> chores,
+                      const Context& context) {
   // Under the gates an abort can take a handle, but not free it.
   std::vector<std::pair<Rank*, ncclComm_t>> targets;
   targets.reserve(ranks.size());
@@ -81,8 +80,7 @@ auto ask(Rank& rank, Feature feature, const Context& context, const Question& qu
 }
 
 /// NCCL's estimate for the calls that a queue holds.
-template <class = void>
-Seconds estimate_queue(const Queue& queue, Backend& backend, const Context& context) {
+inline Seconds estimate_queue(const Queue& queue, Backend& backend, const Context& context) {
   context.attempt([&] { backend.library().require_with_header(Feature::estimates); });
   std::vector<Call> calls;
   for (const QueuedCall& queued : queue.calls) {

@@ -13,11 +13,10 @@
 namespace nccl_cpp::detail {
 
 /// Queues an operation that NCCL lacks, in a group of its own: all of it, or none.
-template <class = void>
-class LazyComposite {
+class Composite {
  public:
   /// `whole` is what the user called, and gives each step its context and element type.
-  LazyComposite(const RankPtr& rank, Call& whole, const StreamState& stream)
+  Composite(const RankPtr& rank, Call& whole, const StreamState& stream)
       : rank_(rank), whole_(whole), stream_(stream), level_(rank->backend, whole.context.site) {
     // This stands for all steps, so that a refusal does not depend on which ones a rank has.
     whole.extras.config = queue_.config;
@@ -116,8 +115,6 @@ class LazyComposite {
   std::size_t first_ = queue_.calls.size();
   bool has_step_ = false;
 };
-using Composite = LazyComposite<>;
-
 /// Runs `build(composite)`. If the rank has failed, its kernels are stopped before that is thrown.
 template <class Build>
 void compose(const RankPtr& rank, Call& whole, const StreamState& stream, const Build& build) try {

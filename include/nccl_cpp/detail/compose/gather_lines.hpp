@@ -11,10 +11,9 @@ namespace nccl_cpp::detail {
 
 /// Gathers a short line from each rank of one communicator, of which `ranks` give `own`.
 /// `otherwise` says what it means if a rank gave something else.
-template <class = void>
-std::vector<std::string> gather_lines(const std::vector<RankPtr>& ranks,
-                                      const std::vector<std::string>& own, const char* otherwise,
-                                      const Context& context) {
+inline std::vector<std::string> gather_lines(const std::vector<RankPtr>& ranks,
+                                             const std::vector<std::string>& own,
+                                             const char* otherwise, const Context& context) {
   constexpr std::size_t width = 256;
   const std::string mark = "nccl_cpp:";
   Backend& backend = ranks.front()->backend;

@@ -15,8 +15,7 @@ namespace nccl_cpp::detail {
 
 /// Records a queue's calls. Those of checked ranks are refused if they depend on each other, and
 /// are compared with the other ranks'.
-template <class = void>
-void record_and_compare(const std::vector<QueuedCall>& calls, const Context& context) {
+inline void record_and_compare(const std::vector<QueuedCall>& calls, const Context& context) {
   std::vector<Call> checked;
   for (const QueuedCall& queued : calls) {
     if (queued.role == Role::claim) continue;
@@ -42,9 +41,8 @@ void record_and_compare(const std::vector<QueuedCall>& calls, const Context& con
 }
 
 /// NCCL drops a whole group that fails, so all of its ranks fail.
-template <class = void>
-[[noreturn]] void raise_group_fault(const Queue& queue, const Fault& fault,
-                                    const Context& context) {
+[[noreturn]] inline void raise_group_fault(const Queue& queue, const Fault& fault,
+                                           const Context& context) {
   const auto failed = [](const RankPtr& rank) { return rank->fate->failed(); };
   const auto found = std::find_if(queue.ranks.begin(), queue.ranks.end(), failed);
   if (found == queue.ranks.end() && fault.is_refusal()) context.raise(fault);
@@ -62,8 +60,7 @@ template <class = void>
 }
 
 /// Hands one phase to each backend as a group, and leaves in `at_fault` whose call threw.
-template <class = void>
-Progress launch_phase(const Queue& queue, Phase phase, const Context*& at_fault) {
+inline Progress launch_phase(const Queue& queue, Phase phase, const Context*& at_fault) {
   const auto launch_on = [&](Backend& backend) {
     const Context* group = at_fault;
     for (const QueuedCall& queued : queue.calls) {
@@ -91,8 +88,7 @@ Progress launch_phase(const Queue& queue, Phase phase, const Context*& at_fault)
 }
 
 /// Returns once a phase is on its streams, and says so to their lanes.
-template <class = void>
-void note_phase(const Queue& queue, Phase phase, bool is_pending) {
+inline void note_phase(const Queue& queue, Phase phase, bool is_pending) {
   const QueuedCall* previous = nullptr;
   for (const QueuedCall& queued : queue.calls) {
     if (queued.phase != phase || !queued.is_launched()) continue;
@@ -106,8 +102,7 @@ void note_phase(const Queue& queue, Phase phase, bool is_pending) {
   }
 }
 
-template <class = void>
-std::string title_of(const Queue& queue, const Context& context) {
+inline std::string title_of(const Queue& queue, const Context& context) {
   if (queue.is_one_operation) return concat(queue.calls.back().call);
   std::size_t operations = 0;
   for (const QueuedCall& queued : queue.calls) operations += std::size_t{queued.is_operation()};
@@ -115,8 +110,7 @@ std::string title_of(const Queue& queue, const Context& context) {
 }
 
 /// Launches a queue's calls and ends the group that is open on `outer`, whether or not it throws.
-template <class = void>
-void launch_queue(Queue& queue, Backend& outer, Context context) {
+inline void launch_queue(Queue& queue, Backend& outer, Context context) {
   if (queue.ranks.size() == 1) context = queue.ranks.front()->context(context.name, context.site);
   // NCCL launches at the group's end, outside the range of any one call.
   const Profiler profiler =

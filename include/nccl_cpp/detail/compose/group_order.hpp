@@ -9,8 +9,7 @@
 namespace nccl_cpp::detail {
 
 /// Pairs each rank's sends to itself with its receives from itself, in order.
-template <class = void>
-void check_self_transfers(const Queue& queue) {
+inline void check_self_transfers(const Queue& queue) {
   const auto end = queue.calls.end();
   const auto either = [](const QueuedCall& queued) {
     return queued.role == Role::whole &&
@@ -33,8 +32,7 @@ void check_self_transfers(const Queue& queue) {
 }
 
 /// NCCL 2.32 hangs or faults on a configured collective beside another of the same rank.
-template <class = void>
-void check_configured(const Queue& queue) {
+inline void check_configured(const Queue& queue) {
   for (const QueuedCall& one : queue.calls) {
     if (!one.is_launched() || is_local(one.phase) || one.call.extras.config == nullptr) continue;
     for (const QueuedCall& other : queue.calls) {
@@ -52,8 +50,7 @@ void check_configured(const Queue& queue) {
 /// Orders a group so that the order in which a rank made its calls does not matter, and returns its
 /// last phase. Collectives that are made of transfers go ahead of sends and receives, as NCCL's own
 /// do, and nothing comes after a wait for a signal.
-template <class = void>
-Phase arrange(std::vector<QueuedCall>& calls) {
+inline Phase arrange(std::vector<QueuedCall>& calls) {
   Phase last = 0;
   bool has_steps = false;
   for (const QueuedCall& queued : calls) {

@@ -13,8 +13,7 @@
 
 namespace nccl_cpp::detail {
 
-template <class>
-class LazyGroupLevel;
+class GroupLevel;
 
 /// Keeps a block of a rank's scratch memory from being given out again.
 class Lease {
@@ -83,9 +82,8 @@ struct Queue {
   std::forward_list<CallConfig> configs;
   const CallConfig* config = nullptr;  // For the collectives that are made now.
   bool is_one_operation = false;       // No `Group` of the user's is open.
-  LazyGroupLevel<void>* innermost = nullptr;
+  GroupLevel* innermost = nullptr;
 
-  template <class = void>
   Call& add(const RankPtr& rank, const Call& call, const StreamState& stream, Role role,
             Phase phase) {
     const bool is_known = !calls.empty() && calls.back().rank == rank.get();
@@ -96,13 +94,11 @@ struct Queue {
     return calls.emplace_back(call, rank.get(), stream, role, phase).call;
   }
 
-  template <class = void>
   std::shared_ptr<Receipt> issue_receipt() {
     return receipts.emplace_back(std::make_shared<Receipt>(Receipt{calls.size()}));
   }
 
   /// Forgets all that was added since the queue had these sizes.
-  template <class = void>
   void truncate(std::size_t call_count, std::size_t rank_count, std::size_t lease_count) noexcept {
     for (; !receipts.empty() && receipts.back()->first_call >= call_count; receipts.pop_back())
       receipts.back()->is_dropped = true;
@@ -146,8 +142,7 @@ inline void refuse_to_overtake(const Context& context, cudaStream_t stream) {
 }
 
 /// For a write to these bytes.
-template <class = void>
-void refuse_to_overtake(const Context& context, const void* data, std::size_t bytes) {
+inline void refuse_to_overtake(const Context& context, const void* data, std::size_t bytes) {
   refuse_to_overtake(context, [&](const Call& call) {
     return overlap(data, bytes, call.in, call.in_bytes()) ||
            overlap(data, bytes, call.out, call.out_bytes()) ||

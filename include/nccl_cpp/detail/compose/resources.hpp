@@ -48,20 +48,19 @@ inline Context context_for(const std::vector<RankPtr>& ranks, const Context& con
 
 /// Owns the handle that a chore has made. Before its communicator it is released once the device is
 /// quiet or the rank makes its next call, and after it NCCL's teardown has done that.
-template <class = void>
-class LazyAttachment {
+class Attachment {
  public:
-  LazyAttachment(Rank& its_rank, std::shared_ptr<Chore> its_chore)
+  Attachment(Rank& its_rank, std::shared_ptr<Chore> its_chore)
       : rank(its_rank.shared_from_this()), chore(std::move(its_chore)) {
     const std::lock_guard<std::mutex> lock(process::registry().mutex);
     rank->attached.push_back(chore.get());
   }
-  LazyAttachment(const LazyAttachment&) = delete;
-  LazyAttachment& operator=(const LazyAttachment&) = delete;
-  ~LazyAttachment() {
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment() {
     if (rank->is_inherited()) return;
     if (Captured* capture = process::open_capture) {
-      quietly([&] { capture->owners.push_back(std::make_shared<LazyAttachment>(*rank, chore)); });
+      quietly([&] { capture->owners.push_back(std::make_shared<Attachment>(*rank, chore)); });
     } else if (chore->handle != nullptr && rank->handle != nullptr) {
       rank->has_retired_handles = true;
       rank->calm_at = UINT64_MAX;
@@ -84,8 +83,6 @@ class LazyAttachment {
   const RankPtr rank;  // It does not keep the communicator open.
   const std::shared_ptr<Chore> chore;
 };
-using Attachment = LazyAttachment<>;
-
 /// The chore that registers a range of device memory.
 template <class B, class Range>
 std::shared_ptr<Chore> registering(Chore::Kind kind, const Rank& rank,

@@ -13,18 +13,17 @@
 namespace nccl_cpp::detail {
 
 /// What a `Graph` owns. The ranks do not keep their communicators open.
-template <class = void>
-struct LazyGraphState : Captured {
+struct GraphState : Captured {
   /// The collectives that it has of one rank.
   struct Share {
     std::uint64_t first;
     std::size_t count;
   };
 
-  explicit LazyGraphState(Backend& backend) : Captured{std::make_shared<Replay>(backend)} {}
-  LazyGraphState(const LazyGraphState&) = delete;
-  LazyGraphState& operator=(const LazyGraphState&) = delete;
-  ~LazyGraphState() {
+  explicit GraphState(Backend& backend) : Captured{std::make_shared<Replay>(backend)} {}
+  GraphState(const GraphState&) = delete;
+  GraphState& operator=(const GraphState&) = delete;
+  ~GraphState() {
     if (!ranks.empty() && ranks.front()->is_inherited()) return;
     // As for memory, that is left until no rank's kernel is running on the device.
     if (replay->handle != nullptr)
@@ -38,15 +37,11 @@ struct LazyGraphState : Captured {
   std::vector<RankPtr> ranks;
   std::vector<Share> shares;
 };
-using GraphState = LazyGraphState<>;
-
 /// An open capture, which is dropped unless it is finished. Calls take their usual path meanwhile,
 /// so what was captured is read from the ranks' lanes afterwards.
-template <class = void>
-class LazyCapturing {
+class Capturing {
  public:
-  LazyCapturing(GraphState& graph, Rank& rank, std::vector<StreamState> streams,
-                const Context& context)
+  Capturing(GraphState& graph, Rank& rank, std::vector<StreamState> streams, const Context& context)
       : graph_(graph), rank_(rank), streams_(std::move(streams)), context_(context) {
     const std::lock_guard<std::mutex> lock(registry_.mutex);
     for (const RankPtr& other : registry_.ranks) {
@@ -56,9 +51,9 @@ class LazyCapturing {
       for (const auto& lane : other->lanes) before.launched.push_back(lane->launched);
     }
   }
-  LazyCapturing(const LazyCapturing&) = delete;
-  LazyCapturing& operator=(const LazyCapturing&) = delete;
-  ~LazyCapturing() {
+  Capturing(const Capturing&) = delete;
+  Capturing& operator=(const Capturing&) = delete;
+  ~Capturing() {
     if (process::open_capture != &graph_) return;
     quietly([&] { end(false); });
     process::open_capture = nullptr;  // Even if the device is lost, since `graph_` is about to die.
@@ -180,6 +175,4 @@ class LazyCapturing {
   std::vector<Before> before_;
   std::uint64_t id_ = 0;
 };
-using Capturing = LazyCapturing<>;
-
 }  // namespace nccl_cpp::detail

@@ -18,10 +18,9 @@ namespace nccl_cpp::detail {
 
 /// One checked rank's part in a launch: its claims go to the desk, and it waits for the verdict.
 /// A thread that launches for several ranks submits for all of them before it waits for any.
-template <class = void>
-class LazyComparison {
+class Comparison {
  public:
-  LazyComparison(Rank& rank, const Context& context)
+  Comparison(Rank& rank, const Context& context)
       : rank_(&rank), context_(context), earlier_(rank.recorder.collectives()) {}
 
   [[nodiscard]] bool is_of(const Rank* rank) const noexcept { return rank == rank_; }
@@ -143,6 +142,4 @@ class LazyComparison {
   std::vector<Claim> claims_;
   bool is_new_driver_ = false;
 };
-using Comparison = LazyComparison<>;
-
 }  // namespace nccl_cpp::detail

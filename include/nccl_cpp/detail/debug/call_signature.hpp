@@ -39,8 +39,7 @@ void for_each_field(AnyClaim& claim, const Visit& visit) {
 }
 
 /// A number is 8 bytes, least significant first. A text is its last 1,024 bytes and a zero.
-template <class = void>
-void pack(const Claim& claim, std::string& bytes) {
+inline void pack(const Claim& claim, std::string& bytes) {
   for_each_field(claim, [&](const auto& field) {
     if constexpr (std::is_same_v<decltype(field), const std::string&>) {
       bytes.append(field, field.size() - std::min<std::size_t>(field.size(), 1024)) += '\0';
@@ -51,8 +50,7 @@ void pack(const Claim& claim, std::string& bytes) {
 }
 
 /// Leaves out a claim that is cut short.
-template <class = void>
-std::vector<Claim> unpack_claims(const Message& message) {
+inline std::vector<Claim> unpack_claims(const Message& message) {
   const std::string& bytes = message.text;
   std::vector<Claim> claims;
   for (std::size_t at = 0; at < bytes.size();) {

@@ -16,8 +16,7 @@
 namespace nccl_cpp::detail {
 
 /// Compares the claims of one checked communicator, and knows what each of them still waits for.
-template <class = void>
-class LazyLedger {
+class Ledger {
  public:
   /// The answer that lets a rank go on.
   struct Verdict {
@@ -190,6 +189,4 @@ class LazyLedger {
   std::map<int, std::deque<Lone>> lone_;                         // Those that may be running.
   std::map<int, RecordedCall> last_;
 };
-using Ledger = LazyLedger<>;
-
 }  // namespace nccl_cpp::detail

@@ -14,8 +14,7 @@ namespace nccl_cpp::detail {
 inline constexpr std::size_t most_rows = 12;
 
 /// What the claims of one collective, or the two of a transfer, disagree on; or null.
-template <class = void>
-const char* disagreement(const std::vector<Claim>& claims) {
+inline const char* disagreement(const std::vector<Claim>& claims) {
   const auto differ = [&](const auto& term) {
     return std::any_of(claims.begin(), claims.end(),
                        [&](const Claim& claim) { return term(claim) != term(claims.front()); });
@@ -38,8 +37,7 @@ const char* disagreement(const std::vector<Claim>& claims) {
 }
 
 /// A line for each set of ranks that claim the same. It names the operation unless all share one.
-template <class = void>
-std::string tabulate(std::vector<Claim> claims) {
+inline std::string tabulate(std::vector<Claim> claims) {
   const auto by_rank = [](const Claim& a, const Claim& b) { return a.rank < b.rank; };
   std::sort(claims.begin(), claims.end(), by_rank);
   const bool is_named = std::any_of(claims.begin(), claims.end(), [&](const Claim& claim) {
@@ -73,8 +71,7 @@ std::string tabulate(std::vector<Claim> claims) {
 }
 
 /// For example "all_reduce #17", or "transfer #2 from rank 0 to rank 1".
-template <class = void>
-std::string subject_of(const std::vector<Claim>& claims) {
+inline std::string subject_of(const std::vector<Claim>& claims) {
   const Claim& first = claims.front();
   if (!first.is_collective()) {
     const bool sends = first.call.to >= 0;
@@ -88,8 +85,7 @@ std::string subject_of(const std::vector<Claim>& claims) {
 }
 
 /// Throws a mismatch unless the claims go together.
-template <class = void>
-void require_agreement(const std::vector<Claim>& claims) {
+inline void require_agreement(const std::vector<Claim>& claims) {
   if (const char* term = disagreement(claims)) {
     throw Fault{Fault::Kind::mismatch,
                 concat(subject_of(claims), ": ranks disagree on ", term, tabulate(claims))};

@@ -21,8 +21,7 @@
 namespace nccl_cpp::detail {
 
 /// Empty if no file is wanted. It is absolute, since the program may change its directory.
-template <class = void>
-std::string dump_folder() {
+inline std::string dump_folder() {
   std::string folder = variable("NCCL_CPP_DUMP_DIR");
   std::array<char, PATH_MAX> here{};
   if (!folder.empty() && folder.front() != '/' && getcwd(here.data(), here.size()) != nullptr)
@@ -31,8 +30,7 @@ std::string dump_folder() {
 }
 
 /// Makes the folder and those above it. Empty, or else why files cannot be written there.
-template <class = void>
-std::string prepare_dump_folder(const std::string& folder) {
+inline std::string prepare_dump_folder(const std::string& folder) {
   const std::string path = folder + '/';
   int error = 0;
   for (auto end = path.find('/', 1); end != std::string::npos; end = path.find('/', end + 1)) {
@@ -42,8 +40,7 @@ std::string prepare_dump_folder(const std::string& folder) {
   return std::strerror(error != 0 ? error : errno);
 }
 
-template <class = void>
-std::string to_json(const RecordedCall& call) {
+inline std::string to_json(const RecordedCall& call) {
   const auto text = [](const std::string& value) {
     return value.empty() ? "null" : json_string(value);
   };
@@ -54,8 +51,7 @@ std::string to_json(const RecordedCall& call) {
                      json_string(call.file), "line", call.line);
 }
 
-template <class = void>
-void write_dump(const Rank& rank) {
+inline void write_dump(const Rank& rank) {
   std::array<char, 17> id{};
   std::snprintf(id.data(), id.size(), "%016llx", static_cast<unsigned long long>(rank.fate->name));
   std::string calls;
@@ -87,8 +83,7 @@ void write_dump(const Rank& rank) {
 }
 
 /// Returns once a failed rank has its file, if one is wanted.
-template <class = void>
-void dump_if_failed(Rank& rank) noexcept {
+inline void dump_if_failed(Rank& rank) noexcept {
   if (!rank.fate->failed() || rank.dump_folder.empty()) return;
   quietly([&] { std::call_once(rank.dumped, [&] { write_dump(rank); }); });
 }

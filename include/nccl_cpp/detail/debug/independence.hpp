@@ -10,8 +10,7 @@
 namespace nccl_cpp::detail {
 
 /// Refuses a group in which one call writes memory that another uses: NCCL reorders them.
-template <class = void>
-void check_independent(const std::vector<Call>& calls) {
+inline void check_independent(const std::vector<Call>& calls) {
   struct Use {
     std::uintptr_t begin;
     std::uintptr_t end;

@@ -9,9 +9,8 @@
 // What checked mode can tell from one rank's call alone.
 namespace nccl_cpp::detail {
 
-template <class = void>
-void inspect_buffer(Backend& backend, const Call& call, const char* role, const void* data,
-                    std::size_t count) {
+inline void inspect_buffer(Backend& backend, const Call& call, const char* role, const void* data,
+                           std::size_t count) {
   if (count == 0) return;
   const Context& context = call.context;
   const std::size_t bytes = count * call.element.size;
@@ -36,8 +35,7 @@ void inspect_buffer(Backend& backend, const Call& call, const char* role, const 
 }
 
 /// Refuses buffers and a stream that NCCL cannot use on the call's device.
-template <class = void>
-void inspect(Backend& backend, const Call& call, const StreamState& stream) {
+inline void inspect(Backend& backend, const Call& call, const StreamState& stream) {
   call.context.attempt([&] {
     const DeviceGuard guard(backend, call.device);
     const bool is_known = stream.backend != nullptr || stream.is_default();

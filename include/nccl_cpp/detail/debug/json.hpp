@@ -8,8 +8,7 @@
 namespace nccl_cpp::detail {
 
 /// The length of the UTF-8 character at `at`, or 0 if there is none.
-template <class = void>
-std::size_t character_length(const std::string& text, std::size_t at) noexcept {
+inline std::size_t character_length(const std::string& text, std::size_t at) noexcept {
   const unsigned lead = static_cast<unsigned char>(text[at]);
   if (lead < 0xC2 || lead > 0xF4) return lead < 0x80 ? 1 : 0;
   const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
@@ -24,8 +23,7 @@ std::size_t character_length(const std::string& text, std::size_t at) noexcept {
 }
 
 /// A JSON string. A byte that is not UTF-8 becomes the replacement character.
-template <class = void>
-std::string json_string(const std::string& text) {
+inline std::string json_string(const std::string& text) {
   std::string json = "\"";
   for (std::size_t at = 0; at < text.size();) {
     const std::size_t length = character_length(text, at);

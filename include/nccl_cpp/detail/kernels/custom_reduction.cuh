@@ -14,9 +14,8 @@ namespace nccl_cpp::detail {
 inline constexpr Phase combining = 1;
 inline constexpr Phase handing_on = 2;
 
-template <class = void>
-void add_custom_reduction(Composite& composite, const Call& call,
-                          std::function<void(const Call&)> combine) {
+inline void add_custom_reduction(Composite& composite, const Call& call,
+                                 std::function<void(const Call&)> combine) {
   const int rank = call.context.rank;
   const int ranks = call.context.size;
   const std::size_t size = call.element.size;

@@ -21,8 +21,7 @@ struct Route {
   const Chunk* chunks = nullptr;
 };
 
-template <class = void>
-void check_disjoint(const std::vector<Region>& tensors, const Context& context) {
+inline void check_disjoint(const std::vector<Region>& tensors, const Context& context) {
   std::vector<const Region*> order;
   for (const Region& tensor : tensors) {
     if (tensor.count != 0) order.push_back(&tensor);
@@ -39,8 +38,8 @@ void check_disjoint(const std::vector<Region>& tensors, const Context& context) 
 }
 
 /// Equal for ranks whose plans go together.
-template <class = void>
-std::uint32_t fingerprint(const std::vector<Region>& tensors, const Schedule& schedule) noexcept {
+inline std::uint32_t fingerprint(const std::vector<Region>& tensors,
+                                 const Schedule& schedule) noexcept {
   std::uint64_t hash = 0;
   const auto add = [&](std::size_t count, Element element) {
     hash = mix(mix(mix(hash, count), element.size), static_cast<std::uint64_t>(element.type));

@@ -22,11 +22,10 @@ enum class Remedy : bool { abort, revoke };
 ///
 /// Inside a group, NCCL's abort only sets the flags that end kernels and blocked calls, and the
 /// group's end frees. Between the two, this waits until no thread can be inside NCCL with them.
-template <class = void>
-class LazyStop {
+class Stop {
  public:
   /// Takes on `rank` and its fellows, but not those that another `Stop` has.
-  explicit LazyStop(const RankPtr& rank, Remedy remedy = Remedy::abort)
+  explicit Stop(const RankPtr& rank, Remedy remedy = Remedy::abort)
       : backend_(rank->backend), remedy_(remedy) {
     const std::lock_guard<std::mutex> lock(registry_.mutex);
     claim(rank->shared_from_this());  // Not through an owner, which this thread would then close.
@@ -109,7 +108,7 @@ class LazyStop {
 
   /// The abort would harm this rank's work too, so its peers and its watchdog come first.
   static void await_infected(const RankPtr& rank) {
-    if (rank->watchdog) LazyStop(rank).start();
+    if (rank->watchdog) Stop(rank).start();
     await_clearance(*rank);
     until([&] { return !rank->watchdog || rank->stage != Stage::ordered; });
   }
@@ -193,13 +192,10 @@ class LazyStop {
   Remedy remedy_;
   std::vector<RankPtr> ranks_;
 };
-using Stop = LazyStop<>;
-
 /// For the owner of ranks, of which some have failed: stops those, and returns once their kernels
 /// have ended or are found to be leaked. They must not spin on while an exception unwinds, since
 /// a destructor that calls `cudaFree` would wait for them for ever.
-template <class = void>
-[[gnu::cold, gnu::noinline]] void stop_failed(std::vector<RankPtr> ranks) noexcept {
+[[gnu::cold, gnu::noinline]] inline void stop_failed(std::vector<RankPtr> ranks) noexcept {
   const auto healthy = [](const RankPtr& rank) { return !rank->fate->failed(); };
   ranks.erase(std::remove_if(ranks.begin(), ranks.end(), healthy), ranks.end());
   for (const RankPtr& rank : ranks) rank->let_go = true;

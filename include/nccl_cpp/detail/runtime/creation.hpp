@@ -22,8 +22,7 @@ Backend& backend_for(const Context& context) {
 }
 
 /// Refuses what is wrong with the options and variables that are ours, not NCCL's.
-template <class = void>
-void check_settings(const Options& options, const Context& context) {
+inline void check_settings(const Options& options, const Context& context) {
   check_timeout(options.timeout, context);
 
   if ((options.profiler.begin == nullptr) != (options.profiler.end == nullptr))
@@ -35,8 +34,7 @@ void check_settings(const Options& options, const Context& context) {
 }
 
 /// Refuses to make a communicator here and now, or with these options.
-template <class = void>
-void check_creation(const Library& library, const Options& options, const Context& context) {
+inline void check_creation(const Library& library, const Options& options, const Context& context) {
   refuse_inside_group_or_capture(context);
   check_settings(options, context);
   if (options.watchdog_handler && !options.watchdog)
@@ -57,8 +55,7 @@ inline void check_ranks(int first_rank, std::size_t count, int size, const Conte
 }
 
 /// A team of the ranks that one call makes in this process. `name` is the same on all ranks.
-template <class = void>
-Team local_team(std::uint64_t name, bool is_whole) {
+inline Team local_team(std::uint64_t name, bool is_whole) {
   const auto circle = std::make_shared<LocalCircle>(name);
   return {circle, circle->fate_of(name), is_whole};
 }
@@ -66,9 +63,8 @@ Team local_team(std::uint64_t name, bool is_whole) {
 /// Makes a call in which NCCL waits for other ranks, on a thread that holds the gates of `inside`.
 /// Throws its fault, the failure of one of `watched`, or a timeout; the caller must then stop
 /// `inside`, which is what ends the call.
-template <class = void>
-void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched, const Deadline& deadline,
-               std::function<void()> call) {
+inline void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
+                      const Deadline& deadline, std::function<void()> call) {
   for (RankPtr& rank : inside) rank = rank->shared_from_this();
   for (RankPtr& rank : watched) rank = rank->shared_from_this();
   const auto throw_any_failure = [watched] {
@@ -93,8 +89,7 @@ void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched, const 
 }
 
 /// A place for the handles of `ranks`, which all keep it alive.
-template <class = void>
-std::shared_ptr<Birth> prepare_birth(const std::vector<RankPtr>& ranks) {
+inline std::shared_ptr<Birth> prepare_birth(const std::vector<RankPtr>& ranks) {
   auto birth = std::make_shared<Birth>();
   std::vector<Rank*> born;
   for (const RankPtr& rank : ranks) {
@@ -110,9 +105,8 @@ std::shared_ptr<Birth> prepare_birth(const std::vector<RankPtr>& ranks) {
 }
 
 /// Gives up ranks that were being made, and throws why.
-template <class = void>
-[[noreturn]] void miscarry(const std::vector<RankPtr>& ranks, const Fault& fault,
-                           const Context& context) {
+[[noreturn]] inline void miscarry(const std::vector<RankPtr>& ranks, const Fault& fault,
+                                  const Context& context) {
   ranks.front()->fail(fault);
   stop_failed(ranks);
   for (const RankPtr& rank : ranks) rank->leave();
@@ -120,9 +114,9 @@ template <class = void>
 }
 
 /// Makes the ranks of `founding`, whose arguments have been checked, and returns their owners.
-template <class = void>
-std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding, const Team& team,
-                                 const Context& context, const Deadline& deadline) {
+inline std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding,
+                                        const Team& team, const Context& context,
+                                        const Deadline& deadline) {
   const std::vector<int>& devices = founding.devices;
   std::vector<RankPtr> ranks;
   for (const int device : devices) {
@@ -143,9 +137,8 @@ std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding, con
   return ranks;
 }
 
-template <class = void>
-std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
-                                  const Context& context) {
+inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
+                                         const Context& context) {
   const std::vector<int>& devices = founding.devices;
   const Deadline deadline(founding.options.timeout);
   check_creation(backend.library(), founding.options, context);
@@ -163,9 +156,8 @@ std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
 }
 
 /// The result borrows the handle.
-template <class = void>
-RankPtr wrap_handle(Backend& backend, ncclComm_t comm, const Options& options,
-                    const Context& context) {
+inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, const Options& options,
+                           const Context& context) {
   if (comm == nullptr) context.refuse("the handle is null");
   check_settings(options, context);
   if (has_config(options))

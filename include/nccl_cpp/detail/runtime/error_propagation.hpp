@@ -17,8 +17,7 @@ inline bool is_same_stream(const Rank& rank, const Lane& lane, const Rank& other
 }
 
 /// Whether `healthy` is exposed to the abort of `failed`. Needs the registry's mutex.
-template <class = void>
-bool is_exposed(const Rank& healthy, const Rank& failed) {
+inline bool is_exposed(const Rank& healthy, const Rank& failed) {
   if (healthy.abort_flag == failed.abort_flag) return true;
   if (failed.is_stopped()) return false;
   for (const auto& lane : failed.lanes) {
@@ -33,8 +32,7 @@ bool is_exposed(const Rank& healthy, const Rank& failed) {
 }
 
 /// Fails the ranks that are exposed to a failed one, and so on. Returns them.
-template <class = void>
-std::vector<RankPtr> spread_failures() {
+inline std::vector<RankPtr> spread_failures() {
   Registry& registry = process::registry();
   const auto next = [&]() -> std::pair<RankPtr, RankPtr> {
     const std::lock_guard<std::mutex> lock(registry.mutex);
@@ -59,8 +57,7 @@ std::vector<RankPtr> spread_failures() {
 }
 
 /// Fails `rank` if a failure that no wait has reported precedes its next launch, on `stream`.
-template <class = void>
-[[gnu::cold, gnu::noinline]] void look_for_failures(Rank& rank, cudaStream_t stream) {
+[[gnu::cold, gnu::noinline]] inline void look_for_failures(Rank& rank, cudaStream_t stream) {
   const unsigned failures = process::failures;
   Registry& registry = process::registry();
   RankPtr cause;
@@ -81,8 +78,7 @@ template <class = void>
 }
 
 /// Comes before each launch. Needs the gate.
-template <class = void>
-void check_for_contagion(Rank& rank, cudaStream_t stream) {
+inline void check_for_contagion(Rank& rank, cudaStream_t stream) {
   if (rank.failures_seen != process::failures.load(std::memory_order_relaxed))
     look_for_failures(rank, stream);
 }

@@ -14,8 +14,8 @@ enum class Which : bool { retired, living_too };
 ///
 /// A sweep does that sooner or later. But NCCL picks its kernel by what each rank has registered,
 /// so a handle that died before a call must be gone by then on every rank.
-template <class = void>
-[[gnu::cold, gnu::noinline]] void release_handles(Rank& rank, Which which, const Context& context) {
+[[gnu::cold, gnu::noinline]] inline void release_handles(Rank& rank, Which which,
+                                                         const Context& context) {
   if (rank.queued > 0) return;  // A group that holds its calls launches with them, on every rank.
   Registry& registry = process::registry();
   const auto is_other = [&](const Retired& item) { return item.rank.get() != &rank; };

@@ -17,14 +17,13 @@ namespace nccl_cpp::detail {
 /// The thread that times what cannot time itself: a call that blocks inside NCCL or `cudaFree`, and
 /// the operations that a watchdog follows. It samples, so that no call has to read a clock, and it
 /// runs while the process has a rank.
-template <class = void>
-class LazyMonitor {
+class Monitor {
  public:
   /// Registers a rank whose handle has been made.
   static void enlist(const RankPtr& rank) {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    if (!registry.is_monitored) start_thread([] { LazyMonitor().run(); }).detach();
+    if (!registry.is_monitored) start_thread([] { Monitor().run(); }).detach();
     registry.is_monitored = true;
     // CUDA and NCCL have started by now, so this runs before their own handlers.
     if (!std::exchange(registry.awaits_exit, true)) {
@@ -111,6 +110,4 @@ class LazyMonitor {
 
   std::map<RankPtr, Sample> samples_;
 };
-using Monitor = LazyMonitor<>;
-
 }  // namespace nccl_cpp::detail

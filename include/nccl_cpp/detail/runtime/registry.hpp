@@ -74,7 +74,6 @@ struct Registry {
   }
 
   /// Keeps, for good, a rank that came through a fork: its threads and its GPU are the parent's.
-  template <class = void>
   void bury(const RankPtr& rank) {
     const std::lock_guard<std::mutex> lock(mutex);
     inherited.push_back(rank);
@@ -82,7 +81,6 @@ struct Registry {
 
   /// CUDA's shutdown cuts off work that other ranks may need, and comes before a static object's
   /// destructor. The wait is short, since the program may be exiting because that work is stuck.
-  template <class = void>
   void prepare_exit() {
     is_exiting = true;
     Deadline(Seconds(1)).poll([&] { return frees == 0; });
@@ -102,7 +100,6 @@ struct Registry {
 
   /// Forgets a rank once its work is done. If the handle lives on, so may that work, and with it
   /// the deadline and the protection of memory.
-  template <class = void>
   void remove(Rank& rank, bool work_goes_on) {
     const std::lock_guard<std::mutex> lock(mutex);
     if (rank.departed.exchange(true)) return;
@@ -115,7 +112,6 @@ struct Registry {
   }
 
   /// Destroys the graphs that have captured a rank which will launch none of them again.
-  template <class = void>
   void destroy_graphs(Rank& rank) noexcept {
     std::vector<std::weak_ptr<Replay>> graphs;
     (std::lock_guard<std::mutex>(mutex), graphs.swap(rank.graphs));
@@ -125,7 +121,6 @@ struct Registry {
   }
 
   /// Needs the mutex.
-  template <class = void>
   void drop_departed() {
     const auto gone = [](const RankPtr& rank) {
       return rank->departed && !is_seen_running(*rank) && !rank->may_be_running();
@@ -134,7 +129,6 @@ struct Registry {
   }
 
   /// Appends the work on `stream` that may be running, or whose outcome the user does not know.
-  template <class = void>
   void find_work(const Backend& backend, int device, const StreamState& stream,
                  std::vector<Watch>& found) {
     const void* key = key_of(stream.handle);
@@ -151,7 +145,6 @@ struct Registry {
   }
 
   /// Drops the work whose outcome the user has learnt since it was found.
-  template <class = void>
   void drop_reported(std::vector<Watch>& watches) {
     const auto known = [](const Watch& watch) { return watch.lane->reported >= watch.launch; };
     const std::lock_guard<std::mutex> lock(mutex);
@@ -199,7 +192,6 @@ struct Registry {
   }
 
   /// Needs the rank's gate. Allocates only for a stream that the rank has not used before.
-  template <class = void>
   Lane& lane_for(Rank& rank, const StreamState& stream) {
     // Bounds the table of a program that keeps making streams and never waits through us.
     constexpr std::size_t enough_lanes = 64;
@@ -233,14 +225,12 @@ NCCL_CPP_DETAIL_SHARED inline Registry& registry() {
 }
 }  // namespace process
 
-template <class = void>
-[[gnu::cold, gnu::noinline]] Lane* switch_lane(Rank& rank, StreamState stream) {
+[[gnu::cold, gnu::noinline]] inline Lane* switch_lane(Rank& rank, StreamState stream) {
   return rank.recent_lane = &process::registry().lane_for(rank, stream);
 }
 
 /// The lane of `rank` on `stream`, with `context` as its last call. Needs the rank's gate.
-template <class = void>
-Lane& label_lane(Rank& rank, const StreamState& stream, const Context& context) {
+inline Lane& label_lane(Rank& rank, const StreamState& stream, const Context& context) {
   Lane* lane = rank.recent_lane.load(std::memory_order_relaxed);
   // The key of a per-thread stream is never its handle.
   if (lane == nullptr || lane->key != stream.handle || lane->stream.backend != stream.backend) {

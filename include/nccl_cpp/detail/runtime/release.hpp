@@ -20,13 +20,12 @@ enum class Patience : bool { never_block, may_block };
 /// `cudaFree` waits for the whole device, and so for any NCCL kernel on it, which may be waiting
 /// for this very thread. Memory is therefore freed only while the device has no such kernel, and
 /// with the gates of its ranks held so that none can start.
-template <class = void>
-class LazySweep {
+class Sweep {
  public:
-  explicit LazySweep(Patience patience) : patience_(patience) {}
-  LazySweep(const LazySweep&) = delete;
-  LazySweep& operator=(const LazySweep&) = delete;
-  ~LazySweep() { open_gates(); }
+  explicit Sweep(Patience patience) : patience_(patience) {}
+  Sweep(const Sweep&) = delete;
+  Sweep& operator=(const Sweep&) = delete;
+  ~Sweep() { open_gates(); }
 
   /// Releases what it can on one device, so that a slow free holds up no other device's ranks.
   /// Returns whether there was anything.
@@ -146,11 +145,8 @@ class LazySweep {
   Spare<std::vector<RankPtr>> spare_;
   std::vector<RankPtr>& closed_ = *spare_;
 };
-using Sweep = LazySweep<>;
-
 /// Releases whatever has been retired and is no longer under queued or running work.
-template <class = void>
-void sweep(Patience patience = Patience::never_block) noexcept {
+inline void sweep(Patience patience = Patience::never_block) noexcept {
   if (process::open_queue != nullptr || process::open_capture != nullptr) return;
   quietly([&] {
     while (process::registry().has_retired && Sweep(patience).run()) {
@@ -159,8 +155,7 @@ void sweep(Patience patience = Patience::never_block) noexcept {
 }
 
 /// Releases it: now if that is safe, and otherwise in a later `sweep`.
-template <class = void>
-void retire(const Retired& item) noexcept {
+inline void retire(const Retired& item) noexcept {
   quietly([&] {
     if (process::open_capture != nullptr) return process::open_capture->kept.push_back(item);
     Registry& registry = process::registry();

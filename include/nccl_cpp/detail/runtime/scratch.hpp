@@ -10,8 +10,7 @@
 namespace nccl_cpp::detail {
 
 /// Memory that a rank keeps until it is closed.
-template <class = void>
-void* allocate_for(const Rank& rank, std::size_t bytes, const Context& context) {
+inline void* allocate_for(const Rank& rank, std::size_t bytes, const Context& context) {
   return context.attempt([&] {
     const DeviceGuard guard(rank.backend, rank.device);
     return allocate(rank.backend, rank.device, bytes, context);
@@ -20,8 +19,8 @@ void* allocate_for(const Rank& rank, std::size_t bytes, const Context& context) 
 
 /// Leases a block for work on `stream`. One that the stream has used is safe at once, since the
 /// stream orders its uses; any other is once the rank's work is known to be over.
-template <class = void>
-Lease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream, const Context& context) {
+inline Lease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream,
+                           const Context& context) {
   const void* key = key_of(stream);
   const bool is_captured = rank.backend.is_capturing(stream);
   const bool is_idle =

@@ -13,10 +13,10 @@
 
 namespace nccl_cpp::detail {
 
-template <class = void>
-[[noreturn, gnu::cold, gnu::noinline]] void raise_launch_fault(const RankPtr& rank,
-                                                               const Fault& fault, const char* name,
-                                                               const char* file, int line) {
+[[noreturn, gnu::cold, gnu::noinline]] inline void raise_launch_fault(const RankPtr& rank,
+                                                                      const Fault& fault,
+                                                                      const char* name,
+                                                                      const char* file, int line) {
   const Context context = rank->context(name, {file, line});
   if (fault.is_refusal() && !rank->fate->failed()) context.raise(fault);
   rank->given_up = true;
@@ -33,8 +33,7 @@ inline bool receives_from_self(const Call& call) noexcept {
 }
 
 /// Refuses a transfer from a rank to itself unless both halves are there and agree.
-template <class = void>
-void check_self_transfer(const Call* send, const Call* recv) {
+inline void check_self_transfer(const Call* send, const Call* recv) {
   if (send == nullptr || recv == nullptr) {
     const Call& call = send != nullptr ? *send : *recv;
     call.context.refuse("peer ", call.context.rank, " is this rank itself, which needs a matching ",
@@ -54,8 +53,7 @@ inline Fault per_thread_stream_fault(Fault::Kind kind) {
 }
 
 /// The handle of a communicator that is ready for a call.
-template <class = void>
-ncclComm_t awake_handle(Rank& rank, const Context& context) {
+inline ncclComm_t awake_handle(Rank& rank, const Context& context) {
   ncclComm_t comm = rank.live_handle(context);
   if (rank.is_suspended) context.refuse("the communicator is suspended; resume it first");
   if (rank.has_retired_handles) release_handles(rank, Which::retired, context);
@@ -63,8 +61,7 @@ ncclComm_t awake_handle(Rank& rank, const Context& context) {
 }
 
 /// Refuses what the launch would, so that it is neither recorded nor compared.
-template <class = void>
-void admit(Rank& rank, Call& call, const StreamState& stream) {
+inline void admit(Rank& rank, Call& call, const StreamState& stream) {
   call.comm = awake_handle(rank, call.context);
   if (stream.handle == cudaStreamPerThread && rank.is_non_blocking)
     call.context.raise(per_thread_stream_fault(Fault::Kind::unsupported));
@@ -73,9 +70,8 @@ void admit(Rank& rank, Call& call, const StreamState& stream) {
 }
 
 /// Refuses a call that this library cannot group with the first `count` of the queue.
-template <class = void>
-void check_against_group(const Queue& queue, std::size_t count, const Call& call, Phase phase,
-                         const Library& library) {
+inline void check_against_group(const Queue& queue, std::size_t count, const Call& call,
+                                Phase phase, const Library& library) {
   for (std::size_t i = 0; library.limits_groups() && i < count; ++i) {
     const QueuedCall& earlier = queue.calls[i];
     if (!earlier.is_launched()) continue;
@@ -84,8 +80,7 @@ void check_against_group(const Queue& queue, std::size_t count, const Call& call
   }
 }
 
-template <class = void>
-void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream) {
+inline void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream) {
   if (call.operation < Operation::barrier) call.extras.config = queue.config;
   admit(*rank, call, stream);
   check_against_group(queue, queue.calls.size(), call, 0, rank->backend.library());
@@ -93,8 +88,8 @@ void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState&
 }
 
 /// Returns once a launch that NCCL left pending is on its stream. Needs the gate.
-template <class = void>
-[[gnu::noinline]] void settle_launch(const Rank& rank, ncclComm_t comm, cudaStream_t stream) {
+[[gnu::noinline]] inline void settle_launch(const Rank& rank, ncclComm_t comm,
+                                            cudaStream_t stream) {
   rank.settle(comm);
   // Only now does an adopted handle turn out to be non-blocking.
   if (stream == cudaStreamPerThread) throw per_thread_stream_fault(Fault::Kind::error);
@@ -118,8 +113,8 @@ void launch_alone(const RankPtr& owner, const Call& call, const StreamState& str
 }
 
 /// The way of a call that needs more than a launch.
-template <class = void>
-[[gnu::noinline]] void dispatch_with_care(const RankPtr& owner, Call call, StreamState stream) try {
+[[gnu::noinline]] inline void dispatch_with_care(const RankPtr& owner, Call call,
+                                                 StreamState stream) try {
   if (Queue* queue = process::open_queue) return hold_back(*queue, owner, call, stream);
   if (sends_to_self(call) || receives_from_self(call)) {
     check_self_transfer(sends_to_self(call) ? &call : nullptr,

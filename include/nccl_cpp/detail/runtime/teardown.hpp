@@ -20,8 +20,7 @@ inline constexpr const char* slow_release =
     "NCCL has not released the communicator, for which it waits until each CUDA graph that "
     "captured it is destroyed, the GPU is idle and the other ranks close theirs";
 
-template <class = void>
-void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
+inline void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
   rank->given_up = true;
   rank->fail({Fault::Kind::error, concat(reason, " (", site, ")")});
   stop_failed({rank});
@@ -29,8 +28,7 @@ void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
 
 /// Aborts a failed rank, even a revoked one. False if NCCL takes longer than `deadline` to free it.
 /// A free that has to wait for the caller's next steps is left to happen after them.
-template <class = void>
-bool dispose(const RankPtr& rank, const Deadline& deadline) {
+inline bool dispose(const RankPtr& rank, const Deadline& deadline) {
   if (!rank->let_go) stop_failed({rank});
   const unsigned deferrals = rank->deferrals;
   return deadline.poll([&] {
@@ -47,8 +45,7 @@ bool dispose(const RankPtr& rank, const Deadline& deadline) {
 }
 
 /// Takes the rank out of the library's care. A handle that it still has lives on.
-template <class = void>
-void detach(Rank& rank) noexcept {
+inline void detach(Rank& rank) noexcept {
   // NCCL's teardown would release them, but that of a borrowed handle is not for us to see.
   if (rank.borrowed && !rank.fate->failed())
     quietly([&] { release_handles(rank, Which::living_too, rank.context("~Communicator", {})); });
@@ -79,9 +76,8 @@ void detach(Rank& rank) noexcept {
 
 /// NCCL 2.32's destroy waits for the machine's other ranks to call theirs, which a lost one never
 /// does.
-template <class = void>
-void await_destroy(const Errand& destroy, Rank& rank, const Context& context,
-                   const Deadline& deadline) {
+inline void await_destroy(const Errand& destroy, Rank& rank, const Context& context,
+                          const Deadline& deadline) {
   std::optional<Deadline> last_chance;
   for (bool has_spoken = false; !context.attempt([&] { return destroy.await(); });) {
     if (deadline.passed()) context.raise(deadline.fault(": ", slow_release, "; it is leaked"));
@@ -99,8 +95,7 @@ void await_destroy(const Errand& destroy, Rank& rank, const Context& context,
 }
 
 /// Destroys the handle of a rank, unless it has failed.
-template <class = void>
-void destroy_handle(const RankPtr& rank, const Context& context, const Deadline& deadline) {
+inline void destroy_handle(const RankPtr& rank, const Context& context, const Deadline& deadline) {
   if (rank->fate->failed()) return;
   // NCCL refuses to destroy a communicator that has an error, and frees nothing.
   if (!process::registry().is_exiting) rank->poll();
@@ -120,8 +115,7 @@ void destroy_handle(const RankPtr& rank, const Context& context, const Deadline&
 }
 
 /// Flushes and releases. The rank is released, or leaked, even if this throws.
-template <class = void>
-void close_rank(const RankPtr& rank, const Context& context) {
+inline void close_rank(const RankPtr& rank, const Context& context) {
   const Deadline whole(rank->timeout);
   const auto rest = [&] { return std::max(whole.left(), Seconds(0.2)); };
   std::exception_ptr error;
@@ -149,8 +143,7 @@ void close_rank(const RankPtr& rank, const Context& context) {
 
 /// Registers a rank and returns the pointer through which it is owned. The `Communicator` and any
 /// open group that holds its calls share that pointer; the last of them closes the rank.
-template <class = void>
-RankPtr own(const RankPtr& rank, const Context& context) {
+inline RankPtr own(const RankPtr& rank, const Context& context) {
   rank->dump_folder = dump_folder();
   context.attempt([&] { Monitor::enlist(rank); });
   const int exceptions = std::uncaught_exceptions();

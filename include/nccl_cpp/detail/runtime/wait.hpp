@@ -19,13 +19,12 @@ namespace nccl_cpp::detail {
 
 /// Every wait in the library. It ends when the work does, when a watched rank fails, or at the
 /// shortest timeout among those ranks; in the last two cases it aborts what failed and throws.
-template <class = void>
-class LazyWait {
+class Wait {
  public:
-  explicit LazyWait(const Context& context) : context_(context) { refuse_inside_capture(context); }
-  LazyWait(const LazyWait&) = delete;
-  LazyWait& operator=(const LazyWait&) = delete;
-  ~LazyWait() {
+  explicit Wait(const Context& context) : context_(context) { refuse_inside_capture(context); }
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
+  ~Wait() {
     if (is_attending_) count_waiters(-1);
     lists_->watches.clear();
     lists_->streams.clear();
@@ -181,12 +180,9 @@ class LazyWait {
   Context context_;
   Spare<Lists> lists_;
 };
-using Wait = LazyWait<>;
-
 /// Waits for a stream, under the deadline of the ranks that have work on it.
-template <class = void>
-void wait_for_stream(Backend& backend, int device, const StreamState& stream,
-                     const Context& context) {
+inline void wait_for_stream(Backend& backend, int device, const StreamState& stream,
+                            const Context& context) {
   Wait wait(context);
   wait.add(backend, device, stream);
   wait.run();
@@ -199,8 +195,7 @@ enum class Reach : bool { our_streams, all_streams };
 /// Waits for the work of `rank` on every `Stream`, living or retired, and reports a failure of
 /// any of its work that the user has not heard of. Returns whether all of its work is known to be
 /// over.
-template <class Lazy = void>
-bool flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our_streams) {
+inline bool flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our_streams) {
   Registry& registry = process::registry();
   Wait wait(context);
   {
@@ -209,7 +204,7 @@ bool flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our
       if (lane->unreported()) wait.watch({rank, lane.get(), lane->launched});
     }
   }
-  std::optional<LazyErrand<Lazy>> device;
+  std::optional<Errand> device;
   bool is_complete = false;
   const auto step = [&](const Waiting& waiting) {
     if (device) return is_complete = device->await();

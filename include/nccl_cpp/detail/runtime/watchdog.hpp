@@ -12,15 +12,14 @@ namespace nccl_cpp::detail {
 
 /// Follows one rank's operations with an event each, so that another thread can tell which is
 /// pending and since when. A stream would not tell: a busy one is never idle.
-template <class = void>
-class LazyWatchdog {
+class Watchdog {
  public:
   struct Pending {
     Context call;
     Clock::time_point since;  // It was launched, and the call before it seen to be over.
   };
 
-  LazyWatchdog(Backend& backend, int device) noexcept : backend_(backend), device_(device) {}
+  Watchdog(Backend& backend, int device) noexcept : backend_(backend), device_(device) {}
 
   /// Waits of ours on this rank. They throw, so the handler is not needed.
   std::atomic<int> waiters{0};
@@ -66,7 +65,7 @@ class LazyWatchdog {
     cudaEvent_t event;
   };
 
-  void forget(typename std::vector<Mark>::iterator end) {
+  void forget(std::vector<Mark>::iterator end) {
     for (auto mark = marks_.begin(); mark != end; ++mark) spare_.push_back(mark->event);
     marks_.erase(marks_.begin(), end);
   }
@@ -77,6 +76,4 @@ class LazyWatchdog {
   std::vector<Mark> marks_;
   std::vector<cudaEvent_t> spare_;
 };
-using Watchdog = LazyWatchdog<>;
-
 }  // namespace nccl_cpp::detail
