@@ -11,22 +11,25 @@ namespace {
 
 constexpr int ranks = 1024;
 
-void run_rank(const detail::Venue& venue, int rank) {
+void run_rank(const detail::Endpoint& endpoint, int rank) {
   const detail::Deadline deadline(detail::Seconds(60));
-  const detail::Meeting meeting = detail::meet([&] { return venue; }, rank, ranks, deadline);
-  if (rank == 0) meeting.link->share_id(*meeting.roster.fate, {});
-  meeting.link->await_id(meeting.roster, deadline);
+  const detail::Rendezvous joined =
+      detail::join_rendezvous([&] { return endpoint; }, rank, ranks, deadline);
+  if (rank == 0) joined.client->share_id(*joined.assignment.error_state, {});
+  joined.client->await_id(joined.assignment, deadline);
 }
 
 }  // namespace
 
 int main() try {
-  detail::Venue venue{detail::resolve({"127.0.0.1", 0}, false, detail::Deadline::never()), "token"};
-  if (!detail::Socket::listening(venue.addresses.front())) throw detail::Fault{{}, "no free port"};
+  detail::Endpoint endpoint{detail::resolve({"127.0.0.1", 0}, false, detail::Deadline::never()),
+                            "token"};
+  if (!detail::Socket::listening(endpoint.addresses.front()))
+    throw detail::Fault{{}, "no free port"};
   const detail::Deadline clock = detail::Deadline::never();
   for (int rank = ranks - 1; rank >= 0; --rank) {  // Rank 0 last, so that all others have to retry.
     if (fork() != 0) continue;
-    run_rank(venue, rank);
+    run_rank(endpoint, rank);
     return 0;
   }
   int met = 0;

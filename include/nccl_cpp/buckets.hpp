@@ -140,8 +140,8 @@ class Buckets {
   struct Pass {
     Reduction op;
     std::optional<std::weak_ptr<const void>> graph{};  // If one captures it.
-    std::optional<detail::StreamOn<B>> producer{};  // Of tensors that `stream_` has yet to follow.
-    std::shared_ptr<detail::Receipt> receipt{};     // Of the last launch, if a `Group` held it.
+    std::optional<detail::StreamOn<B>> producer{};   // Of tensors that `stream_` has yet to follow.
+    std::shared_ptr<detail::LaunchStatus> status{};  // Of the last launch, if a `Group` held it.
     std::size_t launched_before = 0;
   };
 
@@ -164,7 +164,7 @@ class Buckets {
   }
 
   void check_capture(const detail::Context& context) const {
-    const detail::Captured* capture = detail::process::open_capture;
+    const detail::CaptureState* capture = detail::process::open_capture;
     if ((pass_->graph ? pass_->graph->lock() : nullptr) !=
         (capture != nullptr ? capture->life : nullptr))
       context.refuse("a Graph must capture all of a pass, or none of it");
@@ -180,7 +180,7 @@ class Buckets {
     detail::refuse_to_overtake(context, stream.handle);
     detail::refuse_to_overtake(context, stream_.native_handle());
     // What a cancelled Group held is launched again.
-    if (const auto receipt = std::exchange(pass_->receipt, nullptr); receipt && receipt->is_dropped)
+    if (const auto status = std::exchange(pass_->status, nullptr); status && status->is_dropped)
       order_.rewind(pass_->launched_before);
     return context;
   }
@@ -202,7 +202,7 @@ class Buckets {
     if (!order_.next(takes_all)) return;
     if (pass_->producer) catch_up(site);
     pass_->launched_before = order_.launched();
-    if (detail::Queue* queue = detail::process::open_queue) pass_->receipt = queue->issue_receipt();
+    if (detail::Queue* queue = detail::process::open_queue) pass_->status = queue->track_launch();
     for (; const auto bucket = order_.next(takes_all); order_.advance())
       all_reduce(comm_, memory_.subspan(bucket->offset, bucket->count), pass_->op, stream_, site);
   }

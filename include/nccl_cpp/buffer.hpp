@@ -36,20 +36,20 @@ inline void* allocate(Backend& backend, int device, std::size_t bytes, const Con
   };
   Registry& registry = process::registry();
   std::vector<RankPtr> ranks;
-  sweep();
+  reclaim();
   try {
     return attempt();
   } catch (const Fault& fault) {
     const std::lock_guard<std::mutex> lock(registry.mutex);
     // NCCL's allocator does not say why it failed.
     const bool may_be_short = fault.cuda == cudaErrorMemoryAllocation || kind == BufferKind::nccl;
-    if (!may_be_short || !registry.has_retired) throw;
+    if (!may_be_short || !registry.has_deferred) throw;
     ranks = registry.ranks;
   }
   for (const RankPtr& rank : ranks) {
     if (rank->is_on(backend, device)) flush(rank, context);
   }
-  sweep(Patience::may_block);
+  reclaim(BlockingPolicy::may_block);
   return attempt();
 }
 
@@ -157,7 +157,7 @@ class Buffer {
   }
   ~Buffer() {
     if (state_.data != nullptr)
-      detail::retire(
+      detail::defer_release(
           {state_.backend, device(), state_.data, nullptr, bytes(), kind() == BufferKind::nccl});
   }
 

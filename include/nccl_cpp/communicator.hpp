@@ -37,8 +37,8 @@ class Communicator {
   /// Joins as `rank` of `size` on `device`, and returns once all ranks have.
   Communicator(const UniqueId& id, int rank, int size, int device, const Options& options = {},
                CallSite site = CallSite::current())
-      : Communicator(
-            std::move(meet("Communicator", {id}, rank, size, {device}, options, site).front())) {}
+      : Communicator(std::move(
+            join_ranks("Communicator", {id}, rank, size, {device}, options, site).front())) {}
 
   /// One rank on each visible device, in device order.
   static std::vector<Communicator> all_devices(const Options& options = {},
@@ -47,14 +47,14 @@ class Communicator {
         [] { return detail::BackendOf<B>::get().device_count(); });
     std::vector<int> devices(static_cast<std::size_t>(count));
     for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = static_cast<int>(i);
-    return found("all_devices", devices, options, site);
+    return create_local("all_devices", devices, options, site);
   }
 
   /// Rank `i` on `devices[i]`.
   static std::vector<Communicator> for_devices(const std::vector<int>& devices,
                                                const Options& options = {},
                                                CallSite site = CallSite::current()) {
-    return found("for_devices", devices, options, site);
+    return create_local("for_devices", devices, options, site);
   }
 
   /// Rank `first_rank + i` of `size` on `devices[i]`: several GPUs in each of several processes.
@@ -62,7 +62,7 @@ class Communicator {
                                                const std::vector<int>& devices,
                                                const Options& options = {},
                                                CallSite site = CallSite::current()) {
-    return meet("for_devices", {id}, first_rank, size, devices, options, site);
+    return join_ranks("for_devices", {id}, first_rank, size, devices, options, site);
   }
 
   /// As the constructor, with the start of a large job spread over several ids that different ranks
@@ -71,14 +71,15 @@ class Communicator {
                                const Options& options = {}, CallSite site = CallSite::current()) {
     static_assert(detail::if_used<features::scalable_init, B>,
                   "nccl_cpp: scalable needs NCCL 2.23");
-    return std::move(meet("scalable", ids, rank, size, {device}, options, site).front());
+    return std::move(join_ranks("scalable", ids, rank, size, {device}, options, site).front());
   }
 
   /// Joins, as a new `rank`, a communicator whose ranks call `grow(size)`.
   static Communicator join(const UniqueId& growth_id, int rank, int size, int device,
                            const Options& options = {}, CallSite site = CallSite::current()) {
     static_assert(detail::if_used<features::grow, B>, "nccl_cpp: join needs NCCL 2.29");
-    return std::move(meet("join", {growth_id}, rank, size, {device}, options, site, true).front());
+    return std::move(
+        join_ranks("join", {growth_id}, rank, size, {device}, options, site, true).front());
   }
 
   /// Takes ownership of `handle`, unless this throws.
@@ -107,14 +108,15 @@ class Communicator {
   /// a `Graph` when that dies.
   ~Communicator() {
     detail::Queue* queue = detail::process::open_queue;
-    if (state_ && queue != nullptr) detail::quietly([&] { queue->kept.push_back(state_); });
-    detail::Captured* capture = detail::process::open_capture;
-    if (state_ && capture != nullptr) detail::quietly([&] { capture->owners.push_back(state_); });
+    if (state_ && queue != nullptr) detail::ignore_errors([&] { queue->kept.push_back(state_); });
+    detail::CaptureState* capture = detail::process::open_capture;
+    if (state_ && capture != nullptr)
+      detail::ignore_errors([&] { capture->owners.push_back(state_); });
   }
 
   /// False if empty, moved-from, closed or failed.
   explicit operator bool() const noexcept {
-    return state_ && !state_->fate->failed() && !state_->is_inherited();
+    return state_ && !state_->error_state->failed() && !state_->is_inherited();
   }
 
   [[nodiscard]] int rank(CallSite site = CallSite::current()) const {
@@ -242,7 +244,7 @@ class Communicator {
     detail::RankPtr rank =
         detail::wrap_handle(detail::backend_for<B>(context), handle, options, context);
     // Not for NCCL_CPP_CHECK alone: the program may wrap its ranks one by one, or only some.
-    if (options.checked) rank = detail::acquaint({rank}, context).front();
+    if (options.checked) rank = detail::bootstrap_checked({rank}, context).front();
     rank->borrowed = borrowed;
     return Communicator(std::move(rank));
   }
@@ -254,22 +256,23 @@ class Communicator {
     return comms;
   }
 
-  static std::vector<Communicator> found(const char* name, const std::vector<int>& devices,
-                                         const Options& options, CallSite site) {
+  static std::vector<Communicator> create_local(const char* name, const std::vector<int>& devices,
+                                                const Options& options, CallSite site) {
     const detail::Context context{name, site, -1, static_cast<int>(devices.size())};
-    const detail::Founding founding{std::nullopt, 0, context.size, devices, options};
-    return from_ranks(detail::create_ranks(detail::backend_for<B>(context), founding, context));
+    const detail::InitArgs args{std::nullopt, 0, context.size, devices, options};
+    return from_ranks(detail::create_ranks(detail::backend_for<B>(context), args, context));
   }
 
-  static std::vector<Communicator> meet(const char* name, const std::vector<UniqueId>& ids,
-                                        int first_rank, int size, const std::vector<int>& devices,
-                                        const Options& options, CallSite site,
-                                        bool joins_growth = false) {
+  static std::vector<Communicator> join_ranks(const char* name, const std::vector<UniqueId>& ids,
+                                              int first_rank, int size,
+                                              const std::vector<int>& devices,
+                                              const Options& options, CallSite site,
+                                              bool joins_growth = false) {
     const detail::Context context{name, site, first_rank, size};
-    detail::Founding founding{std::nullopt, first_rank, size, devices, options, joins_growth};
-    detail::set_ids(founding, ids, context);
-    return from_ranks(detail::acquaint(
-        detail::create_ranks(detail::backend_for<B>(context), founding, context), context));
+    detail::InitArgs args{std::nullopt, first_rank, size, devices, options, joins_growth};
+    detail::set_ids(args, ids, context);
+    return from_ranks(detail::bootstrap_checked(
+        detail::create_ranks(detail::backend_for<B>(context), args, context), context));
   }
 
   detail::RankPtr state_;

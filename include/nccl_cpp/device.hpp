@@ -24,10 +24,10 @@ template <class B>
   result.size = sizeof result;
   result.magic = NCCL_API_MAGIC;
   result.version = NCCL_VERSION_CODE;
-  detail::ask(rank, Feature::device_api, rank.context("properties", site),
-              [&](detail::Backend& backend, ncclComm_t handle) {
-                backend.query_properties(handle, &result);
-              });
+  detail::query(rank, Feature::device_api, rank.context("properties", site),
+                [&](detail::Backend& backend, ncclComm_t handle) {
+                  backend.query_properties(handle, &result);
+                });
   return result;
 }
 
@@ -75,7 +75,7 @@ class DeviceCommunicator {
     context = detail::context_for(ranks, context);
     if (requirements.magic != NCCL_API_MAGIC)
       context.refuse("the requirements must start from NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER");
-    std::vector<std::shared_ptr<detail::Chore>> chores;
+    std::vector<std::shared_ptr<detail::ResourceOp>> resources;
     for (const auto& comm : comms) {
       // NCCL would fail the communicator for these.
       const ncclCommProperties_t offered = properties(comm, context.site);
@@ -87,20 +87,20 @@ class DeviceCommunicator {
       }
       const auto storage = std::make_shared<Storage>();
       storage->requirements = requirements;
-      chores.push_back(
-          std::make_shared<detail::Chore>(detail::Chore{detail::Chore::Kind::device_communicator}));
-      chores.back()->requirements = std::shared_ptr<void>(storage, &storage->requirements);
-      chores.back()->handle = &storage->result;
+      resources.push_back(std::make_shared<detail::ResourceOp>(
+          detail::ResourceOp{detail::ResourceOp::Kind::device_communicator}));
+      resources.back()->requirements = std::shared_ptr<void>(storage, &storage->requirements);
+      resources.back()->handle = &storage->result;
     }
-    detail::announce(ranks, detail::Operation::device_communicator, context);
-    detail::do_chores(ranks, chores, context);
+    detail::record_collective(ranks, detail::Operation::device_communicator, context);
+    detail::run_resource_ops(ranks, resources, context);
     std::vector<DeviceCommunicator> made(ranks.size());
     for (std::size_t i = 0; i < ranks.size(); ++i)
-      made[i].state_ = std::make_unique<detail::Attachment>(*ranks[i], chores[i]);
+      made[i].state_ = std::make_unique<detail::Resource>(*ranks[i], resources[i]);
     return made;
   }
 
-  std::unique_ptr<detail::Attachment> state_;
+  std::unique_ptr<detail::Resource> state_;
 };
 
 }  // namespace nccl_cpp

@@ -19,7 +19,7 @@ struct Dynamic {
   /// Whether `load()` succeeds. That needs no GPU.
   static bool available() noexcept {
     bool loaded = false;
-    detail::quietly([&] {
+    detail::ignore_errors([&] {
       load();
       loaded = true;
     });

@@ -171,7 +171,7 @@ inline void warn(const Context& context, const std::string& what) {
 
 /// Runs clean-up whose failure nobody could act on, such as a free after CUDA has shut down.
 template <class Action>
-void quietly(Action&& action) noexcept {
+void ignore_errors(Action&& action) noexcept {
   try {
     std::forward<Action>(action)();
   } catch (...) {

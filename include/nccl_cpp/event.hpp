@@ -42,8 +42,8 @@ inline void order_after(const StreamState& stream, const EventState& mark, const
     mark.backend->order_after(stream.handle, mark.handle);
   });
   for (const Watch& watch : mark.unreported_work()) {
-    const std::lock_guard<Gate> inside = watch.rank->enter(context);
-    note_launch(*watch.rank, label_lane(*watch.rank, stream, watch.lane->last_call.get()));
+    const std::lock_guard<CallLock> inside = watch.rank->enter(context);
+    note_launch(*watch.rank, track_call(*watch.rank, stream, watch.tracker->last_call.get()));
   }
 }
 
@@ -71,7 +71,7 @@ class Event {
     return *this;
   }
   ~Event() {
-    if (*this) detail::quietly([&] { state_.backend->destroy_event(state_.handle); });
+    if (*this) detail::ignore_errors([&] { state_.backend->destroy_event(state_.handle); });
   }
 
   explicit operator bool() const noexcept { return state_.handle != nullptr; }

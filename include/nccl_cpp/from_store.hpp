@@ -23,16 +23,16 @@ Communicator<B> from_store(int rank, int size, int device,
   const detail::Context context{"from_store", site, rank, size};
   detail::check_start(detail::backend_for<B>(context), rank, size, device, options, context);
   if (rank == 0 ? !put : !get) context.refuse("the callback is empty");
-  std::optional<detail::Invitation> invitation;
-  const auto locate = [&]() -> std::optional<detail::Venue> {
+  std::optional<detail::RootServer> root_server;
+  const auto locate = [&]() -> std::optional<detail::Endpoint> {
     if (rank != 0) {
       const std::string line = detail::trimmed(get());
-      return line.empty() ? std::nullopt : std::optional(detail::Invitation::read(line, deadline));
+      return line.empty() ? std::nullopt : std::optional(detail::RootServer::read(line, deadline));
     }
-    if (!invitation) {
-      put(invitation.emplace(detail::root_addresses(std::nullopt, deadline), deadline).text());
+    if (!root_server) {
+      put(root_server.emplace(detail::root_addresses(std::nullopt, deadline), deadline).text());
     }
-    return invitation->venue;
+    return root_server->endpoint;
   };
   return detail::start<B>(locate, device, options, context, deadline);
 }

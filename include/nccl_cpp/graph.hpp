@@ -19,7 +19,7 @@ inline void admit_capture(Rank& rank, const std::vector<StreamState>& streams,
                           const Context& context) {
   refuse_inside_group_or_capture(context);
   context.attempt([&] { rank.backend.library().require(Feature::graphs); });
-  awake_handle(rank, context);
+  ready_handle(rank, context);
   if (streams.empty()) context.refuse("the list of streams is empty");
   for (const StreamState& stream : streams) {
     stream.check(rank.backend, rank.device, context);
@@ -30,22 +30,22 @@ inline void admit_capture(Rank& rank, const std::vector<StreamState>& streams,
 }
 
 /// A launch is one collective of each rank that has any in the graph.
-inline void announce_launch(const GraphState& graph, const StreamState& stream,
-                            const Context& context) {
-  Spare<std::vector<QueuedCall>> claims;
-  claims->clear();
+inline void record_graph_launch(const GraphState& graph, const StreamState& stream,
+                                const Context& context) {
+  ThreadCached<std::vector<QueuedCall>> records;
+  records->clear();
   for (std::size_t i = 0; i < graph.ranks.size(); ++i) {
     Rank& rank = *graph.ranks[i];
     Call call{rank.context(context.name, context.site), Operation::graph};
     call.device = rank.device;
     call.stream = stream.handle;
-    awake_handle(rank, call.context);
+    ready_handle(rank, call.context);
     if (rank.is_checked) inspect(rank.backend, call, stream);
     call.count = graph.shares[i].count;
     call.element = {Type::captured_call, graph.shares[i].first};
-    if (call.count != 0) claims->emplace_back(call, &rank, stream, Role::claim, 0);
+    if (call.count != 0) records->emplace_back(call, &rank, stream, Role::record, 0);
   }
-  record_and_compare(*claims, context);
+  record_and_compare(*records, context);
 }
 
 inline void launch_graph(const GraphState& graph, const StreamState& stream,
@@ -54,22 +54,22 @@ inline void launch_graph(const GraphState& graph, const StreamState& stream,
   refuse_inside_group_or_capture(context);
   stream.check(first.backend, first.device, context);
   const ProfilerRange range(first.options.profiler, context.name, " (", context.site, ")");
-  announce_launch(graph, stream, context);
-  const Gates gates(graph.ranks);
+  record_graph_launch(graph, stream, context);
+  const CallLocks locks(graph.ranks);
   for (const RankPtr& rank : graph.ranks) {
-    if (gates.has_all()) check_for_contagion(*rank, stream.handle);
+    if (locks.has_all()) check_propagated_errors(*rank, stream.handle);
     static_cast<void>(rank->live_handle(context));
   }
   for (const RankPtr& rank : graph.ranks) {
-    label_lane(*rank, stream, context);
-    rank->gate.begin_visit(rank->launches, Visit::call);
+    track_call(*rank, stream, context);
+    rank->call_lock.begin_call(rank->launches, CallKind::call);
   }
   try {
     const DeviceGuard guard(first.backend, first.device);
-    for (const RankPtr& rank : graph.ranks) rank->backend.note_replay(rank->handle);
-    first.backend.launch_graph(graph.replay->handle, stream.handle);
+    for (const RankPtr& rank : graph.ranks) rank->backend.note_graph_launch(rank->handle);
+    first.backend.launch_graph(graph.exec->handle, stream.handle);
     for (const RankPtr& rank : graph.ranks) {
-      note_launch(*rank, label_lane(*rank, stream, context));
+      note_launch(*rank, track_call(*rank, stream, context));
       if (rank->watchdog) rank->watchdog->follow(stream.handle, context);
     }
   } catch (const Fault& fault) {
@@ -77,7 +77,7 @@ inline void launch_graph(const GraphState& graph, const StreamState& stream,
     first.raise_failure(context);
   }
 } catch (...) {
-  stop_failed(graph.ranks);
+  abort_failed(graph.ranks);
   throw;
 }
 
@@ -108,7 +108,7 @@ class Graph {
   }
 
   /// False if default-constructed or moved-from, or once it has gone with a communicator.
-  explicit operator bool() const noexcept { return state_ && state_->replay->handle != nullptr; }
+  explicit operator bool() const noexcept { return state_ && state_->exec->handle != nullptr; }
 
   /// Enqueues the work on any stream of the device. Waits cover it as they do an operation.
   void launch(detail::StreamOn<B> stream, CallSite site = CallSite::current()) const {
@@ -127,10 +127,10 @@ class Graph {
     const detail::Context context = rank.context("Graph", site);
     detail::admit_capture(rank, streams, context);
     state_ = std::make_unique<detail::GraphState>(rank.backend);
-    detail::Capturing capturing(*state_, rank, std::move(streams), context);
-    capturing.begin();
+    detail::StreamCapture stream_capture(*state_, rank, std::move(streams), context);
+    stream_capture.begin();
     body();
-    capturing.finish();
+    stream_capture.finish();
   }
 
   std::unique_ptr<detail::GraphState> state_;

@@ -35,7 +35,7 @@ class GroupLevel {
     if (queue_ == nullptr) return;
     const Context context{"Group", site_};
     if (std::uncaught_exceptions() > exceptions_) {
-      quietly([&] { cancel(context); });
+      ignore_errors([&] { cancel(context); });
     } else if (queue_->innermost != this) {
       cancel(context);
       context.refuse("destroyed before a Group nested in it, so both were cancelled");
@@ -72,10 +72,10 @@ class GroupLevel {
     }
     try {
       launch_queue(queue, backend_, context);
-      queue.receipts.clear();
+      queue.statuses.clear();
       wait_for_barriers(queue);
     } catch (...) {
-      stop_failed(queue.ranks);
+      abort_failed(queue.ranks);
       clear(queue);
       throw;
     }
@@ -103,7 +103,7 @@ class GroupLevel {
 
   void drop() noexcept {
     Queue& queue = leave();
-    quietly([&] { backend_.group_end(); });
+    ignore_errors([&] { backend_.group_end(); });
     queue.truncate(calls_, ranks_, leases_);
     if (outer_ == nullptr) clear(queue);
   }
@@ -116,7 +116,7 @@ class GroupLevel {
     queue.is_one_operation = false;
     queue.kept.clear();
     own_queue_.reset();
-    sweep();
+    reclaim();
   }
 
   static void wait_for_barriers(const Queue& queue) {
@@ -132,7 +132,7 @@ class GroupLevel {
   Backend& backend_;
   CallSite site_;
   int exceptions_ = std::uncaught_exceptions();
-  std::optional<Spare<Queue>> own_queue_;
+  std::optional<ThreadCached<Queue>> own_queue_;
   Queue* queue_ = nullptr;  // Null once ended or cancelled.
   GroupLevel* outer_ = nullptr;
   std::size_t calls_ = 0;

@@ -26,7 +26,7 @@ inline void inject_fault(const Communicator<Host>& comm, HostFault fault, long l
   detail::Rank& rank = detail::require(detail::Access::state(comm), "inject_fault", site);
   const detail::Context context = rank.context("inject_fault", site);
   if (nth_call < 1) context.refuse("calls count from 1, not from ", nth_call);
-  const std::lock_guard<detail::Gate> inside(rank.gate);
+  const std::lock_guard<detail::CallLock> inside(rank.call_lock);
   detail::process::host_backend().inject(rank.live_handle(context), fault,
                                          static_cast<std::uint64_t>(nth_call));
 }

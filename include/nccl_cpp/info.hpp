@@ -94,7 +94,7 @@ void disable_encryption(CallSite site = CallSite::current()) {
 template <class B = Linked>
 int device_count() noexcept {
   int count = 0;
-  detail::quietly([&] { count = detail::BackendOf<B>::get().device_count(); });
+  detail::ignore_errors([&] { count = detail::BackendOf<B>::get().device_count(); });
   return count;
 }
 

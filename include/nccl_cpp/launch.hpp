@@ -11,7 +11,7 @@
 namespace nccl_cpp {
 namespace detail {
 
-inline Venue venue_of(const Job& job, const Deadline& deadline) {
+inline Endpoint endpoint_of(const Job& job, const Deadline& deadline) {
   if (job.identity.size() > longest_token) {
     throw Fault{Fault::Kind::invalid_argument,
                 concat("NCCL_CPP_TOKEN and the launcher's name for the job exceed ", longest_token,
@@ -41,8 +41,10 @@ Communicator<B> from_launcher(const Options& options = {}, CallSite site = CallS
     return detail::device_for(backend, job.local_rank.value_or(0));
   });
   detail::check_start(backend, job.rank, job.size, device, options, context);
-  std::optional<detail::Venue> venue;
-  const auto locate = [&] { return venue ? venue : venue = detail::venue_of(job, deadline); };
+  std::optional<detail::Endpoint> endpoint;
+  const auto locate = [&] {
+    return endpoint ? endpoint : endpoint = detail::endpoint_of(job, deadline);
+  };
   return detail::start<B>(locate, device, options, context, deadline);
 }
 

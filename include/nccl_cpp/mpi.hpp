@@ -42,14 +42,15 @@ std::vector<T> exchange(std::vector<T> values, const char* function, const Deadl
 }
 
 /// Has rank 0 open a hub, and tells all ranks of it, or of why there is none.
-inline Venue invite(MPI_Comm comm, int rank, bool on_one_machine,
-                    std::optional<Invitation>& invitation, const Deadline& deadline) {
+inline Endpoint share_root_server(MPI_Comm comm, int rank, bool on_one_machine,
+                                  std::optional<RootServer>& root_server,
+                                  const Deadline& deadline) {
   constexpr int length = 1024;
   constexpr char failed = '!';
   std::vector<char> line(length);
   try {
     if (rank == 0)
-      invitation.emplace(root_addresses(on_one_machine, deadline), deadline)
+      root_server.emplace(root_addresses(on_one_machine, deadline), deadline)
           .text()
           .copy(line.data(), length - 1);
   } catch (const Fault& fault) {
@@ -59,7 +60,7 @@ inline Venue invite(MPI_Comm comm, int rank, bool on_one_machine,
     return MPI_Ibcast(data, length, MPI_CHAR, 0, comm, request);
   });
   if (line.front() == failed) throw Fault{Fault::Kind::error, concat("rank 0 failed: ", &line[1])};
-  return Invitation::read(line.data(), deadline);
+  return RootServer::read(line.data(), deadline);
 }
 
 template <class B>
@@ -83,8 +84,8 @@ Communicator<B> start_from_mpi(MPI_Comm comm, std::optional<int> device, const O
   Backend& backend = backend_for<B>(context);
   check_start(backend, context.rank, context.size, device.value_or(0), options, context);
 
-  std::optional<Invitation> invitation;
-  std::optional<Venue> venue;
+  std::optional<RootServer> root_server;
+  std::optional<Endpoint> endpoint;
   context.attempt([&] {
     const std::uint64_t own = mix(0U, host_name());
     const auto hosts =
@@ -96,9 +97,10 @@ Communicator<B> start_from_mpi(MPI_Comm comm, std::optional<int> device, const O
     const auto local_rank = std::count(hosts.begin(), hosts.begin() + context.rank, own);
     if (!device) device = device_for(backend, static_cast<int>(local_rank));
     const bool on_one_machine = std::count(hosts.begin(), hosts.end(), own) == context.size;
-    if (context.size > 1) venue = invite(comm, context.rank, on_one_machine, invitation, deadline);
+    if (context.size > 1)
+      endpoint = share_root_server(comm, context.rank, on_one_machine, root_server, deadline);
   });
-  return start<B>([&] { return venue; }, *device, options, context, deadline);
+  return start<B>([&] { return endpoint; }, *device, options, context, deadline);
 }
 
 }  // namespace detail

@@ -22,18 +22,18 @@ class Registration {
         detail::ranks_for(Feature::registration, detail::only(comm), {"Registration", site});
     detail::Rank& rank = *ranks.front();
     const detail::Context context = rank.context("Registration", site);
-    const auto chore =
-        detail::registering<B, Range>(detail::Chore::Kind::registration, rank, memory, context);
-    detail::awake_handle(rank, context);
-    detail::do_chores(ranks, {chore}, context);
-    state_ = std::make_unique<detail::Attachment>(rank, chore);
+    const auto resource = detail::registering<B, Range>(detail::ResourceOp::Kind::registration,
+                                                        rank, memory, context);
+    detail::ready_handle(rank, context);
+    detail::run_resource_ops(ranks, {resource}, context);
+    state_ = std::make_unique<detail::Resource>(rank, resource);
   }
 
   /// False if default-constructed or moved-from.
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
  private:
-  std::unique_ptr<detail::Attachment> state_;
+  std::unique_ptr<detail::Resource> state_;
 };
 
 }  // namespace nccl_cpp

@@ -32,9 +32,9 @@ void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSi
     }
     for (const RankPtr& rank : {Access::state(comms[i]), ranks[i]}) {
       if (!rank) continue;
-      rank->given_up = true;
+      rank->error_reported = true;
       rank->fail({Fault::Kind::error, "its function threw an exception"});
-      stop_failed({rank});
+      abort_failed({rank});
     }
   };
   const auto run = [&](std::size_t i) {
@@ -42,10 +42,10 @@ void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSi
     try {
       const Context context = ranks[i]->context("run_ranks", site);
       context.attempt([&] { ranks[i]->backend.select_device(ranks[i]->device); });
-      ranks[i]->driver = process::thread_serial();
+      ranks[i]->calling_thread = process::thread_serial();
       function(comms[i]);
       if (latest) latest->backend.note_return(latest->handle);
-      if (latest && !latest->given_up) flush(latest, context);
+      if (latest && !latest->error_reported) flush(latest, context);
     } catch (const RankDied&) {
       give_up(i, nullptr);
     } catch (...) {
@@ -54,16 +54,16 @@ void run_threads(std::vector<Communicator<B>>& comms, Function& function, CallSi
     // Nobody need wait for this thread, in a roll call or to free a failed communicator. A healthy
     // one that was moved out is its new owner's.
     for (const RankPtr& rank : {latest, ranks[i]}) {
-      if (!rank || (rank != latest && !rank->fate->failed())) continue;
-      rank->let_go = true;
+      if (!rank || (rank != latest && !rank->error_state->failed())) continue;
+      rank->released = true;
       rank->leave();
     }
   };
 
-  Context{"run_ranks", site}.attempt([&] { run_together<Dormant>(ranks.size(), run); });
+  Context{"run_ranks", site}.attempt([&] { run_together<JoiningThread>(ranks.size(), run); });
   if (!first) return;
   // The errors of the other ranks only repeat that of the one that failed first.
-  const int origin = ranks.front()->fate->origin();
+  const int origin = ranks.front()->error_state->origin();
   const std::exception_ptr& cause = origin >= 0 ? errors[static_cast<std::size_t>(origin)] : first;
   std::rethrow_exception(cause ? cause : first);
 }

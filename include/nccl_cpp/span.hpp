@@ -24,9 +24,9 @@ struct Region {
   std::size_t count = 0;
   Element element;
   bool writable = false;
-  bool hollow = false;        // An empty or moved-from `Buffer`.
-  int device = -1;            // Known only for a `Buffer`.
-  bool is_allocated = false;  // It lies in a `Buffer`, so its address and size need no check.
+  bool is_moved_from = false;  // An empty or moved-from `Buffer`.
+  int device = -1;             // Known only for a `Buffer`.
+  bool is_allocated = false;   // It lies in a `Buffer`, so its address and size need no check.
 
   [[nodiscard]] Region part(std::size_t offset, std::size_t length) const noexcept {
     Region result = *this;

@@ -55,7 +55,7 @@ class Stream {
     return *this;
   }
   ~Stream() {
-    if (*this) detail::retire({state_.backend, state_.device, nullptr, state_.handle});
+    if (*this) detail::defer_release({state_.backend, state_.device, nullptr, state_.handle});
   }
 
   explicit operator bool() const noexcept { return state_.handle != nullptr; }

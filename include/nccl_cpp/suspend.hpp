@@ -16,18 +16,18 @@ void set_suspended(const Communicators& comms, bool suspends, CallSite site) {
   const Operation operation = suspends ? Operation::suspend : Operation::resume;
   const auto ranks = ranks_for(Feature::suspend, comms, {name(operation), site});
   const Context context = context_for(ranks, {name(operation), site});
-  std::vector<std::shared_ptr<Chore>> chores;
+  std::vector<std::shared_ptr<ResourceOp>> resources;
   for (const RankPtr& rank : ranks) {
     if (!suspends && !rank->is_suspended) context.refuse("the communicator is not suspended");
-    if (suspends) flush(rank, context, Reach::all_streams);
-    chores.push_back(
-        std::make_shared<Chore>(Chore{suspends ? Chore::Kind::suspend : Chore::Kind::resume}));
+    if (suspends) flush(rank, context, FlushScope::all_streams);
+    resources.push_back(std::make_shared<ResourceOp>(
+        ResourceOp{suspends ? ResourceOp::Kind::suspend : ResourceOp::Kind::resume}));
   }
-  announce(ranks, operation, context);
-  do_chores(ranks, chores, context);
+  record_collective(ranks, operation, context);
+  run_resource_ops(ranks, resources, context);
   for (const RankPtr& rank : ranks) {
     rank->is_suspended = suspends;
-    rank->calm_at = UINT64_MAX;
+    rank->fast_path_epoch = UINT64_MAX;
   }
 }
 
@@ -61,7 +61,7 @@ template <class B>
                                        CallSite site = CallSite::current()) {
   static_assert(detail::if_used<features::suspend, B>, "nccl_cpp: memory_stats needs NCCL 2.29.7");
   detail::Rank& rank = detail::require(detail::Access::state(comm), "memory_stats", site);
-  return detail::ask(
+  return detail::query(
       rank, Feature::suspend, rank.context("memory_stats", site),
       [](detail::Backend& backend, ncclComm_t handle) { return backend.memory_stats(handle); });
 }

@@ -62,17 +62,17 @@ class UniqueId {
 
 namespace detail {
 
-inline void set_ids(Founding& founding, const std::vector<UniqueId>& ids, const Context& context) {
-  if (ids.empty() || (ids.size() > 1 && static_cast<long long>(ids.size()) > founding.size)) {
-    context.refuse("the number of ids must be in 1..", founding.size, ", not ", ids.size());
+inline void set_ids(InitArgs& args, const std::vector<UniqueId>& ids, const Context& context) {
+  if (ids.empty() || (ids.size() > 1 && static_cast<long long>(ids.size()) > args.size)) {
+    context.refuse("the number of ids must be in 1..", args.size, ", not ", ids.size());
   }
   for (auto id = ids.begin(); id != ids.end(); ++id) {
     if (!*id) context.refuse("the id is empty; get one from UniqueId::create");
     if (std::find(ids.begin(), id, *id) != id)
       context.refuse("id ", id - ids.begin(), " repeats an earlier one");
-    founding.ids.emplace_back(id->native_handle());
+    args.ids.emplace_back(id->native_handle());
   }
-  founding.id = founding.ids.front();
+  args.id = args.ids.front();
 }
 
 }  // namespace detail

@@ -22,36 +22,36 @@ namespace detail {
 /// `NCCL_WIN_COLL_SYMMETRIC`.
 inline constexpr int symmetric_window = 1;
 
-struct WindowState : Attachment {
-  using Attachment::Attachment;
+struct WindowState : Resource {
+  using Resource::Resource;
 
   std::vector<std::size_t> bytes;  // Of each rank.
   bool is_granted = true;          // On every rank.
 };
 
-/// Registers `chores[i]` on `ranks[i]`, and then tells all ranks what each of them has got.
+/// Registers `resources[i]` on `ranks[i]`, and then tells all ranks what each of them has got.
 inline std::vector<std::unique_ptr<WindowState>> open_windows(
-    const std::vector<RankPtr>& ranks, const std::vector<std::shared_ptr<Chore>>& chores,
+    const std::vector<RankPtr>& ranks, const std::vector<std::shared_ptr<ResourceOp>>& resources,
     Element element, const Context& context) {
   for (std::size_t i = 0; i < ranks.size(); ++i) {
-    const Chore& wanted = *chores[i];
+    const ResourceOp& wanted = *resources[i];
     const std::lock_guard<std::mutex> lock(process::registry().mutex);
-    for (const Chore* other : ranks[i]->attached) {
+    for (const ResourceOp* other : ranks[i]->resources) {
       if (other->kind == wanted.kind &&
           overlap(other->data, other->bytes, wanted.data, wanted.bytes)) {
         context.refuse("the memory is already in a Window of this communicator");
       }
     }
   }
-  announce(ranks, Operation::window, context);
-  do_chores(ranks, chores, context);
+  record_collective(ranks, Operation::window, context);
+  run_resource_ops(ranks, resources, context);
   const std::string type = concat(element);
   std::vector<std::unique_ptr<WindowState>> windows;
   std::vector<std::string> own;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
-    windows.push_back(std::make_unique<WindowState>(*ranks[i], chores[i]));
-    const bool is_granted = ranks[i]->backend.is_granted(chores[i]->handle);
-    own.push_back(concat(chores[i]->bytes, is_granted ? "+" : "-", type));
+    windows.push_back(std::make_unique<WindowState>(*ranks[i], resources[i]));
+    const bool is_granted = ranks[i]->backend.is_granted(resources[i]->handle);
+    own.push_back(concat(resources[i]->bytes, is_granted ? "+" : "-", type));
   }
   const auto lines =
       context.attempt([&] { return gather_lines(ranks, own, "is not making a Window", context); });
@@ -106,7 +106,7 @@ class Window {
   /// This rank's memory.
   [[nodiscard]] Span<T> span(CallSite site = CallSite::current()) const {
     checked("Window::span", site);
-    return {static_cast<T*>(state_->chore->data), state_->chore->bytes / sizeof(T)};
+    return {static_cast<T*>(state_->resource->data), state_->resource->bytes / sizeof(T)};
   }
 
   /// How many elements a rank's memory has.
@@ -121,10 +121,10 @@ class Window {
     static_assert(detail::if_used<features::one_sided, B>, "nccl_cpp: peer_data needs NCCL 2.29");
     const detail::Context context = checked("Window::peer_data", site);
     detail::checked_rank("rank ", rank, context);
-    return static_cast<T*>(detail::ask(
+    return static_cast<T*>(detail::query(
         *state_->rank, Feature::one_sided, context,
         [&](detail::Backend& backend, ncclComm_t /*live*/) {
-          return is_granted() ? backend.peer_address(state_->chore->handle, rank) : nullptr;
+          return is_granted() ? backend.peer_address(state_->resource->handle, rank) : nullptr;
         }));
   }
 
@@ -156,21 +156,21 @@ class Window {
                   "nccl_cpp: a Window's memory must have its element type, and not be const");
     const auto ranks = detail::ranks_for(Feature::windows, comms, context);
     context = detail::context_for(ranks, context);
-    std::vector<std::shared_ptr<detail::Chore>> chores;
+    std::vector<std::shared_ptr<detail::ResourceOp>> resources;
     for (auto& memory : memories) {
-      chores.push_back(detail::registering<B, Range>(detail::Chore::Kind::window,
-                                                     *ranks[chores.size()], memory, context));
-      chores.back()->flags = flags;
+      resources.push_back(detail::registering<B, Range>(detail::ResourceOp::Kind::window,
+                                                        *ranks[resources.size()], memory, context));
+      resources.back()->flags = flags;
       if constexpr (detail::is_owner<detail::Plain<Range>>) {
         if (memory.kind() != BufferKind::nccl)
           context.refuse("the Buffer must be made with BufferKind::nccl");
-      } else if (reinterpret_cast<std::uintptr_t>(chores.back()->data) % 4096 != 0) {
+      } else if (reinterpret_cast<std::uintptr_t>(resources.back()->data) % 4096 != 0) {
         context.refuse("the memory must begin a multiple of 4096 bytes into its allocation");
       }
     }
     std::vector<Window> windows;
     for (auto& state :
-         detail::open_windows(ranks, chores, {detail::type_of<T>, sizeof(T)}, context))
+         detail::open_windows(ranks, resources, {detail::type_of<T>, sizeof(T)}, context))
       windows.push_back(Window(std::move(state)));
     return windows;
   }

@@ -209,21 +209,21 @@ TEST_CASE("a bare rank whose peer is not checked asks about that") {
 
 TEST_CASE("sends that wait for each other are named until a wait has covered them") {
   namespace detail = nc::detail;
-  detail::Ledger ledger;
+  detail::CollectiveChecker checker;
   const auto make = [&](int rank, std::uint64_t launch, bool sends, bool follows_wait = false) {
-    detail::Claim claim{{}, rank, launch, 0, true, false, follows_wait};
+    detail::CallSignature claim{{}, rank, launch, 0, true, false, follows_wait};
     claim.call.operation = sends ? "send" : "recv";
     claim.call.number = (launch + 1) / 2;
     (sends ? claim.call.to : claim.call.from) = 1 - rank;
-    detail::Message message{detail::Message::Kind::claims, 0, rank, 2, launch};
+    detail::Message message{detail::Message::Kind::signatures, 0, rank, 2, launch};
     pack(claim, message.text);
-    ledger.take(0, message);
+    checker.take(0, message);
   };
   for (std::uint64_t launch = 1; launch <= 200; ++launch) {
     make(0, launch, launch % 2 == 1);
     make(1, launch, launch <= 2 ? launch == 1 : launch % 2 == 0);
   }
-  CHECK(ledger.diagnose().find("wait for each other") != std::string::npos);
+  CHECK(checker.diagnose().find("wait for each other") != std::string::npos);
   make(0, 201, true, true);
-  CHECK(ledger.diagnose().find("rank 1 never called recv") != std::string::npos);
+  CHECK(checker.diagnose().find("rank 1 never called recv") != std::string::npos);
 }

@@ -51,7 +51,7 @@ void expect_deadlock(std::initializer_list<std::string> parts, const Action& act
 }
 
 void skip_beside_other_threads() {
-  if (Usage::settled().threads > 1 + nc::detail::process::standstill().workers) {
+  if (Usage::settled().threads > 1 + nc::detail::process::quiescence().workers) {
     SKIP("the process has a thread of unknown purpose, such as a sanitizer's");
   }
 }
@@ -91,10 +91,10 @@ TEST_CASE("waiting for a rank that has returned or closed is a deadlock") {
 TEST_CASE("a forked child does not count its parent's threads") {
   const Stream stream(0);
   stream.synchronize();
-  const nc::detail::Dormant dormant;
+  const nc::detail::JoiningThread joining;
   const pid_t child = fork();
   if (child == 0)
-    _exit(nc::detail::process::standstill().workers + nc::detail::process::dormant_threads());
+    _exit(nc::detail::process::quiescence().workers + nc::detail::process::joining_threads());
   int status = -1;
   waitpid(child, &status, 0);
   CHECK(status == 0);

@@ -145,7 +145,7 @@ TEST_CASE("a seeded sweep of 1,000 fault points ends with no hang, wrong result 
   const nc::detail::Registry& registry = nc::detail::process::registry();
   const std::lock_guard<std::mutex> lock(nc::detail::process::registry().mutex);
   CHECK(registry.ranks.empty());
-  CHECK(registry.retired.empty());
+  CHECK(registry.deferred.empty());
 }
 
 TEST_CASE("a failure reaches the ranks that its garbage would, through another communicator") {
@@ -188,10 +188,10 @@ namespace {
 
 /// Its rank 2 of 3 dies while it is being made.
 struct Unlucky final : nc::detail::host::HostBackend {
-  void create(const nc::detail::Founding& founding, nc::detail::Birth& birth) override {
-    if (founding.first_rank == 2 && founding.size == 3)
+  void create(const nc::detail::InitArgs& args, nc::detail::PendingInit& pending_init) override {
+    if (args.first_rank == 2 && args.size == 3)
       throw nc::detail::Fault{nc::detail::Fault::Kind::death, "bad luck"};
-    HostBackend::create(founding, birth);
+    HostBackend::create(args, pending_init);
   }
 };
 

@@ -161,7 +161,7 @@ TEST_CASE("a rank can use more streams than it keeps track of") {
   while (streams.size() < 100) {
     nc::all_reduce(p.comm, data, nc::max, streams.emplace_back(0).native_handle());
   }
-  CHECK(nc::detail::Access::state(p.comm)->lanes.size() == 64);
+  CHECK(nc::detail::Access::state(p.comm)->trackers.size() == 64);
   CHECK_NOTHROW(p.comm.wait(streams.back()));
 }
 

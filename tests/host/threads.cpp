@@ -99,6 +99,6 @@ TEST_CASE("work that no thread can be started to stop still counts as running", 
   stuck.comms[0].abort();
   stuck.comms[0].close();
   refuses_all = false;
-  CHECK(rank->lanes.front()->running());
+  CHECK(rank->trackers.front()->running());
   stuck.comms[1].abort();
 }

@@ -18,10 +18,10 @@ void require(bool condition) {
   if (!condition) std::abort();
 }
 
-struct Listener final : detail::Circle {
+struct Listener final : detail::CoordinatorClient {
   void send(const Message& /*message*/) override {}
   void hear(const Message& message) {
-    seats[{0, 1}].request.size = 3;
+    joins[{0, 1}].request.size = 3;
     receive(message);
   }
 };
@@ -29,7 +29,8 @@ struct Listener final : detail::Circle {
 /// Both ends get every message, as from a peer that has the token but is out of its mind.
 void read_socket(const std::string& bytes) {
   Listener listener;
-  detail::Desk desk(1, [&](int /*client*/, const Message& answer) { listener.hear(answer); });
+  detail::Coordinator coordinator(
+      1, [&](int /*client*/, const Message& answer) { listener.hear(answer); });
   detail::Decoder decoder;
   std::string encoded;
   for (std::size_t at = 0; at < bytes.size(); at += 7) {
@@ -38,7 +39,7 @@ void read_socket(const std::string& bytes) {
       encoded += detail::encode(*message);
       const auto client = static_cast<int>(message->value % 3);
       listener.hear(*message);
-      if (!desk.handle({client, client == 0}, *message)) desk.lose(client);
+      if (!coordinator.handle({client, client == 0}, *message)) coordinator.lose(client);
     }
   }
   require(bytes.compare(0, encoded.size(), encoded) == 0);
@@ -62,15 +63,15 @@ void read_claims(const std::string& bytes) {
   for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
     const int first = static_cast<unsigned char>(bytes[at]);
     const unsigned second = static_cast<unsigned char>(bytes[at + 1]);
-    detail::Claim claim{{"send", second % 4, second / 255, "int32", "", -1, -1, -1, "", 0},
-                        0,
-                        second / 4 % 8,
-                        second / 254,
-                        true};
+    detail::CallSignature claim{{"send", second % 4, second / 255, "int32", "", -1, -1, -1, "", 0},
+                                0,
+                                second / 4 % 8,
+                                second / 254,
+                                true};
     (first / 3 % 2 == 0 ? claim.call.to : claim.call.from) = first / 6 % 5 - 1;
-    Message message{Message::Kind::claims, 0, first % 3, 3};
+    Message message{Message::Kind::signatures, 0, first % 3, 3};
     detail::pack(claim, message.text);
-    require(detail::unpack_claims(message).at(0).peer() == claim.peer());
+    require(detail::unpack_signatures(message).at(0).peer() == claim.peer());
     wire += detail::encode(message);
   }
   read_socket(wire + detail::encode({Message::Kind::question}));

@@ -14,29 +14,29 @@ namespace {
 
 using nc::detail::Address;
 using nc::detail::Deadline;
+using nc::detail::Endpoint;
 using nc::detail::Fault;
-using nc::detail::Meeting;
 using nc::detail::Message;
+using nc::detail::Rendezvous;
 using nc::detail::Socket;
-using nc::detail::Venue;
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
 /// On a port that was free just now.
-Venue new_venue() {
-  Venue venue{nc::detail::resolve({"127.0.0.1", 0}, false, Deadline(seconds(60))), "token"};
-  REQUIRE(Socket::listening(venue.addresses.front()));
-  return venue;
+Endpoint new_venue() {
+  Endpoint endpoint{nc::detail::resolve({"127.0.0.1", 0}, false, Deadline(seconds(60))), "token"};
+  REQUIRE(Socket::listening(endpoint.addresses.front()));
+  return endpoint;
 }
 
-std::future<Meeting> attend(const Venue& venue, int rank, int size,
-                            milliseconds timeout = seconds(60)) {
+std::future<Rendezvous> attend(const Endpoint& endpoint, int rank, int size,
+                               milliseconds timeout = seconds(60)) {
   return std::async(std::launch::async, [=] {
-    return nc::detail::meet([&] { return venue; }, rank, size, Deadline(timeout));
+    return nc::detail::join_rendezvous([&] { return endpoint; }, rank, size, Deadline(timeout));
   });
 }
 
-bool fails_with(std::future<Meeting>& attempt, const std::string& part) try {
+bool fails_with(std::future<Rendezvous>& attempt, const std::string& part) try {
   attempt.get();
   return false;
 } catch (const Fault& fault) {
@@ -44,10 +44,10 @@ bool fails_with(std::future<Meeting>& attempt, const std::string& part) try {
   return fault.text.find(part) != std::string::npos;
 }
 
-Socket call(const Venue& venue) {
+Socket call(const Endpoint& endpoint) {
   Socket socket;
   REQUIRE(Deadline(seconds(60)).poll([&] {
-    return static_cast<bool>(socket = Socket::connected(venue.addresses.front(), seconds(1)));
+    return static_cast<bool>(socket = Socket::connected(endpoint.addresses.front(), seconds(1)));
   }));
   return socket;
 }
@@ -90,7 +90,7 @@ void on_linked_ranks(int size, const Body& body) {
 struct Treacherous final : nc::detail::host::HostBackend {
   void abort(ncclComm_t comm) override {
     const auto member = members.find(comm);
-    for (int rank = 0; rank < member->place.size; ++rank) member->crew->world.abort(rank);
+    for (int rank = 0; rank < member->place.size; ++rank) member->communicator->matcher.abort(rank);
     HostBackend::abort(comm);
   }
 };
@@ -106,121 +106,124 @@ struct nc::detail::BackendOf<Treacherous> {
 };
 
 TEST_CASE("ranks meet in any order") {
-  const Venue venue = new_venue();
-  auto last = attend(venue, 2, 3);
+  const Endpoint endpoint = new_venue();
+  auto last = attend(endpoint, 2, 3);
   std::this_thread::sleep_for(milliseconds(100));
-  auto root = attend(venue, 0, 3);
+  auto root = attend(endpoint, 0, 3);
   std::this_thread::sleep_for(milliseconds(100));
-  const std::array meetings{attend(venue, 1, 3).get(), root.get(), last.get()};
-  CHECK((meetings[0].roster.rank == 1 && meetings[1].roster.rank == 0 &&
-         meetings[2].roster.size == 3));
-  CHECK(meetings[0].roster.fate->name == meetings[2].roster.fate->name);
+  const std::array all_joined{attend(endpoint, 1, 3).get(), root.get(), last.get()};
+  CHECK((all_joined[0].assignment.rank == 1 && all_joined[1].assignment.rank == 0 &&
+         all_joined[2].assignment.size == 3));
+  CHECK(all_joined[0].assignment.error_state->name == all_joined[2].assignment.error_state->name);
 }
 
 TEST_CASE("1,024 ranks meet and get one id", "[.many]") {
-  const Venue venue = new_venue();
-  std::vector<std::future<Meeting>> attempts;
-  for (int rank = 1023; rank >= 0; --rank) attempts.push_back(attend(venue, rank, 1024));
-  std::vector<Meeting> meetings;
-  meetings.reserve(attempts.size());
-  for (auto& attempt : attempts) meetings.push_back(attempt.get());
+  const Endpoint endpoint = new_venue();
+  std::vector<std::future<Rendezvous>> attempts;
+  for (int rank = 1023; rank >= 0; --rank) attempts.push_back(attend(endpoint, rank, 1024));
+  std::vector<Rendezvous> all_joined;
+  all_joined.reserve(attempts.size());
+  for (auto& attempt : attempts) all_joined.push_back(attempt.get());
   const nc::UniqueId id = nc::UniqueId::create<nc::Host>();
-  meetings.back().link->share_id(*meetings.back().roster.fate, id.native_handle());
-  CHECK(std::all_of(meetings.begin(), meetings.end(), [&](const Meeting& meeting) {
-    return id == meeting.link->await_id(meeting.roster, Deadline(seconds(60)));
+  all_joined.back().client->share_id(*all_joined.back().assignment.error_state, id.native_handle());
+  CHECK(std::all_of(all_joined.begin(), all_joined.end(), [&](const Rendezvous& joined) {
+    return id == joined.client->await_id(joined.assignment, Deadline(seconds(60)));
   }));
 }
 
 TEST_CASE("what is wrong with a roll call is named on every rank that came") {
-  const Venue venue = new_venue();
-  const auto both_hear = [&](std::future<Meeting> first, std::future<Meeting> second,
+  const Endpoint endpoint = new_venue();
+  const auto both_hear = [&](std::future<Rendezvous> first, std::future<Rendezvous> second,
                              const char* part) {
     CHECK(fails_with(first, part));
     CHECK(fails_with(second, part));
   };
   SECTION("missing ranks") {
-    both_hear(attend(venue, 0, 7), attend(venue, 2, 7, seconds(1)),
+    both_hear(attend(endpoint, 0, 7), attend(endpoint, 2, 7, seconds(1)),
               "ranks 1, 3-6 of 7 did not come");
   }
   SECTION("no rank 0") {
-    both_hear(attend(venue, 1, 3, milliseconds(100)), attend(venue, 2, 3, milliseconds(100)),
+    both_hear(attend(endpoint, 1, 3, milliseconds(100)), attend(endpoint, 2, 3, milliseconds(100)),
               "timed out after 100 ms: rank 0 does not listen on 127.0.0.1");
   }
   SECTION("a rank 0 that may be out of reach") {
-    const Venue local{
+    const Endpoint local{
         {nc::detail::Address::on_this_machine(nc::detail::concat("nobody.", getpid()))}, "token"};
-    auto by_loopback = attend(venue, 1, 2, milliseconds(50));
+    auto by_loopback = attend(endpoint, 1, 2, milliseconds(50));
     auto by_name = attend(local, 1, 2, milliseconds(50));
     CHECK(fails_with(by_loopback, "if it is on another machine, set NCCL_CPP_ROOT"));
     CHECK(fails_with(by_name, "its NCCL_CPP_TOKEN or its job differs"));
   }
-  SECTION("sizes") { both_hear(attend(venue, 0, 2), attend(venue, 1, 3), "disagree on the size"); }
+  SECTION("sizes") {
+    both_hear(attend(endpoint, 0, 2), attend(endpoint, 1, 3), "disagree on the size");
+  }
   SECTION("rank 0 twice") {
-    both_hear(attend(venue, 0, 2), attend(venue, 0, 2), "say that they are rank 0");
+    both_hear(attend(endpoint, 0, 2), attend(endpoint, 0, 2), "say that they are rank 0");
   }
   SECTION("another rank twice") {
-    auto root = attend(venue, 0, 3);
+    auto root = attend(endpoint, 0, 3);
     std::this_thread::sleep_for(milliseconds(200));
-    both_hear(attend(venue, 1, 3), attend(venue, 1, 3), "two processes say that they are rank 1");
+    both_hear(attend(endpoint, 1, 3), attend(endpoint, 1, 3),
+              "two processes say that they are rank 1");
     CHECK(fails_with(root, "they are rank 1"));
   }
 }
 
 TEST_CASE("strangers learn nothing and disturb nothing") {
-  const Venue venue = new_venue();
-  auto root = attend(venue, 0, 2);
-  const Socket silent = call(venue);
-  const Socket unfinished = call(venue);
+  const Endpoint endpoint = new_venue();
+  auto root = attend(endpoint, 0, 2);
+  const Socket silent = call(endpoint);
+  const Socket unfinished = call(endpoint);
   REQUIRE(send(unfinished.descriptor(), "ncp1", 4, 0) == 4);
   std::mt19937 random(1);
   for (int i = 0; i < 20; ++i) {
-    Socket noisy = call(venue);
+    Socket noisy = call(endpoint);
     std::string garbage(33 + random() % 5000, '\0');
     for (char& byte : garbage) byte = static_cast<char>(random());
     send(noisy.descriptor(), garbage.data(), garbage.size(), MSG_NOSIGNAL);
     CHECK(answers(noisy).empty());
   }
-  Socket rude = call(venue);
-  rude.write({Message::Kind::seat, 0, 1, 2});
+  Socket rude = call(endpoint);
+  rude.write({Message::Kind::join, 0, 1, 2});
   CHECK(answers(rude).empty());
   for (const char* token : {"", "toke", "tokens", "Token"}) {
-    Venue other = venue;
+    Endpoint other = endpoint;
     other.token = token;
     auto guess = attend(other, 1, 2, milliseconds(200));
     CHECK(fails_with(guess, "another job listens there, or NCCL_CPP_TOKEN differs"));
   }
-  const Meeting member = attend(venue, 1, 2).get();
-  const Meeting host = root.get();
-  host.link->share_id(*host.roster.fate, {});
-  member.link->await_id(member.roster, Deadline(seconds(60)));
+  const Rendezvous member = attend(endpoint, 1, 2).get();
+  const Rendezvous host = root.get();
+  host.client->share_id(*host.assignment.error_state, {});
+  member.client->await_id(member.assignment, Deadline(seconds(60)));
   CHECK_FALSE(silent.await(POLLIN, milliseconds(50)));
-  CHECK_FALSE(member.roster.fate->failed());
+  CHECK_FALSE(member.assignment.error_state->failed());
 }
 
 TEST_CASE("a restarted job waits for the address, and takes the seat of a rank that has ended") {
-  Venue venue = new_venue();
-  std::future<Meeting> root = attend(venue, 0, 2);
-  std::vector<Meeting> old{attend(venue, 1, 2).get(), root.get()};
-  venue.token = "restart 1";
-  root = attend(venue, 0, 4);
-  auto early = attend(venue, 1, 4);
+  Endpoint endpoint = new_venue();
+  std::future<Rendezvous> root = attend(endpoint, 0, 2);
+  std::vector<Rendezvous> old{attend(endpoint, 1, 2).get(), root.get()};
+  endpoint.token = "restart 1";
+  root = attend(endpoint, 0, 4);
+  auto early = attend(endpoint, 1, 4);
   CHECK(root.wait_for(milliseconds(300)) == std::future_status::timeout);
-  CHECK_FALSE(old[0].roster.fate->failed());
+  CHECK_FALSE(old[0].assignment.error_state->failed());
   old.clear();
   for (bool seated = false; !seated;) {
-    Socket crashes = call(venue);
-    crashes.write({Message::Kind::hello, 0, 0, 0, 0, venue.token});
-    crashes.write({Message::Kind::seat, 0, 2, 4});
+    Socket crashes = call(endpoint);
+    crashes.write({Message::Kind::hello, 0, 0, 0, 0, endpoint.token});
+    crashes.write({Message::Kind::join, 0, 2, 4});
     crashes.write({Message::Kind::ping});
     static_cast<void>(crashes.await(POLLIN, seconds(60)));
     crashes.read(
         [&](const Message& message) { return seated = message.kind == Message::Kind::pong; });
   }
-  auto again = attend(venue, 2, 4);
+  auto again = attend(endpoint, 2, 4);
   std::this_thread::sleep_for(milliseconds(100));
-  CHECK(attend(venue, 3, 4).get().roster.size == 4);
-  CHECK(again.get().roster.rank == 2);
-  CHECK((root.get().roster.rank == 0 && early.get().roster.rank == 1));
+  CHECK(attend(endpoint, 3, 4).get().assignment.size == 4);
+  CHECK(again.get().assignment.rank == 2);
+  CHECK((root.get().assignment.rank == 0 && early.get().assignment.rank == 1));
 }
 
 TEST_CASE("an address that cannot serve is refused at once") {
@@ -272,26 +275,28 @@ TEST_CASE("across sockets too, one rank's abort is not another's wrong answer") 
 
 TEST_CASE("a rank distrusts its results before a peer may abort unheard") {
   // A hub that answers the roll call and one ping, and then freezes.
-  Venue venue = new_venue();
-  const Socket listener = Socket::listening(venue.addresses.front());
-  auto attempt = attend(venue, 1, 2);
+  Endpoint endpoint = new_venue();
+  const Socket listener = Socket::listening(endpoint.addresses.front());
+  auto attempt = attend(endpoint, 1, 2);
   REQUIRE(listener.await(POLLIN, seconds(60)));
-  Socket hub = listener.accepted(venue.addresses.front());
-  for (bool pinged = false; !pinged && hub.await(POLLIN, seconds(60));) {
-    hub.read([&](const Message& message) {
-      if (message.kind == Message::Kind::seat) hub.write({Message::Kind::roster, 0, 1, 0, 42});
+  Socket server = listener.accepted(endpoint.addresses.front());
+  for (bool pinged = false; !pinged && server.await(POLLIN, seconds(60));) {
+    server.read([&](const Message& message) {
+      if (message.kind == Message::Kind::join)
+        server.write({Message::Kind::assignment, 0, 1, 0, 42});
       return pinged = message.kind == Message::Kind::ping, true;
     });
   }
-  const Meeting meeting = attempt.get();
-  CHECK_FALSE(meeting.link->is_current());
-  hub.write({Message::Kind::pong});
-  Deadline(nc::detail::Link::lease).poll([&] { return meeting.link->is_current(); });
-  meeting.link->fail(*meeting.roster.fate, {}, 1);
+  const Rendezvous joined = attempt.get();
+  CHECK_FALSE(joined.client->is_current());
+  server.write({Message::Kind::pong});
+  Deadline(nc::detail::BootstrapClient::lease).poll([&] { return joined.client->is_current(); });
+  joined.client->fail(*joined.assignment.error_state, {}, 1);
   CHECK(Deadline(seconds(60)).poll([&] {
-    return meeting.link->clearance(*meeting.roster.fate) == nc::detail::Clearance::granted;
+    return joined.client->abort_safety(*joined.assignment.error_state) ==
+           nc::detail::AbortSafety::safe;
   }));
-  CHECK_FALSE(meeting.link->is_current());
+  CHECK_FALSE(joined.client->is_current());
 }
 
 TEST_CASE("survivors re-form without a stalled rank, which is then told so") {

@@ -25,9 +25,10 @@ struct Solo final : nccl_cpp::detail::host::HostBackend {
     return id;
   }
 
-  void create(const nccl_cpp::detail::Founding& founding, nccl_cpp::detail::Birth& birth) override {
-    id_maker = founding.id ? std::atoi(&founding.id->internal[64]) : getpid();
-    HostBackend::create({std::nullopt, 0, 1, founding.devices, founding.options}, birth);
+  void create(const nccl_cpp::detail::InitArgs& args,
+              nccl_cpp::detail::PendingInit& pending_init) override {
+    id_maker = args.id ? std::atoi(&args.id->internal[64]) : getpid();
+    HostBackend::create({std::nullopt, 0, 1, args.devices, args.options}, pending_init);
   }
 
   /// As NCCL 2.32 does for a lost peer.

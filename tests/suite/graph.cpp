@@ -93,7 +93,7 @@ void keep_temporaries(Comm& comm, Stream& stream) {
   auto data = buffer_of({1}, comm, stream);
   const int* address = nullptr;
   nc::Buckets<int, Tested> registered(comm, {1});
-  const std::size_t attached = nc::detail::Access::state(comm)->attached.size();
+  const std::size_t attached = nc::detail::Access::state(comm)->resources.size();
   Comm child = std::move(Comm::for_devices({comm.device()}).front());
   const nc::detail::RankPtr child_rank = nc::detail::Access::state(child)->shared_from_this();
   meet_threads();
@@ -106,8 +106,8 @@ void keep_temporaries(Comm& comm, Stream& stream) {
     child = {};
     nc::all_reduce(comm, data, nc::min, stream);
   });
-  expect(child_rank->stage == nc::detail::Stage::live && !child_rank->departed);
-  expect(nc::detail::Access::state(comm)->attached.size() == attached);
+  expect(child_rank->stage == nc::detail::Stage::live && !child_rank->detached);
+  expect(nc::detail::Access::state(comm)->resources.size() == attached);
   nc::barrier(comm, stream);
   meet_threads();
   comm.wait(stream);

@@ -34,7 +34,7 @@ void name_signal(Request<B>& request, const Rank& rank, Peer peer) {
   const auto check = [&](const char* what, int index, const char* option,
                          std::optional<int> count) {
     // The config of an existing handle is unknown.
-    const int limit = rank.birth ? count.value_or(1) : INT_MAX;
+    const int limit = rank.pending_init ? count.value_or(1) : INT_MAX;
     checked_index(what, index, limit, call.context, "; see Options::", option);
   };
   check("signal ", peer.signal, "rma_signals", rank.options.rma_signals);
@@ -44,8 +44,8 @@ void name_signal(Request<B>& request, const Rank& rank, Peer peer) {
 }
 
 /// Checks a put against its window, which NCCL does not.
-inline void aim(Call& call, const Rank& rank, const WindowState* window, Element element,
-                std::size_t offset) {
+inline void set_put_target(Call& call, const Rank& rank, const WindowState* window, Element element,
+                           std::size_t offset) {
   const Context& context = call.context;
   if (window == nullptr) context.refuse(refusals::empty_window);
   if (window->rank.get() != &rank)
@@ -60,17 +60,17 @@ inline void aim(Call& call, const Rank& rank, const WindowState* window, Element
     context.refuse(call.count, " elements at offset ", offset, " do not fit in the ", size,
                    " of rank ", call.to, "'s window");
   }
-  const auto holds_input = [&](const Chore* chore) {
-    const auto start =
-        reinterpret_cast<std::uintptr_t>(call.in) - reinterpret_cast<std::uintptr_t>(chore->data);
-    return (chore->flags & symmetric_window) != 0 && start < chore->bytes &&
-           call.bytes() <= chore->bytes - start;
+  const auto holds_input = [&](const ResourceOp* resource) {
+    const auto start = reinterpret_cast<std::uintptr_t>(call.in) -
+                       reinterpret_cast<std::uintptr_t>(resource->data);
+    return (resource->flags & symmetric_window) != 0 && start < resource->bytes &&
+           call.bytes() <= resource->bytes - start;
   };
   const std::lock_guard<std::mutex> lock(process::registry().mutex);
-  if (call.count != 0 && std::none_of(rank.attached.begin(), rank.attached.end(), holds_input)) {
+  if (call.count != 0 && std::none_of(rank.resources.begin(), rank.resources.end(), holds_input)) {
     context.refuse("the input must lie in a Window of this communicator too");
   }
-  call.extras.target = window->chore->handle;
+  call.extras.target = window->resource->handle;
   call.extras.offset = offset * element.size;
 }
 
@@ -85,8 +85,9 @@ void put(const Communicator<B>& comm, In&& in, const Window<T, B>& window, std::
   detail::Request request(detail::Operation::put, comm, stream, site);
   detail::name_signal(request, *detail::Access::state(comm), peer);
   request.input(detail::as_input<B, In>(in));
-  detail::aim(request.call(), *detail::Access::state(comm), detail::Access::state(window).get(),
-              {detail::type_of<T>, sizeof(T)}, offset);
+  detail::set_put_target(request.call(), *detail::Access::state(comm),
+                         detail::Access::state(window).get(), {detail::type_of<T>, sizeof(T)},
+                         offset);
   request.submit();
 }
 

@@ -21,7 +21,7 @@ inline Phase add_warm_up(Composite& composite, Span<float> memory, Rank& rank) {
     // On a shared GPU, connecting could wait for a kernel that waits for a slower rank's launch.
     composite.local_step(nullptr, nullptr, 0, phase + 1, [&rank](const Call& step) {
       Deadline::never().poll(
-          [&] { return rank.backend.stream_is_idle(step.stream) || rank.fate->failed(); });
+          [&] { return rank.backend.stream_is_idle(step.stream) || rank.error_state->failed(); });
     });
     return composite.step(operation, in, out, count, phase += 2);
   };
@@ -65,8 +65,8 @@ void warm_up(const Communicator<B>& comm, std::vector<int> peers, detail::Stream
     // It was admitted as an operation that needs no transfers.
     whole.operation = detail::Operation::warm_up;
     for (const int peer : peers) {
-      composite.claim(1, peer, -1);
-      composite.claim(1, -1, peer);
+      composite.record(1, peer, -1);
+      composite.record(1, -1, peer);
       composite.send(memory.data() + rank->rank, 1, peer);
       composite.recv(memory.data() + peer, 1, peer);
     }

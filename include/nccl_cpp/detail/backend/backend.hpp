@@ -29,7 +29,7 @@ struct Membership {
 };
 
 /// Consecutive ranks of one communicator, to be created by one thread.
-struct Founding {
+struct InitArgs {
   MaybeId id;  // Empty if these are all of the ranks.
   int first_rank;
   int size;
@@ -40,7 +40,7 @@ struct Founding {
 };
 
 /// One rank's part in making a communicator from another.
-struct Derivation {
+struct ChildArgs {
   enum class Kind : std::uint8_t { split, shrink, grow };
 
   Kind kind;
@@ -53,13 +53,13 @@ struct Derivation {
 };
 
 /// Where new handles go. NCCL keeps their addresses, and may write them late.
-struct Birth {
+struct PendingInit {
   std::vector<ncclComm_t> handles;
   /// Hands the handles over, as early as they can be aborted. It is called at most once; from then
   /// on they are the caller's, even if the backend throws.
   std::function<void()> publish;
   /// Waits for a non-blocking communicator, or throws.
-  std::function<void(ncclComm_t)> settle;
+  std::function<void(ncclComm_t)> await_ready;
 };
 
 /// What a backend knows of an address.
@@ -86,7 +86,7 @@ class Backend {
   virtual int current_device() = 0;
   virtual void select_device(int device) = 0;
   /// Selects a device on a thread of the library's, whose calls must disturb no graph capture.
-  virtual void serve(int device) { select_device(device); }
+  virtual void init_helper_thread(int device) { select_device(device); }
   /// Blocks until all work on the current device is done.
   virtual void await_device() = 0;
 
@@ -119,10 +119,11 @@ class Backend {
 
   virtual ncclUniqueId unique_id() = 0;
   virtual ncclUniqueId growth_id(ncclComm_t comm) = 0;
-  virtual void create(const Founding& founding, Birth& birth) = 0;
-  virtual void derive(ncclComm_t parent, const Derivation& derivation, Birth& birth) = 0;
+  virtual void create(const InitArgs& args, PendingInit& pending_init) = 0;
+  virtual void create_child(ncclComm_t parent, const ChildArgs& child_args,
+                            PendingInit& pending_init) = 0;
   /// Whether an abort of such a child or of its parent also ends the other's kernels.
-  [[nodiscard]] virtual bool shares_abort_flag(Derivation::Kind /*kind*/,
+  [[nodiscard]] virtual bool shares_abort_flag(ChildArgs::Kind /*kind*/,
                                                const Options& /*parent*/) const {
     return false;
   }
@@ -160,16 +161,16 @@ class Backend {
   /// Ends the capture even if it throws. Returns a graph that is ready to launch, if one is wanted.
   virtual void* end_capture(cudaStream_t /*stream*/, bool /*is_wanted*/) { return nullptr; }
   /// A graph with calls of `comm` is about to be launched.
-  virtual void note_replay(ncclComm_t /*comm*/) {}
+  virtual void note_graph_launch(ncclComm_t /*comm*/) {}
   virtual void launch_graph(void* /*graph*/, cudaStream_t /*stream*/) {}
   /// Safe under its launches.
   virtual void destroy_graph(void* /*graph*/) {}
   virtual void* allocate_registrable(std::size_t bytes) { return allocate(bytes); }
   virtual void deallocate_registrable(void* memory) { deallocate(memory); }
   /// Inside a group; it is done once the communicator has settled after the group's end.
-  virtual void begin_chore(ncclComm_t /*comm*/, Chore& /*chore*/) {}
+  virtual void begin_resource_op(ncclComm_t /*comm*/, ResourceOp& /*chore*/) {}
   /// Releases its handle. The device is idle.
-  virtual void undo_chore(ncclComm_t /*comm*/, const Chore& /*chore*/) {}
+  virtual void release_resource(ncclComm_t /*comm*/, const ResourceOp& /*chore*/) {}
   virtual bool is_granted(void* window) { return window != nullptr; }
   virtual void* peer_address(void* /*window*/, int /*peer*/) { return nullptr; }
   virtual MemoryStats memory_stats(ncclComm_t /*comm*/) { return {}; }
@@ -219,7 +220,7 @@ class DeviceGuard {
   DeviceGuard& operator=(const DeviceGuard&) = delete;
   ~DeviceGuard() {
     // Asks again, because some NCCL calls leave another device selected.
-    quietly([&] {
+    ignore_errors([&] {
       if (backend_.current_device() != saved_) backend_.select_device(saved_);
     });
   }
@@ -251,7 +252,7 @@ Progress grouped(Backend& backend, const Action& action) {
   try {
     action();
   } catch (...) {
-    quietly([&] { backend.group_end(); });
+    ignore_errors([&] { backend.group_end(); });
     throw;
   }
   return backend.group_end();

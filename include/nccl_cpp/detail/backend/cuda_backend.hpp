@@ -29,7 +29,7 @@ class CudaBackend : public Backend {
   }
   void select_device(int device) override { check(cudaSetDevice(device), "cudaSetDevice"); }
 
-  void serve(int device) override {
+  void init_helper_thread(int device) override {
     exchange_capture_mode(relaxed);
     select_device(device);
   }

@@ -21,24 +21,25 @@ class NcclBackend final : public NcclCommon {
   using NcclCommon::NcclCommon;
 
   /// After a failure the handles may point to freed memory, so they are dropped.
-  void create(const Founding& founding, Birth& birth) override {
-    const std::vector<int>& devices = founding.devices;
-    std::vector<ncclComm_t>& comms = birth.handles;
-    if (!founding.id) {
-      check(api.ncclCommInitAll(comms.data(), founding.size, devices.data()), "ncclCommInitAll");
-      return birth.publish();
+  void create(const InitArgs& args, PendingInit& pending_init) override {
+    const std::vector<int>& devices = args.devices;
+    std::vector<ncclComm_t>& comms = pending_init.handles;
+    if (!args.id) {
+      check(api.ncclCommInitAll(comms.data(), args.size, devices.data()), "ncclCommInitAll");
+      return pending_init.publish();
     }
     // ncclCommInitRank spins until all ranks are in it.
     run_together(devices.size(), [&](std::size_t i) {
       select_device(devices[i]);
-      const int rank = founding.first_rank + static_cast<int>(i);
-      check(api.ncclCommInitRank(&comms[i], founding.size, *founding.id, rank), "ncclCommInitRank");
+      const int rank = args.first_rank + static_cast<int>(i);
+      check(api.ncclCommInitRank(&comms[i], args.size, *args.id, rank), "ncclCommInitRank");
     });
-    birth.publish();
+    pending_init.publish();
   }
 
   ncclUniqueId growth_id(ncclComm_t /*comm*/) override { library().refuse(Feature::grow); }
-  void derive(ncclComm_t /*parent*/, const Derivation& /*derivation*/, Birth& /*birth*/) override {
+  void create_child(ncclComm_t /*parent*/, const ChildArgs& /*derivation*/,
+                    PendingInit& /*birth*/) override {
     library().refuse(Feature::split);
   }
   void revoke(ncclComm_t /*comm*/) override { library().refuse(Feature::revoke); }

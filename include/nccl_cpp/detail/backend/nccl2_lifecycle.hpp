@@ -24,45 +24,45 @@ class NcclLifecycle : public NcclCommon {
     return id;
   }
 
-  void create(const Founding& founding, Birth& birth) override {
-    const ncclUniqueId id = founding.id ? *founding.id : NamedId(unique_id());
-    NcclConfig config = to_config(founding.options);
-    NcclConfig* given = has_config(founding.options) ? &config : nullptr;
-    std::vector<NamedId> ids = founding.ids;
-    begin(birth, [&] {
-      for (std::size_t i = 0; i < founding.devices.size(); ++i) {
-        select_device(founding.devices[i]);
-        ncclComm_t* comm = &birth.handles[i];
-        const int rank = founding.first_rank + static_cast<int>(i);
-        if (founding.joins_growth) {
-          check(api.ncclCommGrow(nullptr, founding.size, &id, rank, comm, &config), "ncclCommGrow");
+  void create(const InitArgs& args, PendingInit& pending_init) override {
+    const ncclUniqueId id = args.id ? *args.id : NamedId(unique_id());
+    NcclConfig config = to_config(args.options);
+    NcclConfig* given = has_config(args.options) ? &config : nullptr;
+    std::vector<NamedId> ids = args.ids;
+    begin(pending_init, [&] {
+      for (std::size_t i = 0; i < args.devices.size(); ++i) {
+        select_device(args.devices[i]);
+        ncclComm_t* comm = &pending_init.handles[i];
+        const int rank = args.first_rank + static_cast<int>(i);
+        if (args.joins_growth) {
+          check(api.ncclCommGrow(nullptr, args.size, &id, rank, comm, &config), "ncclCommGrow");
         } else if (ids.size() > 1) {
-          check(api.ncclCommInitRankScalable(comm, founding.size, rank,
-                                             static_cast<int>(ids.size()), ids.data(), &config),
+          check(api.ncclCommInitRankScalable(comm, args.size, rank, static_cast<int>(ids.size()),
+                                             ids.data(), &config),
                 "ncclCommInitRankScalable");
         } else if (given != nullptr) {
-          check(api.ncclCommInitRankConfig(comm, founding.size, id, rank, given),
+          check(api.ncclCommInitRankConfig(comm, args.size, id, rank, given),
                 "ncclCommInitRankConfig");
         } else {
-          check(api.ncclCommInitRank(comm, founding.size, id, rank), "ncclCommInitRank");
+          check(api.ncclCommInitRank(comm, args.size, id, rank), "ncclCommInitRank");
         }
       }
     });
   }
 
-  void derive(ncclComm_t parent, const Derivation& how, Birth& birth) override {
+  void create_child(ncclComm_t parent, const ChildArgs& how, PendingInit& pending_init) override {
     NcclConfig config = to_config(how.options);
     NcclConfig* given = has_config(how.options) ? &config : nullptr;
-    ncclComm_t* child = birth.handles.data();
-    if (how.kind == Derivation::Kind::grow) {
-      return begin(birth, [&] {
+    ncclComm_t* child = pending_init.handles.data();
+    if (how.kind == ChildArgs::Kind::grow) {
+      return begin(pending_init, [&] {
         check(api.ncclCommGrow(parent, how.size, how.id ? &*how.id : nullptr, -1, child, given),
               "ncclCommGrow");
       });
     }
     std::vector<int> excluded = how.excluded;  // NCCL sorts it.
     try {
-      if (how.kind == Derivation::Kind::split) {
+      if (how.kind == ChildArgs::Kind::split) {
         check(api.ncclCommSplit(parent, how.color, how.key, child, given), "ncclCommSplit");
       } else {
         check(api.ncclCommShrink(parent, excluded.data(), static_cast<int>(excluded.size()), child,
@@ -70,19 +70,18 @@ class NcclLifecycle : public NcclCommon {
               "ncclCommShrink");
       }
       // A non-blocking parent reports success while it is still at work.
-      birth.settle(parent);
+      pending_init.await_ready(parent);
     } catch (const Fault&) {
-      birth.publish();  // A failed child may have a handle.
+      pending_init.publish();  // A failed child may have a handle.
       throw;
     }
-    birth.publish();
-    if (*child != nullptr) birth.settle(*child);
+    pending_init.publish();
+    if (*child != nullptr) pending_init.await_ready(*child);
   }
 
-  [[nodiscard]] bool shares_abort_flag(Derivation::Kind kind,
-                                       const Options& parent) const override {
-    if (kind == Derivation::Kind::grow) return false;
-    const bool split = kind == Derivation::Kind::split;
+  [[nodiscard]] bool shares_abort_flag(ChildArgs::Kind kind, const Options& parent) const override {
+    if (kind == ChildArgs::Kind::grow) return false;
+    const bool split = kind == ChildArgs::Kind::split;
     const std::string setting =
         variable(split ? "NCCL_COMM_SPLIT_SHARE_RESOURCES" : "NCCL_COMM_SHRINK_SHARE_RESOURCES");
     if (!setting.empty()) return setting != "0";
@@ -109,20 +108,20 @@ class NcclLifecycle : public NcclCommon {
  private:
   /// Runs `init` in a group, whose end is where NCCL waits for the other ranks.
   template <class Init>
-  void begin(Birth& birth, const Init& init) {
+  void begin(PendingInit& pending_init, const Init& init) {
     // Before 2.14 the handles come only at the end, and a failed group destroys them itself.
     const bool early = library().has(Feature::non_blocking);
     grouped(*this, [&] {
       try {
         init();
       } catch (const Fault&) {
-        if (early) birth.publish();
+        if (early) pending_init.publish();
         throw;
       }
-      if (early) birth.publish();
+      if (early) pending_init.publish();
     });
-    if (!early) birth.publish();
-    for (ncclComm_t comm : birth.handles) birth.settle(comm);
+    if (!early) pending_init.publish();
+    for (ncclComm_t comm : pending_init.handles) pending_init.await_ready(comm);
   }
 };
 

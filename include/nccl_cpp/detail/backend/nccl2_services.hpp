@@ -28,30 +28,30 @@ class NcclServices : public NcclLifecycle {
     check(api.ncclMemFree(memory), "ncclMemFree");
   }
 
-  void begin_chore(ncclComm_t comm, Chore& c) override {
+  void begin_resource_op(ncclComm_t comm, ResourceOp& c) override {
     constexpr int suspend_memory = 1;
     switch (c.kind) {
-      case Chore::Kind::registration:
+      case ResourceOp::Kind::registration:
         check(api.ncclCommRegister(comm, c.data, c.bytes, &c.handle), "ncclCommRegister");
         break;
-      case Chore::Kind::window:
+      case ResourceOp::Kind::window:
         check(api.ncclCommWindowRegister(comm, c.data, c.bytes, &c.handle, c.flags),
               "ncclCommWindowRegister");
         break;
-      case Chore::Kind::device_communicator:
+      case ResourceOp::Kind::device_communicator:
         check(api.ncclDevCommCreate(comm, c.requirements.get(), c.handle), "ncclDevCommCreate");
         break;
-      case Chore::Kind::suspend:
+      case ResourceOp::Kind::suspend:
         check(api.ncclCommSuspend(comm, suspend_memory), "ncclCommSuspend");
         break;
-      case Chore::Kind::resume: check(api.ncclCommResume(comm), "ncclCommResume"); break;
+      case ResourceOp::Kind::resume: check(api.ncclCommResume(comm), "ncclCommResume"); break;
     }
   }
 
-  void undo_chore(ncclComm_t comm, const Chore& c) override {
-    if (c.kind == Chore::Kind::registration) {
+  void release_resource(ncclComm_t comm, const ResourceOp& c) override {
+    if (c.kind == ResourceOp::Kind::registration) {
       check(api.ncclCommDeregister(comm, c.handle), "ncclCommDeregister");
-    } else if (c.kind == Chore::Kind::window) {
+    } else if (c.kind == ResourceOp::Kind::window) {
       check(api.ncclCommWindowDeregister(comm, c.handle), "ncclCommWindowDeregister");
     } else {
       check(api.ncclDevCommDestroy(comm, c.handle), "ncclDevCommDestroy");

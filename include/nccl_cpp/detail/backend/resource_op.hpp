@@ -17,7 +17,7 @@ struct MemoryStats {
 namespace detail {
 
 /// A change to one rank of a communicator that is on no stream. NCCL may write the result late.
-struct Chore {
+struct ResourceOp {
   enum class Kind : std::uint8_t { registration, window, device_communicator, suspend, resume };
 
   Kind kind;

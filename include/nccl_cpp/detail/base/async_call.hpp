@@ -14,9 +14,9 @@ namespace nccl_cpp::detail {
 
 /// Runs a call that has no time limit of its own on another thread, so that the caller can give up.
 /// The call then runs on, and so must own all that it uses.
-class Errand {
+class AsyncCall {
  public:
-  explicit Errand(std::function<void()> call) {
+  explicit AsyncCall(std::function<void()> call) {
     start_thread([state = state_, call = std::move(call)]() mutable {
       std::exception_ptr error;
       try {

@@ -8,7 +8,7 @@
 namespace nccl_cpp::detail {
 
 namespace process {
-NCCL_CPP_DETAIL_SHARED inline std::atomic<int>& dormant_threads() {
+NCCL_CPP_DETAIL_SHARED inline std::atomic<int>& joining_threads() {
   static PerProcess<std::atomic<int>> count([] { count.renew(); });
   return count.get();
 }
@@ -16,13 +16,13 @@ NCCL_CPP_DETAIL_SHARED inline std::atomic<int>& dormant_threads() {
 
 /// While this lives, its thread only waits for ranks to end. `Host` needs to know that to prove
 /// that no thread is left to make a call.
-struct Dormant {
-  Dormant() { ++count; }
-  Dormant(const Dormant&) = delete;
-  Dormant& operator=(const Dormant&) = delete;
-  ~Dormant() { --count; }
+struct JoiningThread {
+  JoiningThread() { ++count; }
+  JoiningThread(const JoiningThread&) = delete;
+  JoiningThread& operator=(const JoiningThread&) = delete;
+  ~JoiningThread() { --count; }
 
-  std::atomic<int>& count = process::dormant_threads();
+  std::atomic<int>& count = process::joining_threads();
 };
 
 }  // namespace nccl_cpp::detail

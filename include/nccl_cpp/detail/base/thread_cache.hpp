@@ -6,12 +6,12 @@ namespace nccl_cpp::detail {
 
 /// Lends a thread's spare `T`, so that its vectors allocate only while they warm up.
 template <class T>
-class Spare {
+class ThreadCached {
  public:
-  Spare() : value_(slot() != nullptr ? std::exchange(slot(), nullptr) : new T()) {}
-  Spare(const Spare&) = delete;
-  Spare& operator=(const Spare&) = delete;
-  ~Spare() {
+  ThreadCached() : value_(slot() != nullptr ? std::exchange(slot(), nullptr) : new T()) {}
+  ThreadCached(const ThreadCached&) = delete;
+  ThreadCached& operator=(const ThreadCached&) = delete;
+  ~ThreadCached() {
     // The slot itself is trivial, and so is still there for the destructors that run after this.
     static thread_local const Cleaner cleaner;
     delete std::exchange(slot(), value_);

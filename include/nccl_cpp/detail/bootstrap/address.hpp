@@ -17,7 +17,7 @@
 namespace nccl_cpp::detail {
 
 /// An address as people write it.
-struct Endpoint {
+struct HostPort {
   std::string host;
   int port = 0;
 };
@@ -30,7 +30,7 @@ inline std::string parse_host(const std::string& text) {
 }
 
 /// Reads `host:port` or `[ipv6]:port`. `origin` says where the text is from.
-inline Endpoint parse_endpoint(const std::string& text, const char* origin, int lowest_port) {
+inline HostPort parse_host_port(const std::string& text, const char* origin, int lowest_port) {
   const std::size_t colon = text.rfind(':');
   const std::string host = parse_host(trimmed(text.substr(0, colon)));
   const int port =
@@ -80,21 +80,21 @@ struct Address {
 
 /// The addresses of a host. Many machines map their own name to loopback, which across machines is
 /// left out unless that is what was asked for.
-inline std::vector<Address> resolve(const Endpoint& endpoint, bool across_machines,
+inline std::vector<Address> resolve(const HostPort& host_port, bool across_machines,
                                     const Deadline& deadline) {
-  const std::string& host = endpoint.host;
+  const std::string& host = host_port.host;
   const bool may_loop =
       !across_machines || host == "localhost" || host == "::1" || host.rfind("127.", 0) == 0;
   const auto found = std::make_shared<std::vector<Address>>();
-  const Errand lookup([endpoint, may_loop, found] {
+  const AsyncCall lookup([host_port, may_loop, found] {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* first = nullptr;
     const int error =
-        getaddrinfo(endpoint.host.c_str(), concat(endpoint.port).c_str(), &hints, &first);
+        getaddrinfo(host_port.host.c_str(), concat(host_port.port).c_str(), &hints, &first);
     const char* remedy = "; set NCCL_CPP_ROOT=host:port to an address of rank 0's machine";
     if (error != 0) {
-      throw Fault{Fault::Kind::error, concat("cannot find the host '", endpoint.host,
+      throw Fault{Fault::Kind::error, concat("cannot find the host '", host_port.host,
                                              "': ", gai_strerror(error), remedy)};
     }
     for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
@@ -105,11 +105,11 @@ inline std::vector<Address> resolve(const Endpoint& endpoint, bool across_machin
     freeaddrinfo(first);
     if (found->empty()) {
       throw Fault{Fault::Kind::invalid_argument,
-                  concat("the job spans several machines, but '", endpoint.host,
+                  concat("the job spans several machines, but '", host_port.host,
                          "' is a loopback address here", remedy)};
     }
   });
-  if (!lookup.await(deadline)) throw deadline.fault(" while looking up '", endpoint.host, "'");
+  if (!lookup.await(deadline)) throw deadline.fault(" while looking up '", host_port.host, "'");
   return *found;
 }
 

@@ -18,7 +18,8 @@
 namespace nccl_cpp::detail {
 
 /// Opens or finds a rendezvous for `ranks`, holds their places there, and returns their team.
-inline Team convene(const std::vector<RankPtr>& ranks, const Context& context) {
+inline Coordination open_checked_rendezvous(const std::vector<RankPtr>& ranks,
+                                            const Context& context) {
   const Deadline deadline(ranks.front()->timeout);
   // A rank that cannot do its part says why, so that all throw the same.
   const auto round = [&](const auto& part) {
@@ -39,38 +40,39 @@ inline Team convene(const std::vector<RankPtr>& ranks, const Context& context) {
     return lines;
   };
   const std::vector<std::string> hosts = round(host_name);
-  std::optional<Invitation> invitation;
+  std::optional<RootServer> root_server;
   const std::string line = round([&] {
     if (ranks.front()->rank != 0) return std::string();
     const bool on_one_machine = std::equal(hosts.begin() + 1, hosts.end(), hosts.begin());
-    return invitation.emplace(spare_addresses(on_one_machine, deadline), deadline).text();
+    return root_server.emplace(spare_addresses(on_one_machine, deadline), deadline).text();
   })[0];
-  Team team{};
+  Coordination coordination{};
   round([&] {
-    const Venue venue = Invitation::read(line, deadline);
-    const Address& address = venue.addresses.front();
+    const Endpoint endpoint = RootServer::read(line, deadline);
+    const Address& address = endpoint.addresses.front();
     Socket socket = Socket::connected(address, std::min(deadline.left() / 2, Seconds(10)));
     if (!socket) {
       throw Fault{Fault::Kind::error,
                   concat("cannot reach ", address.text(), ": ", std::strerror(socket.error()))};
     }
-    team.circle = std::make_shared<Link>(std::move(socket), address, venue.token,
-                                         invitation ? invitation->hub : nullptr);
-    team.fate = team.circle->fate_of(mix(0U, line));
-    team.is_whole = true;
-    for (const RankPtr& rank : ranks) team.circle->hold(*team.fate, rank->rank);
+    coordination.coordinator = std::make_shared<BootstrapClient>(
+        std::move(socket), address, endpoint.token, root_server ? root_server->server : nullptr);
+    coordination.error_state = coordination.coordinator->error_state_of(mix(0U, line));
+    coordination.is_whole = true;
+    for (const RankPtr& rank : ranks)
+      coordination.coordinator->hold(*coordination.error_state, rank->rank);
     return std::string();
   });
-  return team;
+  return coordination;
 }
 
 /// Returns owners of the same handles whose calls are compared, if `owners` are checked and need
 /// it. If this throws, the handles are still theirs.
-inline std::vector<RankPtr> acquaint(std::vector<RankPtr> owners, const Context& context) {
+inline std::vector<RankPtr> bootstrap_checked(std::vector<RankPtr> owners, const Context& context) {
   if (!owners.front()->is_checked || owners.front()->is_whole) return owners;
-  const Team team = context.attempt([&] {
+  const Coordination coordination = context.attempt([&] {
     try {
-      return convene(owners, context);
+      return open_checked_rendezvous(owners, context);
     } catch (const Timeout& error) {
       const std::string text = error.what();
       throw Timeout(text.substr(0, text.find('\n')) + "; is checked mode on for every rank?");
@@ -79,15 +81,16 @@ inline std::vector<RankPtr> acquaint(std::vector<RankPtr> owners, const Context&
   std::vector<RankPtr> ranks;
   for (const RankPtr& owner : owners) {
     Rank& old = *owner;
-    const auto rank = std::make_shared<Rank>(old.backend, Membership{old}, team, old.options);
+    const auto rank =
+        std::make_shared<Rank>(old.backend, Membership{old}, coordination, old.options);
     rank->handle = old.live_handle(context);
     rank->is_held = true;
-    rank->driver = old.driver.load();
-    rank->birth = old.birth;
-    if (old.abort_flag != old.fate) rank->abort_flag = old.abort_flag;
+    rank->calling_thread = old.calling_thread.load();
+    rank->pending_init = old.pending_init;
+    if (old.abort_flag != old.error_state) rank->abort_flag = old.abort_flag;
     rank->borrowed = old.borrowed.exchange(true);
     detach(old);
-    ranks.push_back(own(rank, context));
+    ranks.push_back(register_rank(rank, context));
   }
   return ranks;
 }

@@ -16,73 +16,78 @@ namespace nccl_cpp::detail {
 
 /// Supervises a call of NCCL's on the parent's handle. Any fault but a refusal fails the parent,
 /// since only its abort ends that call.
-inline void supervise_parent(const RankPtr& parent, const RankPtr& child, const Context& context,
-                             std::function<void(ncclComm_t)> call) {
+inline void run_on_parent(const RankPtr& parent, const RankPtr& child, const Context& context,
+                          std::function<void(ncclComm_t)> call) {
   std::vector<RankPtr> inside{parent};
   if (child) inside.push_back(child);
   const bool is_revoked = parent->stage == Stage::revoked;
   try {
-    supervise(inside, {inside.begin() + int{is_revoked}, inside.end()}, Deadline(parent->timeout),
-              [&handle = parent->handle, call = std::move(call)] { call(handle); });
+    run_with_deadline(inside, {inside.begin() + int{is_revoked}, inside.end()},
+                      Deadline(parent->timeout),
+                      [&handle = parent->handle, call = std::move(call)] { call(handle); });
   } catch (const Fault& fault) {
     if (!fault.is_refusal()) {
-      parent->given_up = true;
+      parent->error_reported = true;
       parent->fail(fault);
       if (child) child->fail(is_revoked ? fault : parent->failure());
       if (is_revoked) parent->stage = Stage::live;
       // Before the child, whose flags this abort also writes.
-      stop_failed({parent});
+      abort_failed({parent});
     }
     const Fault cause = fault.is_refusal() || is_revoked ? fault : parent->failure();
-    if (child) miscarry({child}, cause, context);
+    if (child) abort_init({child}, cause, context);
     context.raise(cause);
   }
 }
 
 /// Has NCCL make a child. Null if this rank gets none. `kind` tells apart calls that different
 /// sets of ranks make, so that each set arrives at the same name for its child.
-inline RankPtr derive(const RankPtr& parent, const Derivation& how, std::uint64_t kind,
-                      const Context& context) {
+inline RankPtr create_child(const RankPtr& parent, const ChildArgs& how, std::uint64_t kind,
+                            const Context& context) {
   Backend& backend = parent->backend;
-  const std::uint64_t name = mix(mix(mix(parent->fate->name, kind), ++parent->children[kind]),
-                                 static_cast<std::uint64_t>(how.color));
-  const Team team{parent->circle, parent->circle->fate_of(name),
-                  parent->is_whole && how.kind != Derivation::Kind::grow, parent->term};
-  const auto child = std::make_shared<Rank>(backend, Membership{*parent}, team, how.options);
-  child->driver = parent->driver.load();
-  if (!parent->fate->failed() && backend.shares_abort_flag(how.kind, parent->options))
+  const std::uint64_t name =
+      mix(mix(mix(parent->error_state->name, kind), ++parent->children[kind]),
+          static_cast<std::uint64_t>(how.color));
+  const Coordination coordination{parent->coordinator, parent->coordinator->error_state_of(name),
+                                  parent->is_whole && how.kind != ChildArgs::Kind::grow,
+                                  parent->term};
+  const auto child =
+      std::make_shared<Rank>(backend, Membership{*parent}, coordination, how.options);
+  child->calling_thread = parent->calling_thread.load();
+  if (!parent->error_state->failed() && backend.shares_abort_flag(how.kind, parent->options))
     child->abort_flag = parent->abort_flag;
-  parent->birth = prepare_birth({child});
-  supervise_parent(parent, child, context, [&backend, how, birth = parent->birth](ncclComm_t comm) {
-    backend.derive(comm, how, *birth);
-  });
+  parent->pending_init = prepare_init({child});
+  run_on_parent(parent, child, context,
+                [&backend, how, pending_init = parent->pending_init](ncclComm_t comm) {
+                  backend.create_child(comm, how, *pending_init);
+                });
   if (child->handle == nullptr) return nullptr;
   try {
     static_cast<Membership&>(*child) = backend.membership(child->handle);
   } catch (const Fault& fault) {
-    miscarry({child}, fault, context);
+    abort_init({child}, fault, context);
   }
   child->join();
-  return acquaint({own(child, context)}, context).front();
+  return bootstrap_checked({register_rank(child, context)}, context).front();
 }
 
-inline void check_derivation(const RankPtr& parent, Feature feature, const Options& options,
-                             const Context& context) {
+inline void check_child(const RankPtr& parent, Feature feature, const Options& options,
+                        const Context& context) {
   context.attempt([&] { parent->backend.library().require_with_header(feature); });
   check_creation(parent->backend.library(), options, context);
-  if (parent->is_suspended && !parent->fate->failed()) awake_handle(*parent, context);
+  if (parent->is_suspended && !parent->error_state->failed()) ready_handle(*parent, context);
 }
 
 /// Throws a failure that the parent already has, with its kernels stopped.
 inline void require_healthy(const RankPtr& parent, const Context& context) {
-  if (!parent->fate->failed()) return;
-  stop_failed({parent});
+  if (!parent->error_state->failed()) return;
+  abort_failed({parent});
   parent->raise_failure(context);
 }
 
 inline void check_split(const RankPtr& parent, int color, const Options& options,
                         const Context& context) {
-  check_derivation(parent, Feature::split, options, context);
+  check_child(parent, Feature::split, options, context);
   if (color < -1) context.refuse("the color must be no_color or not negative, not ", color);
   require_healthy(parent, context);
 }
@@ -91,12 +96,12 @@ inline RankPtr split(const RankPtr& parent, int color, int key, Options options,
                      const Context& context) {
   check_split(parent, color, options, context);
   options.checked |= parent->options.checked;
-  return derive(parent, {Derivation::Kind::split, options, color, key}, 0, context);
+  return create_child(parent, {ChildArgs::Kind::split, options, color, key}, 0, context);
 }
 
 inline RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Context& context) {
   const Options options = inherited_options(*parent);
-  check_derivation(parent, Feature::shrink, options, context);
+  check_child(parent, Feature::shrink, options, context);
   std::sort(excluded.begin(), excluded.end());
   excluded.erase(std::unique(excluded.begin(), excluded.end()), excluded.end());
   if (excluded.empty()) context.refuse("the list of ranks to exclude is empty");
@@ -105,19 +110,19 @@ inline RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Co
     if (rank == parent->rank) context.refuse("an excluded rank must not call shrink");
   }
   const auto by_nccl = [&] {
-    const Derivation how{Derivation::Kind::shrink, options, 0, 0, excluded};
-    return derive(parent, how, mix(1U, pack_ranks(excluded)), context);
+    const ChildArgs how{ChildArgs::Kind::shrink, options, 0, 0, excluded};
+    return create_child(parent, how, mix(1U, pack_ranks(excluded)), context);
   };
   try {
-    if (!parent->given_up) flush(parent, context);
-    if (!parent->fate->failed()) return by_nccl();
+    if (!parent->error_reported) flush(parent, context);
+    if (!parent->error_state->failed()) return by_nccl();
   } catch (const Error&) {
-    if (!parent->is_whole || !parent->fate->failed()) throw;
+    if (!parent->is_whole || !parent->error_state->failed()) throw;
   }
   if (!parent->is_whole) {
     Deadline(parent->timeout).poll([&] {
-      return parent->stage != Stage::ordered &&
-             (parent->stage != Stage::flagged || parent->handle == nullptr);
+      return parent->stage != Stage::abort_requested &&
+             (parent->stage != Stage::aborting || parent->handle == nullptr);
     });
     if (parent->stage != Stage::revoked) require_healthy(parent, context);
     return by_nccl();
@@ -133,11 +138,11 @@ inline RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Co
 }
 
 inline ncclUniqueId make_growth_id(const RankPtr& parent, const Context& context) {
-  check_derivation(parent, Feature::grow, inherited_options(*parent), context);
+  check_child(parent, Feature::grow, inherited_options(*parent), context);
   require_healthy(parent, context);
   if (!parent->growth_id) {
     const auto id = std::make_shared<ncclUniqueId>();
-    supervise_parent(parent, nullptr, context, [id, &backend = parent->backend](ncclComm_t comm) {
+    run_on_parent(parent, nullptr, context, [id, &backend = parent->backend](ncclComm_t comm) {
       *id = backend.growth_id(comm);
     });
     parent->growth_id = *id;
@@ -146,24 +151,24 @@ inline ncclUniqueId make_growth_id(const RankPtr& parent, const Context& context
 }
 
 inline RankPtr grow(const RankPtr& parent, int size, const Context& context) {
-  Derivation how{Derivation::Kind::grow, inherited_options(*parent)};
-  check_derivation(parent, Feature::grow, how.options, context);
+  ChildArgs how{ChildArgs::Kind::grow, inherited_options(*parent)};
+  check_child(parent, Feature::grow, how.options, context);
   if (size <= parent->size)
     context.refuse("the new size must be above ", parent->size, ", not ", size);
   require_healthy(parent, context);
   how.size = size;
   how.id = std::exchange(parent->growth_id, std::nullopt);
-  return derive(parent, how, 2, context);
+  return create_child(parent, how, 2, context);
 }
 
 inline void revoke(const RankPtr& rank, const Context& context) {
   context.attempt([&] { rank->backend.library().require_with_header(Feature::revoke); });
   if (rank->borrowed) context.refuse("a borrowed handle is for its owner to revoke");
-  Stop stop(rank, Remedy::revoke);
-  rank->given_up = true;
+  AbortTask task(rank, AbortMode::revoke);
+  rank->error_reported = true;
   rank->fail({Fault::Kind::error, concat("the communicator was revoked (", context.site, ")")});
-  context.attempt([&] { std::move(stop).start(); });
-  stop_failed({rank});
+  context.attempt([&] { std::move(task).start(); });
+  abort_failed({rank});
 }
 
 }  // namespace nccl_cpp::detail

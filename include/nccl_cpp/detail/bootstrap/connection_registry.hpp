@@ -16,60 +16,64 @@ namespace nccl_cpp::detail {
 
 /// This process's hubs and links. An orderly exit takes leave through them; any other end of the
 /// process fails its communicators.
-class Presence {
+class ConnectionRegistry {
  public:
   /// A hub at `address`, which stays open while the result lives: this process's, or else a new
   /// one. If there is none, `error` is the `errno`.
-  std::shared_ptr<Hub> host(Address address, const std::string& token, int& error) {
+  std::shared_ptr<BootstrapServer> host(Address address, const std::string& token, int& error) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    const auto closed = [](const std::weak_ptr<Hub>& hub) { return hub.expired(); };
-    hubs_.erase(std::remove_if(hubs_.begin(), hubs_.end(), closed), hubs_.end());
-    for (const std::weak_ptr<Hub>& weak : hubs_) {
-      const std::shared_ptr<Hub> hub = weak.lock();
-      if (hub && hub->token == token && hub->address.text() == address.text() && hub->pin())
-        return pinned(hub);
+    const auto closed = [](const std::weak_ptr<BootstrapServer>& server) {
+      return server.expired();
+    };
+    servers_.erase(std::remove_if(servers_.begin(), servers_.end(), closed), servers_.end());
+    for (const std::weak_ptr<BootstrapServer>& weak : servers_) {
+      const std::shared_ptr<BootstrapServer> server = weak.lock();
+      if (server && server->token == token && server->address.text() == address.text() &&
+          server->pin())
+        return pinned(server);
     }
     Socket listener = Socket::listening(address);
     error = listener.error();
     if (!listener) return nullptr;
-    const std::shared_ptr<Hub> hub = Hub::start(std::move(listener), address, token);
-    hubs_.push_back(hub);
-    return pinned(hub);
+    const std::shared_ptr<BootstrapServer> server =
+        BootstrapServer::start(std::move(listener), address, token);
+    servers_.push_back(server);
+    return pinned(server);
   }
 
-  /// Has `leave` called at exit, unless `withdraw(owner)` comes first.
-  void enter(const void* owner, std::function<void()> leave) {
+  /// Has `leave` called at exit, unless `remove_exit_handler(owner)` comes first.
+  void add_exit_handler(const void* owner, std::function<void()> leave) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    leavers_[owner] = std::move(leave);
+    exit_handlers_[owner] = std::move(leave);
   }
-  void withdraw(const void* owner) {
+  void remove_exit_handler(const void* owner) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    leavers_.erase(owner);
+    exit_handlers_.erase(owner);
   }
 
-  void take_leave() {
+  void disconnect_all() {
     const std::lock_guard<std::mutex> lock(mutex_);
-    for (const auto& leaver : leavers_) leaver.second();
-    for (const std::weak_ptr<Hub>& weak : hubs_) {
-      if (const std::shared_ptr<Hub> hub = weak.lock()) hub->say_farewell();
+    for (const auto& handler : exit_handlers_) handler.second();
+    for (const std::weak_ptr<BootstrapServer>& weak : servers_) {
+      if (const std::shared_ptr<BootstrapServer> server = weak.lock()) server->shut_down();
     }
   }
 
  private:
-  static std::shared_ptr<Hub> pinned(const std::shared_ptr<Hub>& hub) {
-    return {hub.get(), [hub](Hub* /*same*/) { hub->unpin(); }};
+  static std::shared_ptr<BootstrapServer> pinned(const std::shared_ptr<BootstrapServer>& server) {
+    return {server.get(), [server](BootstrapServer* /*same*/) { server->unpin(); }};
   }
 
   std::mutex mutex_;
-  std::vector<std::weak_ptr<Hub>> hubs_;
-  std::map<const void*, std::function<void()>> leavers_;
+  std::vector<std::weak_ptr<BootstrapServer>> servers_;
+  std::map<const void*, std::function<void()>> exit_handlers_;
 };
 
 namespace process {
-NCCL_CPP_DETAIL_SHARED inline Presence& presence() {
-  static PerProcess<Presence> instance([] { instance.renew(); });
+NCCL_CPP_DETAIL_SHARED inline ConnectionRegistry& connections() {
+  static PerProcess<ConnectionRegistry> instance([] { instance.renew(); });
   [[maybe_unused]] static const int at_exit =
-      std::atexit([] { quietly([] { instance.get().take_leave(); }); });
+      std::atexit([] { ignore_errors([] { instance.get().disconnect_all(); }); });
   return instance.get();
 }
 }  // namespace process

@@ -18,7 +18,7 @@ namespace nccl_cpp::detail {
 
 /// The rendezvous without its sockets: takes roll calls, passes on ids and news of failure, and
 /// keeps the ledgers of checked communicators. It never blocks and has no clock.
-class Desk {
+class Coordinator {
  public:
   using Kind = Message::Kind;
   static constexpr int everyone = -1;
@@ -29,7 +29,7 @@ class Desk {
   };
 
   /// `seed` keeps the names of this desk's communicators apart from any other desk's.
-  Desk(std::uint64_t seed, std::function<void(int client, const Message&)> send)
+  Coordinator(std::uint64_t seed, std::function<void(int client, const Message&)> send)
       : last_name_(seed), send_(std::move(send)) {}
 
   /// Whether no communicator needs it.
@@ -38,9 +38,9 @@ class Desk {
   /// False if no client should have sent this.
   bool handle(Client client, const Message& message) {
     switch (message.kind) {
-      case Kind::seat:
-      case Kind::reseat: return seat(client, message);
-      case Kind::close_roll: close(message.subject, true); return true;
+      case Kind::join:
+      case Kind::rejoin: return join(client, message);
+      case Kind::close_round: close(message.subject, true); return true;
       case Kind::hold:
         hold(client, message.subject, message.rank);
         compare_modes(message);
@@ -51,7 +51,7 @@ class Desk {
         return true;
       case Kind::failure: fail(message); return true;
       case Kind::id: send_(everyone, message); return true;
-      case Kind::claims: return take_claims(client, message);
+      case Kind::signatures: return take_signatures(client, message);
       case Kind::question: send_(client.number, diagnose(message)); return true;
       default: return false;
     }
@@ -59,10 +59,10 @@ class Desk {
 
   /// The client's connection has ended. Whatever it still held has failed.
   void lose(int client) {
-    for (auto& roll : rolls_) {
-      std::map<int, Client>& seats = roll.second.seats;
-      for (auto seat = seats.begin(); seat != seats.end();) {
-        seat = seat->second.number == client ? seats.erase(seat) : std::next(seat);
+    for (auto& round : rounds_) {
+      std::map<int, Client>& joins = round.second.joins;
+      for (auto join = joins.begin(); join != joins.end();) {
+        join = join->second.number == client ? joins.erase(join) : std::next(join);
       }
     }
     std::vector<std::pair<std::uint64_t, int>> held;
@@ -79,9 +79,9 @@ class Desk {
   }
 
  private:
-  struct Roll {
+  struct RendezvousRound {
     Message first;  // The seat that opened it.
-    std::map<int, Client> seats;
+    std::map<int, Client> joins;
   };
   /// One communicator, for as long as a rank holds it.
   struct Record {
@@ -90,7 +90,7 @@ class Desk {
     std::optional<Message> failure;
     std::optional<Message> host;
     std::map<std::uint64_t, int> modes;  // A rank for each `Mode`.
-    Ledger ledger;
+    CollectiveChecker checker;
   };
 
   void hold(Client client, std::uint64_t name, int rank) {
@@ -117,16 +117,16 @@ class Desk {
                              "; give all the same NCCL_CPP_CHECK and Options::checked")}));
   }
 
-  bool take_claims(Client client, const Message& message) {
-    if (message.size < 1 || message.size > most_in_roll) return false;
+  bool take_signatures(Client client, const Message& message) {
+    if (message.size < 1 || message.size > most_rendezvous_ranks) return false;
     const auto found = records_.find(message.subject);
     if (found == records_.end() || found->second.gone.count(message.rank) != 0) {
-      send_(client.number, {Kind::verdict, message.subject, message.rank, 0, message.value});
+      send_(client.number, {Kind::approval, message.subject, message.rank, 0, message.value});
       return true;
     }
-    audit(message.subject, [&](Record& record) {
-      for (const auto& verdict : record.ledger.take(client.number, message)) {
-        send_(verdict.client, verdict.message);
+    update_and_check(message.subject, [&](Record& record) {
+      for (const auto& approval : record.checker.take(client.number, message)) {
+        send_(approval.client, approval.message);
       }
     });
     return true;
@@ -134,12 +134,12 @@ class Desk {
 
   /// Makes a change to a healthy communicator, and fails it if its ledger then finds a fault.
   template <class Change>
-  void audit(std::uint64_t name, const Change& change) {
+  void update_and_check(std::uint64_t name, const Change& change) {
     Record& record = records_[name];
     if (record.failure) return;
     try {
       change(record);
-      record.ledger.require_presence(record.gone);
+      record.checker.require_no_gone_ranks(record.gone);
     } catch (const Fault& fault) {
       fail(Message::of(Kind::failure, name, -1, fault));
     }
@@ -152,7 +152,7 @@ class Desk {
             0,
             0,
             0,
-            found != records_.end() ? found->second.ledger.diagnose() : ""};
+            found != records_.end() ? found->second.checker.diagnose() : ""};
   }
 
   void drop(std::uint64_t name, int rank) {
@@ -160,7 +160,7 @@ class Desk {
     if (record == records_.end()) return;
     record->second.holders.erase(rank);
     record->second.gone.insert(rank);
-    audit(name, [](Record& /*changed*/) {});
+    update_and_check(name, [](Record& /*changed*/) {});
     if (std::optional<Message>& host = record->second.host; host && host->rank == rank) {
       host.reset();
       send_(everyone, {Kind::host, name, -1});
@@ -178,25 +178,25 @@ class Desk {
     send_(everyone, failure);
   }
 
-  bool seat(Client client, const Message& message) {
+  bool join(Client client, const Message& message) {
     const int rank = message.rank;
-    if (rank < 0 || rank >= message.size || message.size > most_in_roll) return false;
-    if (message.kind == Kind::reseat && !take_news(client, message)) return true;
-    Roll& roll = rolls_[message.subject];
-    if (roll.seats.empty()) roll.first = message;
+    if (rank < 0 || rank >= message.size || message.size > most_rendezvous_ranks) return false;
+    if (message.kind == Kind::rejoin && !note_gone_ranks(client, message)) return true;
+    RendezvousRound& round = rounds_[message.subject];
+    if (round.joins.empty()) round.first = message;
     std::string mistake;
-    if (message.size != roll.first.size) {
-      mistake = concat("ranks disagree on the size: rank ", roll.first.rank, " says ",
-                       roll.first.size, " and rank ", rank, " says ", message.size);
-    } else if (roll.seats.count(rank) != 0) {
+    if (message.size != round.first.size) {
+      mistake = concat("ranks disagree on the size: rank ", round.first.rank, " says ",
+                       round.first.size, " and rank ", rank, " says ", message.size);
+    } else if (round.joins.count(rank) != 0) {
       mistake = concat("two processes say that they are rank ", rank);
-    } else if (const char* why = reason_to_turn_away(client, message, roll)) {
-      send_(client.number, {Kind::turn_away, 0, 0, 0, 0, why});
-      if (roll.seats.empty()) rolls_.erase(message.subject);
+    } else if (const char* why = reason_to_reject(client, message, round)) {
+      send_(client.number, {Kind::reject, 0, 0, 0, 0, why});
+      if (round.joins.empty()) rounds_.erase(message.subject);
       return true;
     }
     if (mistake.empty()) {
-      roll.seats.emplace(rank, client);
+      round.joins.emplace(rank, client);
       close(message.subject, false);
     } else {
       const Fault fault{Fault::Kind::mismatch, mistake};
@@ -206,16 +206,18 @@ class Desk {
     return true;
   }
 
-  static const char* reason_to_turn_away(Client client, const Message& message, const Roll& roll) {
-    if (message.kind != Kind::seat) return nullptr;
+  static const char* reason_to_reject(Client client, const Message& message,
+                                      const RendezvousRound& round) {
+    if (message.kind != Kind::join) return nullptr;
     if (message.rank == 0) return client.is_host ? nullptr : "another rank 0 listens there";
     // The caller may have an old invitation, and must then look for the new one.
-    return roll.seats.count(0) == 0 && message.subject != 0 ? "rank 0 has not opened this roll call"
-                                                            : nullptr;
+    return round.joins.count(0) == 0 && message.subject != 0
+               ? "rank 0 has not opened this roll call"
+               : nullptr;
   }
 
   /// Notes whom a survivor knows to be gone. False if it counts as gone itself.
-  bool take_news(Client client, const Message& message) {
+  bool note_gone_ranks(Client client, const Message& message) {
     Record& record = records_[message.subject];
     if (record.gone.count(message.rank) != 0) {
       send_(client.number, {Kind::gone, message.subject, message.rank});
@@ -226,32 +228,32 @@ class Desk {
   }
 
   void refuse(std::uint64_t subject, const Fault& fault) {
-    const auto roll = rolls_.extract(subject);
-    for (const auto& [rank, client] : roll.mapped().seats) {
+    const auto round = rounds_.extract(subject);
+    for (const auto& [rank, client] : round.mapped().joins) {
       send_(client.number, Message::of(Kind::refusal, subject, rank, fault));
     }
   }
 
   /// Ends a roll call if nobody else can come, or if `time_is_up`.
   void close(std::uint64_t subject, bool time_is_up) {
-    const auto found = rolls_.find(subject);
-    if (found == rolls_.end() || found->second.seats.empty()) return;
-    const Roll& roll = found->second;
+    const auto found = rounds_.find(subject);
+    if (found == rounds_.end() || found->second.joins.empty()) return;
+    const RendezvousRound& round = found->second;
     const auto record = records_.find(subject);
-    const bool survivors = roll.first.kind == Kind::reseat && record != records_.end();
-    const std::size_t at_most = roll.seats.size() + (survivors ? record->second.gone.size() : 0);
-    if (!time_is_up && at_most < static_cast<std::size_t>(roll.first.size)) return;
+    const bool survivors = round.first.kind == Kind::rejoin && record != records_.end();
+    const std::size_t at_most = round.joins.size() + (survivors ? record->second.gone.size() : 0);
+    if (!time_is_up && at_most < static_cast<std::size_t>(round.first.size)) return;
 
     std::vector<int> absent;
-    for (int rank = 0; rank < roll.first.size; ++rank) {
+    for (int rank = 0; rank < round.first.size; ++rank) {
       const bool gone = survivors && record->second.gone.count(rank) != 0;
-      if (!gone && roll.seats.count(rank) != 0) continue;
+      if (!gone && round.joins.count(rank) != 0) continue;
       if (!gone && !time_is_up) return;
       absent.push_back(rank);
     }
     if (!survivors && !absent.empty()) {
       return refuse(subject, {Fault::Kind::timeout, concat(name_ranks(absent), " of ",
-                                                           roll.first.size, " did not come")});
+                                                           round.first.size, " did not come")});
     }
     for (const int rank : absent) {
       record->second.gone.insert(rank);
@@ -259,18 +261,18 @@ class Desk {
     }
     const std::uint64_t name = last_name_ = mix(last_name_, 1U);
     const std::string packed = pack_ranks(absent);
-    const auto closed = rolls_.extract(found);
+    const auto closed = rounds_.extract(found);
     int new_rank = 0;
-    for (const auto& [rank, client] : closed.mapped().seats) {
+    for (const auto& [rank, client] : closed.mapped().joins) {
       if (survivors && record->second.gone.count(rank) != 0) continue;
-      send_(client.number, {Kind::roster, subject, rank, 0, name, packed});
+      send_(client.number, {Kind::assignment, subject, rank, 0, name, packed});
       hold(client, name, new_rank++);
     }
   }
 
   std::uint64_t last_name_;
   std::function<void(int, const Message&)> send_;
-  std::map<std::uint64_t, Roll> rolls_;
+  std::map<std::uint64_t, RendezvousRound> rounds_;
   std::map<std::uint64_t, Record> records_;
 };
 }  // namespace nccl_cpp::detail

@@ -22,8 +22,8 @@ namespace nccl_cpp::detail {
 inline constexpr auto& no_answer = "the rendezvous does not answer";
 
 /// The outcome of a roll call, for one rank.
-struct Roster {
-  std::shared_ptr<Fate> fate;  // Of the new communicator, which this rank now holds.
+struct RankAssignment {
+  std::shared_ptr<ErrorState> error_state;  // Of the new communicator, which this rank now holds.
   int rank;
   int size;
   std::vector<int> absent;
@@ -34,119 +34,123 @@ struct Roster {
 using Passed = std::atomic<std::uint64_t>;
 
 /// Whether an abort can still give a wrong answer to a rank that has not heard of the failure.
-enum class Clearance : std::uint8_t { granted, not_yet, never };
+enum class AbortSafety : std::uint8_t { safe, not_yet, never };
 
 /// The ranks that hear of each other's failures: those of one start, and of all communicators made
-/// from it. This is a client of their `Desk`; a subclass carries the messages.
-class Circle {
+/// from it. This is a client of their `Coordinator`; a subclass carries the messages.
+class CoordinatorClient {
  public:
   using Kind = Message::Kind;
 
-  Circle() = default;
-  Circle(const Circle&) = delete;
-  Circle& operator=(const Circle&) = delete;
-  virtual ~Circle() = default;
+  CoordinatorClient() = default;
+  CoordinatorClient(const CoordinatorClient&) = delete;
+  CoordinatorClient& operator=(const CoordinatorClient&) = delete;
+  virtual ~CoordinatorClient() = default;
 
   /// Whether no rank can have aborted unheard. Work that has ended is sound only if so.
   [[nodiscard]] virtual bool is_current() const noexcept { return true; }
-  virtual Clearance clearance(const Fate& /*failed*/) { return Clearance::granted; }
+  virtual AbortSafety abort_safety(const ErrorState& /*failed*/) { return AbortSafety::safe; }
 
   /// How many desks it has lost, and with them their ledgers.
   std::atomic<unsigned> term{0};
 
-  std::shared_ptr<Fate> fate_of(std::uint64_t name) {
+  std::shared_ptr<ErrorState> error_state_of(std::uint64_t name) {
     const std::lock_guard<std::mutex> lock(mutex);
     entry(name).was_used = true;
-    return entry(name).fate;
+    return entry(name).error_state;
   }
 
   /// From `hold` to `drop`, the end of this process fails the communicator. Holds are counted.
-  void hold(const Fate& fate, int rank, Mode mode = Mode::unknown) {
+  void hold(const ErrorState& error_state, int rank, Mode mode = Mode::unknown) {
     const std::lock_guard<std::mutex> lock(mutex);
-    ++entry(fate.name).held[rank];
-    send({Kind::hold, fate.name, rank, 0, static_cast<std::uint64_t>(mode)});
+    ++entry(error_state.name).held[rank];
+    send({Kind::hold, error_state.name, rank, 0, static_cast<std::uint64_t>(mode)});
   }
 
-  void drop(const Fate& fate, int rank) {
+  void drop(const ErrorState& error_state, int rank) {
     const std::lock_guard<std::mutex> lock(mutex);
-    const auto found = entries.find(fate.name);
+    const auto found = entries.find(error_state.name);
     if (found == entries.end()) return;
     std::map<int, int>& held = found->second.held;
     if (--held[rank] <= 0) held.erase(rank);
-    if (held.count(rank) == 0) send({Kind::drop, fate.name, rank});
+    if (held.count(rank) == 0) send({Kind::drop, error_state.name, rank});
     // A rank of this process that has yet to hold it must still find the same fate.
     for (auto other = entries.begin(); other != entries.end();) {
       const Entry& known = other->second;
-      const bool unused = known.held.empty() && known.was_used && known.fate.use_count() == 1;
+      const bool unused =
+          known.held.empty() && known.was_used && known.error_state.use_count() == 1;
       other = unused ? entries.erase(other) : std::next(other);
     }
   }
 
-  void fail(Fate& fate, const Fault& cause, int rank) {
+  void fail(ErrorState& error_state, const Fault& cause, int rank) {
     const std::lock_guard<std::mutex> lock(mutex);
-    if (fate.fail(cause, rank)) send(Message::of(Kind::failure, fate.name, rank, cause));
+    if (error_state.fail(cause, rank))
+      send(Message::of(Kind::failure, error_state.name, rank, cause));
     changed.notify_all();
   }
 
   /// Sends a message of claims. Its verdict goes to `passed`; a mismatch fails the communicator.
-  void submit(const Message& claims, const std::shared_ptr<Passed>& passed) {
+  void submit(const Message& signatures, const std::shared_ptr<Passed>& passed) {
     const std::lock_guard<std::mutex> lock(mutex);
-    entry(claims.subject).passed[claims.rank] = passed;
-    send(claims);
+    entry(signatures.subject).passed[signatures.rank] = passed;
+    send(signatures);
   }
 
-  /// As `Ledger::diagnose`. Empty if the desk does not answer at once.
-  std::string diagnose(const Fate& fate) {
+  /// As `CollectiveChecker::diagnose`. Empty if the desk does not answer at once.
+  std::string diagnose(const ErrorState& error_state) {
     std::unique_lock<std::mutex> lock(mutex);
-    entry(fate.name).diagnosis.reset();
-    send({Kind::question, fate.name});
+    entry(error_state.name).diagnosis.reset();
+    send({Kind::question, error_state.name});
     await(lock, Deadline(std::chrono::milliseconds(150)),
-          [&] { return entry(fate.name).diagnosis || fate.failed(); });
-    return entry(fate.name).diagnosis.value_or("");
+          [&] { return entry(error_state.name).diagnosis || error_state.failed(); });
+    return entry(error_state.name).diagnosis.value_or("");
   }
 
   /// A rank that has gone without closing the communicator, or -1.
-  int deserter(const Fate& fate) {
+  int exited_rank(const ErrorState& error_state) {
     const std::lock_guard<std::mutex> lock(mutex);
-    const auto found = entries.find(fate.name);
-    return found != entries.end() ? found->second.deserter : -1;
+    const auto found = entries.find(error_state.name);
+    return found != entries.end() ? found->second.exited_rank : -1;
   }
 
   /// Takes a seat and waits for the others. At the deadline the desk names or leaves out the rest.
-  Roster call_roll(Message seat, const Deadline& deadline) {
+  RankAssignment rendezvous(Message join, const Deadline& deadline) {
     std::unique_lock<std::mutex> lock(mutex);
-    const std::pair key(seat.subject, seat.rank);
-    if (seat.kind == Kind::reseat) {
-      const std::vector<int>& gone = entry(seat.subject).gone;
-      if (std::count(gone.begin(), gone.end(), seat.rank) != 0) throw left_behind();
-      seat.text += pack_ranks(gone);
+    const std::pair key(join.subject, join.rank);
+    if (join.kind == Kind::rejoin) {
+      const std::vector<int>& gone = entry(join.subject).gone;
+      if (std::count(gone.begin(), gone.end(), join.rank) != 0) throw left_behind();
+      join.text += pack_ranks(gone);
     }
-    const Seat& place = seats[key] = {seat, std::nullopt, std::nullopt};
-    const auto answered = [&] { return place.roster || place.refusal || trouble; };
-    send(seat);
+    const JoinRequest& entry_of_rank = joins[key] = {join, std::nullopt, std::nullopt};
+    const auto answered = [&] {
+      return entry_of_rank.assignment || entry_of_rank.refusal || connection_error;
+    };
+    send(join);
     if (!await(lock, deadline, answered)) {
-      send({Kind::close_roll, seat.subject});
+      send({Kind::close_round, join.subject});
       await(lock, Deadline(std::chrono::milliseconds(400)), answered);
     }
-    const Seat answer = std::move(seats.extract(key).mapped());
-    if (answer.roster) return *answer.roster;
-    if (!answer.refusal && trouble) throw Fault(*trouble);
+    const JoinRequest answer = std::move(joins.extract(key).mapped());
+    if (answer.assignment) return *answer.assignment;
+    if (!answer.refusal && connection_error) throw Fault(*connection_error);
     if (!answer.refusal) throw deadline.fault(": ", no_answer);
     if (answer.refusal->kind == Fault::Kind::timeout)
       throw deadline.fault(": ", answer.refusal->text);
     throw Fault(*answer.refusal);
   }
 
-  void share_id(const Fate& fate, const ncclUniqueId& id) {
+  void share_id(const ErrorState& error_state, const ncclUniqueId& id) {
     const std::lock_guard<std::mutex> lock(mutex);
-    send({Kind::id, fate.name, 0, 0, 0, {id.internal, sizeof id.internal}});
+    send({Kind::id, error_state.name, 0, 0, 0, {id.internal, sizeof id.internal}});
   }
 
-  ncclUniqueId await_id(const Roster& roster, const Deadline& deadline) {
+  ncclUniqueId await_id(const RankAssignment& assignment, const Deadline& deadline) {
     std::unique_lock<std::mutex> lock(mutex);
-    const Entry& own = entry(roster.fate->name);
-    await(lock, deadline, [&] { return own.id || own.fate->failed(); });
-    if (own.fate->failed()) throw own.fate->as_seen_by(roster.rank);
+    const Entry& own = entry(assignment.error_state->name);
+    await(lock, deadline, [&] { return own.id || own.error_state->failed(); });
+    if (own.error_state->failed()) throw own.error_state->as_seen_by(assignment.rank);
     if (!own.id) throw deadline.fault(": rank 0 did not hand out NCCL's id");
     return *own.id;
   }
@@ -154,20 +158,20 @@ class Circle {
  protected:
   /// What is known of one communicator.
   struct Entry {
-    std::shared_ptr<Fate> fate;
+    std::shared_ptr<ErrorState> error_state;
     std::map<int, int> held;  // By this process: from rank to count.
     std::vector<int> gone;
     int host = -1;
-    int deserter = -1;
+    int exited_rank = -1;
     bool heard_by_all = false;
     bool was_used = false;  // Otherwise it keeps news that came ahead of its communicator.
     MaybeId id;
     std::map<int, std::shared_ptr<Passed>> passed;
     std::optional<std::string> diagnosis;
   };
-  struct Seat {
+  struct JoinRequest {
     Message request;
-    std::optional<Roster> roster;
+    std::optional<RankAssignment> assignment;
     std::optional<Fault> refusal;
   };
 
@@ -177,18 +181,18 @@ class Circle {
   virtual void send(const Message& message) = 0;
 
   void receive(const Message& message) {
-    const auto seat = seats.find({message.subject, message.rank});
-    const bool seated = seat != seats.end() && !seat->second.roster;
+    const auto join = joins.find({message.subject, message.rank});
+    const bool is_joining = join != joins.end() && !join->second.assignment;
     if (message.kind == Kind::failure) {
       Entry& failed = entry(message.subject);
-      failed.fate->fail(message.fault(), message.rank);
+      failed.error_state->fail(message.fault(), message.rank);
       failed.heard_by_all = true;
-    } else if (message.kind == Kind::roster && seated) {
-      seat->second.roster = to_roster(message, seat->second.request.size);
-    } else if (message.kind == Kind::refusal && seated) {
-      seat->second.refusal = message.fault();
-    } else if (message.kind == Kind::gone && seated) {
-      seat->second.refusal = left_behind();
+    } else if (message.kind == Kind::assignment && is_joining) {
+      join->second.assignment = to_assignment(message, join->second.request.size);
+    } else if (message.kind == Kind::refusal && is_joining) {
+      join->second.refusal = message.fault();
+    } else if (message.kind == Kind::gone && is_joining) {
+      join->second.refusal = left_behind();
     }
     if (const auto known = entries.find(message.subject); known != entries.end()) {
       note(known->second, message);
@@ -198,15 +202,15 @@ class Circle {
 
   Entry& entry(std::uint64_t name) {
     Entry& found = entries[name];
-    if (!found.fate) found.fate = std::make_shared<Fate>(name);
+    if (!found.error_state) found.error_state = std::make_shared<ErrorState>(name);
     return found;
   }
 
   std::mutex mutex;
   std::condition_variable changed;
   std::map<std::uint64_t, Entry> entries;
-  std::map<std::pair<std::uint64_t, int>, Seat> seats;  // By roll call and rank.
-  std::optional<Fault> trouble;                         // Why the desk is out of reach for good.
+  std::map<std::pair<std::uint64_t, int>, JoinRequest> joins;  // By roll call and rank.
+  std::optional<Fault> connection_error;  // Why the desk is out of reach for good.
 
  private:
   static Fault left_behind() {
@@ -221,9 +225,9 @@ class Circle {
     if (message.kind == Kind::gone &&
         std::count(known.gone.begin(), known.gone.end(), message.rank) == 0) {
       known.gone.push_back(message.rank);
-      if (message.value == 0) known.deserter = message.rank;
+      if (message.value == 0) known.exited_rank = message.rank;
     }
-    if (message.kind == Kind::verdict) {
+    if (message.kind == Kind::approval) {
       const std::shared_ptr<Passed>& passed = known.passed[message.rank];
       if (passed && *passed < message.value) *passed = message.value;
     }
@@ -233,16 +237,17 @@ class Circle {
     }
   }
 
-  Roster to_roster(const Message& message, int old_size) {
-    Entry& born = entry(message.value);
-    Roster roster{born.fate, message.rank, old_size, unpack_ranks(message.text), term};
-    for (const int absent : roster.absent) {
-      roster.rank -= static_cast<int>(absent < message.rank);
-      --roster.size;
+  RankAssignment to_assignment(const Message& message, int old_size) {
+    Entry& created = entry(message.value);
+    RankAssignment assignment{created.error_state, message.rank, old_size,
+                              unpack_ranks(message.text), term};
+    for (const int absent : assignment.absent) {
+      assignment.rank -= static_cast<int>(absent < message.rank);
+      --assignment.size;
     }
-    born.was_used = true;
-    ++born.held[roster.rank];
-    return roster;
+    created.was_used = true;
+    ++created.held[assignment.rank];
+    return assignment;
   }
 
   template <class Predicate>
@@ -253,14 +258,14 @@ class Circle {
   }
 };
 /// A circle within one process, which has its own desk.
-class LocalCircle final : public Circle {
+class LocalClient final : public CoordinatorClient {
  public:
-  explicit LocalCircle(std::uint64_t seed)
-      : desk_(seed, [this](int /*client*/, const Message& message) { receive(message); }) {}
+  explicit LocalClient(std::uint64_t seed)
+      : coordinator_(seed, [this](int /*client*/, const Message& message) { receive(message); }) {}
 
  private:
-  void send(const Message& message) override { desk_.handle({0, true}, message); }
+  void send(const Message& message) override { coordinator_.handle({0, true}, message); }
 
-  Desk desk_;
+  Coordinator coordinator_;
 };
 }  // namespace nccl_cpp::detail

@@ -22,7 +22,7 @@ struct Job {
   std::optional<bool> on_one_machine = true;
   std::string identity{};  // The same on all of its ranks, and on no other job's.
   bool is_named = true;    // Whether the launcher's part of that does tell it from other jobs.
-  std::optional<Endpoint> root{};  // Empty if it meets under a local name.
+  std::optional<HostPort> root{};  // Empty if it meets under a local name.
 };
 
 /// The first host of a Slurm list such as "rack[1-2]n[03-05,9],other".
@@ -52,7 +52,7 @@ class JobReader {
     if (job.size == 1) return job;
     job.identity += all_of({"NCCL_CPP_TOKEN"});
     if (has("NCCL_CPP_ROOT")) {
-      job.root = parse_endpoint(get_("NCCL_CPP_ROOT"), "NCCL_CPP_ROOT", 1);
+      job.root = parse_host_port(get_("NCCL_CPP_ROOT"), "NCCL_CPP_ROOT", 1);
     } else if (job.on_one_machine.value_or(false) && (job.is_named || has("NCCL_CPP_TOKEN"))) {
       job.root.reset();
     } else if (!job.root && has("MASTER_ADDR")) {
@@ -130,7 +130,7 @@ class JobReader {
   }
 
   /// The store of torchrun's agent has MASTER_PORT itself.
-  [[nodiscard]] Endpoint master() const {
+  [[nodiscard]] HostPort master() const {
     const std::string text = get_("MASTER_ADDR");
     const bool is_bare_ipv6 = text.front() != '[' && text.find(':') != text.rfind(':');
     const std::string host = parse_host(is_bare_ipv6 ? "[" + text + "]" : text);
@@ -144,7 +144,7 @@ class JobReader {
   [[nodiscard]] Job place(const char* rank, const char* size, const char* local_rank,
                           const char* local_size) const {
     Job job;
-    job.size = number(size, 1, most_in_roll);
+    job.size = number(size, 1, most_rendezvous_ranks);
     job.rank = number(rank, 0, job.size - 1);
     job.local_rank = has(local_rank) ? std::optional(number(local_rank, 0)) : std::nullopt;
     job.on_one_machine.reset();

@@ -10,40 +10,40 @@
 namespace nccl_cpp::detail {
 
 /// The most ranks in a roll call. A list of them all still fits a socket's buffer.
-inline constexpr int most_in_roll = 16384;
+inline constexpr int most_rendezvous_ranks = 16384;
 
 /// The cause of failure of a rank whose link closed without a word.
 inline constexpr const char* process_ended = "its process ended";
 
 enum class Mode : std::uint8_t { unknown, unchecked, checked };
 
-/// What ranks and their `Desk` tell each other.
+/// What ranks and their `Coordinator` tell each other.
 struct Message {
   enum class Kind : std::uint8_t {
     // To the desk.
-    hello,       // text: the token.
-    seat,        // In the roll call that starts a job.
-    reseat,      // In a roll call of survivors. text: ranks known to be gone.
-    close_roll,  // The sender's deadline has passed.
-    hold,        // The sender has this rank. value: a `Mode`.
-    drop,        // It has closed it or, if value is 1, its process is exiting with it open.
+    hello,        // text: the token.
+    join,         // In the roll call that starts a job.
+    rejoin,       // In a roll call of survivors. text: ranks known to be gone.
+    close_round,  // The sender's deadline has passed.
+    hold,         // The sender has this rank. value: a `Mode`.
+    drop,         // It has closed it or, if value is 1, its process is exiting with it open.
     ping,
     // Passed on.
     failure,  // value: the kind of fault. text: its cause.
     id,       // text: NCCL's id.
     // From the desk.
-    roster,     // value: the new communicator. text: the ranks that are absent.
-    refusal,    // value and text: as for a failure.
-    gone,       // This rank has been lost or, if value is 1, left behind.
-    host,       // This rank's process runs the desk; -1 once it has been dropped.
-    pong,       // All news has been sent.
-    turn_away,  // text: why. The caller may try again.
-    farewell,   // The desk's process is ending in good order.
+    assignment,  // value: the new communicator. text: the ranks that are absent.
+    refusal,     // value and text: as for a failure.
+    gone,        // This rank has been lost or, if value is 1, left behind.
+    host,        // This rank's process runs the desk; -1 once it has been dropped.
+    pong,        // All news has been sent.
+    reject,      // text: why. The caller may try again.
+    shutdown,    // The desk's process is ending in good order.
     // For checked mode: a rank's request, and then the desk's answer.
-    claims,     // value: a serial number. text: the claims.
-    verdict,    // value: that number. The rank may go on.
-    question,   // Why is this communicator stuck?
-    diagnosis,  // text: why.
+    signatures,  // value: a serial number. text: the claims.
+    approval,    // value: that number. The rank may go on.
+    question,    // Why is this communicator stuck?
+    diagnosis,   // text: why.
   };
 
   static constexpr Kind last_kind = Kind::diagnosis;

@@ -13,36 +13,37 @@
 namespace nccl_cpp::detail {
 
 /// The place that a roll call gave this rank, which is kept while this lives.
-class Place {
+class RankReservation {
  public:
-  Place(std::shared_ptr<Circle> circle, Roster its_roster)
-      : roster(std::move(its_roster)), circle_(std::move(circle)) {}
-  Place(const Place&) = delete;
-  Place& operator=(const Place&) = delete;
-  ~Place() {
-    quietly([&] { circle_->drop(*roster.fate, roster.rank); });
+  RankReservation(std::shared_ptr<CoordinatorClient> coordinator, RankAssignment its_assignment)
+      : assignment(std::move(its_assignment)), coordinator_(std::move(coordinator)) {}
+  RankReservation(const RankReservation&) = delete;
+  RankReservation& operator=(const RankReservation&) = delete;
+  ~RankReservation() {
+    ignore_errors([&] { coordinator_->drop(*assignment.error_state, assignment.rank); });
   }
 
-  const Roster roster;
+  const RankAssignment assignment;
 
-  [[nodiscard]] RankPtr found(Backend& backend, int device, const Options& options,
-                              const Context& context, const Deadline& deadline) const {
-    Founding founding{std::nullopt, roster.rank, roster.size, {device}, options};
+  [[nodiscard]] RankPtr init(Backend& backend, int device, const Options& options,
+                             const Context& context, const Deadline& deadline) const {
+    InitArgs args{std::nullopt, assignment.rank, assignment.size, {device}, options};
     try {
       // Only now, since NCCL never releases an id that is not used.
-      if (roster.rank == 0) circle_->share_id(*roster.fate, backend.unique_id());
-      founding.id = circle_->await_id(roster, deadline);
+      if (assignment.rank == 0)
+        coordinator_->share_id(*assignment.error_state, backend.unique_id());
+      args.id = coordinator_->await_id(assignment, deadline);
     } catch (const Fault& fault) {
-      circle_->fail(*roster.fate, fault, roster.rank);
+      coordinator_->fail(*assignment.error_state, fault, assignment.rank);
       context.raise(fault);
     }
-    return found_ranks(backend, founding, {circle_, roster.fate, true, roster.term}, context,
-                       deadline)
+    return init_ranks(backend, args, {coordinator_, assignment.error_state, true, assignment.term},
+                      context, deadline)
         .front();
   }
 
  private:
-  std::shared_ptr<Circle> circle_;
+  std::shared_ptr<CoordinatorClient> coordinator_;
 };
 inline Options inherited_options(const Rank& parent) {
   Options options = parent.options;
@@ -57,11 +58,11 @@ inline void check_reform(Rank& parent, const Context& context) {
         "the ranks of a communicator from a bare id or a handle have no way to meet; make a new "
         "id");
   }
-  if (parent.size > most_in_roll)
-    context.refuse("a roll call holds at most ", most_in_roll, " ranks");
+  if (parent.size > most_rendezvous_ranks)
+    context.refuse("a roll call holds at most ", most_rendezvous_ranks, " ranks");
   // A second roll call could gather some of the ranks into a rival of the first one's result.
   if (parent.is_reformed) context.refuse("the communicator has been re-formed already");
-  if (parent.fate->failed() && parent.failure().kind == Fault::Kind::death)
+  if (parent.error_state->failed() && parent.failure().kind == Fault::Kind::death)
     parent.raise_failure(context);
 }
 
@@ -73,21 +74,21 @@ inline std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent,
   check_reform(*parent, context);
   abort_rank(parent, "it was given up for a new one", context.site);
   const Options options = inherited_options(*parent);
-  Message seat{Message::Kind::reseat, parent->fate->name, parent->rank, parent->size, 0,
-               pack_ranks(excluded)};
+  Message request{Message::Kind::rejoin, parent->error_state->name, parent->rank, parent->size, 0,
+                  pack_ranks(excluded)};
   std::vector<int> left(
       static_cast<std::size_t>(parent->size));  // The old rank of each present one.
   std::iota(left.begin(), left.end(), 0);
   std::vector<int> lost;
   // A rank may be lost during the new start too. Those that have finished that start then re-form
   // its result, and the others must come to that same roll call.
-  for (std::optional<Place> place;;) {
-    const Roster roster =
-        context.attempt([&] { return parent->circle->call_roll(seat, Deadline(options.timeout)); });
-    const bool is_last_try = place && roster.absent.empty();
-    place.emplace(parent->circle, roster);
+  for (std::optional<RankReservation> reservation;;) {
+    const RankAssignment assignment = context.attempt(
+        [&] { return parent->coordinator->rendezvous(request, Deadline(options.timeout)); });
+    const bool is_last_try = reservation && assignment.absent.empty();
+    reservation.emplace(parent->coordinator, assignment);
     parent->is_reformed = true;
-    for (const int absent : roster.absent) {
+    for (const int absent : assignment.absent) {
       lost.push_back(std::exchange(left.at(static_cast<std::size_t>(absent)), -1));
     }
     left.erase(std::remove(left.begin(), left.end(), -1), left.end());
@@ -97,11 +98,12 @@ inline std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent,
     // A free waits for the whole device, and so would hold up the new communicator's first calls.
     dispose(parent, Deadline(std::min(options.timeout / 2, Seconds(2))));
     try {
-      return {place->found(parent->backend, parent->device, options, context, deadline), lost};
+      return {reservation->init(parent->backend, parent->device, options, context, deadline), lost};
     } catch (const Error&) {
       if (is_last_try) throw;
     }
-    seat = {Message::Kind::reseat, roster.fate->name, roster.rank, roster.size};
+    request = {Message::Kind::rejoin, assignment.error_state->name, assignment.rank,
+               assignment.size};
   }
 }
 

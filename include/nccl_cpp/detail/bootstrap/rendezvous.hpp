@@ -17,56 +17,58 @@
 namespace nccl_cpp::detail {
 
 /// Where the ranks of a job meet.
-struct Venue {
+struct Endpoint {
   std::vector<Address> addresses;  // Of one host.
   std::string token;
-  std::uint64_t roll = 0;  // Tells apart roll calls that one hub takes at once.
+  std::uint64_t round = 0;  // Tells apart roll calls that one hub takes at once.
 };
 
-struct Meeting {
-  std::shared_ptr<Link> link;
-  Roster roster;
+struct Rendezvous {
+  std::shared_ptr<BootstrapClient> client;
+  RankAssignment assignment;
 };
 
 /// Listens on the first of the venue's addresses that is this machine's. Null if it is in use.
-inline std::shared_ptr<Hub> try_to_host(const Venue& venue) {
+inline std::shared_ptr<BootstrapServer> try_to_listen(const Endpoint& endpoint) {
   int error = 0;
-  for (const Address& address : venue.addresses) {
-    if (auto hub = process::presence().host(address, venue.token, error)) return hub;
+  for (const Address& address : endpoint.addresses) {
+    if (auto server = process::connections().host(address, endpoint.token, error)) return server;
     if (error == EADDRINUSE) return nullptr;
   }
-  throw Fault{Fault::Kind::error,
-              concat("cannot listen on ", venue.addresses.back().text(), ": ", std::strerror(error),
-                     "; NCCL_CPP_ROOT or the launcher's address must be one of rank 0's machine")};
+  throw Fault{
+      Fault::Kind::error,
+      concat("cannot listen on ", endpoint.addresses.back().text(), ": ", std::strerror(error),
+             "; NCCL_CPP_ROOT or the launcher's address must be one of rank 0's machine")};
 }
 
 /// How a rank 0 that is running may still be out of reach at `address`.
-inline const char* why_unreachable(const Venue& venue, const Address& address) {
+inline const char* why_unreachable(const Endpoint& endpoint, const Address& address) {
   if (address.is_loopback()) return "; if it is on another machine, set NCCL_CPP_ROOT";
-  const bool is_named_after_token = !address.is_tcp() && venue.roll == 0;
+  const bool is_named_after_token = !address.is_tcp() && endpoint.round == 0;
   return is_named_after_token ? "; if it is running, its NCCL_CPP_TOKEN or its job differs" : "";
 }
 
 /// One try at the roll call. Empty, with `why`, if another may go better.
-inline std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size,
-                                          const Deadline& deadline, std::string& why) {
-  const std::shared_ptr<Hub> hub = rank == 0 ? try_to_host(venue) : nullptr;
-  for (const Address& address : hub ? std::vector{hub->address} : venue.addresses) {
+inline std::optional<Rendezvous> try_to_join(const Endpoint& endpoint, int rank, int size,
+                                             const Deadline& deadline, std::string& why) {
+  const std::shared_ptr<BootstrapServer> server = rank == 0 ? try_to_listen(endpoint) : nullptr;
+  for (const Address& address : server ? std::vector{server->address} : endpoint.addresses) {
     Socket socket = Socket::connected(address, std::min(deadline.left(), Seconds(3)));
     if (!socket) {
       why = concat(rank == 0 ? "cannot listen on or reach " : "rank 0 does not listen on ",
                    address.text(), ": ", std::strerror(socket.error()),
-                   rank == 0 ? "" : why_unreachable(venue, address));
+                   rank == 0 ? "" : why_unreachable(endpoint, address));
       continue;
     }
-    const auto link = std::make_shared<Link>(std::move(socket), address, venue.token, hub);
+    const auto client =
+        std::make_shared<BootstrapClient>(std::move(socket), address, endpoint.token, server);
     try {
-      return Meeting{link,
-                     link->call_roll({Message::Kind::seat, venue.roll, rank, size}, deadline)};
+      return Rendezvous{
+          client, client->rendezvous({Message::Kind::join, endpoint.round, rank, size}, deadline)};
     } catch (Fault& fault) {
-      const bool is_the_desks = fault.kind != Fault::Kind::error;
+      const bool is_final = fault.kind != Fault::Kind::error;
       if (fault.kind == Fault::Kind::timeout) fault.text += concat(" (at ", address.text(), ")");
-      if (is_the_desks) throw;
+      if (is_final) throw;
       why = fault.text;
     }
   }
@@ -76,20 +78,21 @@ inline std::optional<Meeting> try_to_meet(const Venue& venue, int rank, int size
 /// Takes part in the roll call that starts a job. It tries until the deadline: rank 0 may start
 /// last, and an earlier run of the job may still have the address. `locate` is empty until it
 /// knows.
-inline Meeting meet(const std::function<std::optional<Venue>()>& locate, int rank, int size,
-                    const Deadline& deadline) {
+inline Rendezvous join_rendezvous(const std::function<std::optional<Endpoint>()>& locate, int rank,
+                                  int size, const Deadline& deadline) {
   std::string why = "rank 0 has not said where to meet";
   for (;;) {
-    std::optional<Venue> venue;
+    std::optional<Endpoint> endpoint;
     try {
-      venue = locate();
+      endpoint = locate();
     } catch (const Fault& fault) {
       // The name of rank 0's machine may not exist until that has started.
       if (rank == 0 || fault.kind != Fault::Kind::error) throw;
       why = fault.text;
     }
-    if (venue) {
-      if (auto meeting = try_to_meet(*venue, rank, size, deadline, why)) return std::move(*meeting);
+    if (endpoint) {
+      if (auto joined = try_to_join(*endpoint, rank, size, deadline, why))
+        return std::move(*joined);
     }
     std::this_thread::sleep_for(std::min(
         std::clamp(deadline.waited() / 4, Seconds(0.005), Seconds(0.25)), deadline.left()));

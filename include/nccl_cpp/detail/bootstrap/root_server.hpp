@@ -36,9 +36,9 @@ inline std::vector<Address> root_addresses(std::optional<bool> on_one_machine,
   if (root.empty() && on_one_machine.value_or(false)) {
     return {Address::on_this_machine(concat("nccl_cpp.", random_number()))};
   }
-  const Endpoint endpoint =
-      root.empty() ? Endpoint{host_name(), 0} : parse_endpoint(root, "NCCL_CPP_ROOT", 0);
-  return resolve(endpoint, !on_one_machine.value_or(true), deadline);
+  const HostPort host_port =
+      root.empty() ? HostPort{host_name(), 0} : parse_host_port(root, "NCCL_CPP_ROOT", 0);
+  return resolve(host_port, !on_one_machine.value_or(true), deadline);
 }
 
 /// The same for a start beside the job's own, which may have the port or be on another machine.
@@ -46,8 +46,8 @@ inline std::vector<Address> spare_addresses(bool on_one_machine, const Deadline&
   const std::string root = variable("NCCL_CPP_ROOT");
   if (root.empty()) return root_addresses(on_one_machine, deadline);
   std::vector<Address> addresses =
-      resolve({parse_endpoint(root, "NCCL_CPP_ROOT", 0).host, 0}, !on_one_machine, deadline);
-  quietly([&] {
+      resolve({parse_host_port(root, "NCCL_CPP_ROOT", 0).host, 0}, !on_one_machine, deadline);
+  ignore_errors([&] {
     for (const Address& own : resolve({host_name(), 0}, !on_one_machine, deadline)) {
       addresses.push_back(own);
     }
@@ -56,42 +56,42 @@ inline std::vector<Address> spare_addresses(bool on_one_machine, const Deadline&
 }
 
 /// A hub that rank 0 has opened, and the one line of text that leads the others to it.
-struct Invitation {
-  std::shared_ptr<Hub> hub;
-  Venue venue;
+struct RootServer {
+  std::shared_ptr<BootstrapServer> server;
+  Endpoint endpoint;
 
-  Invitation(std::vector<Address> addresses, const Deadline& deadline) {
-    venue.addresses = std::move(addresses);
-    venue.token = concat(process::token()[0], ".", process::token()[1]);
-    venue.roll = 1 + random_number() % 999999999;
-    if (!deadline.poll([&] { return (hub = try_to_host(venue)) != nullptr; })) {
-      throw deadline.fault(": ", venue.addresses.front().text(), " is in use");
+  RootServer(std::vector<Address> addresses, const Deadline& deadline) {
+    endpoint.addresses = std::move(addresses);
+    endpoint.token = concat(process::token()[0], ".", process::token()[1]);
+    endpoint.round = 1 + random_number() % 999999999;
+    if (!deadline.poll([&] { return (server = try_to_listen(endpoint)) != nullptr; })) {
+      throw deadline.fault(": ", endpoint.addresses.front().text(), " is in use");
     }
-    venue.addresses = {hub->address};
+    endpoint.addresses = {server->address};
   }
 
   [[nodiscard]] std::string text() const {
-    return concat("nccl_cpp,", hub->address.text(), ",", venue.roll, ",", venue.token);
+    return concat("nccl_cpp,", server->address.text(), ",", endpoint.round, ",", endpoint.token);
   }
 
-  static Venue read(const std::string& line, const Deadline& deadline) {
+  static Endpoint read(const std::string& line, const Deadline& deadline) {
     std::vector<std::string> fields(1);
     for (const char c : trimmed(line))
       c == ',' ? void(fields.emplace_back()) : fields.back().push_back(c);
-    const std::optional<int> roll = fields.size() == 4 ? to_number(fields[2]) : std::nullopt;
-    if (!roll || fields[0] != "nccl_cpp" || fields[1].empty() || line.size() > longest_token) {
+    const std::optional<int> round = fields.size() == 4 ? to_number(fields[2]) : std::nullopt;
+    if (!round || fields[0] != "nccl_cpp" || fields[1].empty() || line.size() > longest_token) {
       throw Fault{
           Fault::Kind::invalid_argument,
           concat("the store's value is not what rank 0 put there: '", line.substr(0, 40), "'")};
     }
-    Venue venue{{Address::on_this_machine(fields[1].substr(1))},
-                fields[3],
-                static_cast<std::uint64_t>(*roll)};
+    Endpoint endpoint{{Address::on_this_machine(fields[1].substr(1))},
+                      fields[3],
+                      static_cast<std::uint64_t>(*round)};
     if (fields[1].front() != '@') {
-      venue.addresses =
-          resolve(parse_endpoint(fields[1], "the store's address", 1), false, deadline);
+      endpoint.addresses =
+          resolve(parse_host_port(fields[1], "the store's address", 1), false, deadline);
     }
-    return venue;
+    return endpoint;
   }
 };
 }  // namespace nccl_cpp::detail

@@ -76,14 +76,14 @@ class Socket {
     return socket;
   }
 
-  static Socket connected(const Address& address, Seconds patience) {
+  static Socket connected(const Address& address, Seconds limit) {
     Socket socket = open(address);
     if (!socket) return socket;
     if (connect(socket.descriptor_, address.get(), address.length) != 0) {
       if (errno != EINPROGRESS) return failure(errno);
       int error = ETIMEDOUT;
       socklen_t size = sizeof error;
-      if (socket.await(POLLOUT, patience))
+      if (socket.await(POLLOUT, limit))
         getsockopt(socket.descriptor_, SOL_SOCKET, SO_ERROR, &error, &size);
       if (error != 0) return failure(error);
     }
@@ -100,9 +100,9 @@ class Socket {
   /// Why it is empty, as an `errno`.
   [[nodiscard]] int error() const noexcept { return error_; }
 
-  [[nodiscard]] bool await(short event, Seconds patience) const noexcept {
+  [[nodiscard]] bool await(short event, Seconds limit) const noexcept {
     pollfd watched{descriptor_, event, 0};
-    return poll(&watched, 1, static_cast<int>(std::max(patience.count(), 0.0) * 1000) + 1) > 0;
+    return poll(&watched, 1, static_cast<int>(std::max(limit.count(), 0.0) * 1000) + 1) > 0;
   }
 
   /// A peer that leaves no room for a message has not read for very long, and is hung up on.

@@ -30,7 +30,7 @@ void describe_owner([[maybe_unused]] Region& region, [[maybe_unused]] const Rang
   if constexpr (is_owner<Range>) {
     static_assert(std::is_same_v<typename Range::Backend, B>,
                   "nccl_cpp: the buffer belongs to another backend");
-    region.hollow = !range;
+    region.is_moved_from = !range;
     region.device = range.device();
     region.is_allocated = true;
   }

@@ -96,8 +96,8 @@ struct Extras {
   std::size_t offset = 0;  // Bytes into that window, or from one of those inputs to the next.
   int signal_index = 0;
   int signal_context = 0;
-  std::uint32_t family = 0;  // Equal, and not 0, for the steps of one operation.
-  bool continues = false;    // It is such a step, and not the first.
+  std::uint32_t operation_id = 0;  // Equal, and not 0, for the steps of one operation.
+  bool continues = false;          // It is such a step, and not the first.
 
   /// As `Context::copy`.
   [[nodiscard]] Extras copy() const noexcept {
@@ -107,7 +107,7 @@ struct Extras {
             offset,
             signal_index,
             signal_context,
-            family,
+            operation_id,
             continues};
   }
 };
@@ -196,7 +196,7 @@ struct Call {
 
 /// For example "reduce of 1024 x float, sum, root 0 (train.cpp:88)".
 inline void append(std::string& text, const Call& call) {
-  text += call.extras.family != 0 ? call.context.name : name(call.operation);
+  text += call.extras.operation_id != 0 ? call.context.name : name(call.operation);
   const auto data = [&](std::size_t count) {
     return has_data(call.operation, call.is_collective())
                ? concat(" of ", count, " x ", call.element)

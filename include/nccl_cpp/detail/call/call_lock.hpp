@@ -25,11 +25,11 @@ class CallLabel {
   std::atomic<int> line_{0};
 };
 
-enum class Visit : bool { call, free };
+enum class CallKind : bool { call, free };
 
 /// Taken by whoever is inside the backend with a communicator. It is contended only by an abort
 /// or a free, and costs a call one atomic operation.
-class Gate {
+class CallLock {
  public:
   bool try_lock() noexcept {
     std::uint64_t expected = free;
@@ -43,20 +43,20 @@ class Gate {
 
   /// Says that the holder is about to do something that may block, for the monitor to time.
   /// `progress` differs from that of the visit before, unless nothing has happened since.
-  void begin_visit(std::uint64_t progress, Visit kind) noexcept {
+  void begin_call(std::uint64_t progress, CallKind kind) noexcept {
     state_.store(2 * progress + 2 + static_cast<unsigned>(kind), std::memory_order_release);
   }
 
   /// The same number for as long as one visit lasts, and 0 outside one.
-  [[nodiscard]] std::uint64_t visit() const noexcept {
+  [[nodiscard]] std::uint64_t call_id() const noexcept {
     const std::uint64_t now = state_;
     return now > held ? now : 0;
   }
 
   /// Whether a visit is under way that throws if it is interrupted.
   [[nodiscard]] bool is_in_call() const noexcept {
-    const std::uint64_t now = visit();
-    return now != 0 && now % 2 == static_cast<unsigned>(Visit::call);
+    const std::uint64_t now = call_id();
+    return now != 0 && now % 2 == static_cast<unsigned>(CallKind::call);
   }
 
  private:

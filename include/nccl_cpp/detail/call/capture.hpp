@@ -8,18 +8,18 @@
 namespace nccl_cpp::detail {
 
 /// What the capture of a `Graph` gathers besides its work.
-struct Captured {
-  std::shared_ptr<Replay> replay;
+struct CaptureState {
+  std::shared_ptr<GraphExec> exec;
   /// Dies with the `Graph`, which its replay may outlive.
   std::shared_ptr<const void> life = std::make_shared<char>();
   // What died meanwhile: buffers and streams, and the owners of communicators and their handles.
-  std::vector<Retired> kept{};
+  std::vector<DeferredRelease> kept{};
   std::vector<std::shared_ptr<void>> owners{};
 };
 
 namespace process {
 /// Null unless the thread is capturing a `Graph`.
-NCCL_CPP_DETAIL_SHARED inline thread_local Captured* open_capture = nullptr;
+NCCL_CPP_DETAIL_SHARED inline thread_local CaptureState* open_capture = nullptr;
 }  // namespace process
 
 inline void refuse_inside_capture(const Context& context) {

@@ -16,9 +16,9 @@ NCCL_CPP_DETAIL_SHARED inline std::atomic<unsigned> failures{0};
 
 /// One communicator's first cause of failure, as this process knows it. An aborted kernel lets its
 /// neighbours finish with wrong data, so they must learn of the failure before the abort.
-class Fate {
+class ErrorState {
  public:
-  explicit Fate(std::uint64_t its_name) noexcept : name(its_name) {}
+  explicit ErrorState(std::uint64_t its_name) noexcept : name(its_name) {}
 
   /// The same on every rank.
   const std::uint64_t name;

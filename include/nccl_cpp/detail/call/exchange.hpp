@@ -104,8 +104,8 @@ inline void add_exchange(Composite& composite, const Sides& sides, const Call& c
   for (int peer = 0; peer < call.context.size; ++peer) {
     const Region in = sides.in.part(peer);
     const Region out = sides.out.part(peer);
-    if (peer != rank && sides.in.has(peer)) composite.claim(in.count, peer, -1);
-    if (peer != rank && sides.out.has(peer)) composite.claim(out.count, -1, peer);
+    if (peer != rank && sides.in.has(peer)) composite.record(in.count, peer, -1);
+    if (peer != rank && sides.out.has(peer)) composite.record(out.count, -1, peer);
     if (native != 0) continue;
     if (reduces) {
       if (in.count != 0)
@@ -180,7 +180,7 @@ class Exchange : public Request<B> {
       call.context.refuse("this rank's own part has ", in.part(rank).count,
                           " elements in the input but ", out.part(rank).count, " in the output");
     }
-    this->settle_type();
+    this->resolve_type();
     check_overlaps(*sides_, call);
     compose(rank_, call, stream_,
             [&](Composite& composite) { add_exchange(composite, *sides_, call); });
@@ -197,7 +197,7 @@ class Exchange : public Request<B> {
 
   using Request<B>::rank_;
   using Request<B>::stream_;
-  Spare<Sides> sides_;
+  ThreadCached<Sides> sides_;
 
  public:
   Side& in = sides_->in;

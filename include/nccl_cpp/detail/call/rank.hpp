@@ -28,7 +28,7 @@ NCCL_CPP_DETAIL_SHARED inline unsigned forks = 0;
 }  // namespace process
 
 /// The work of one rank on one stream. Launches are numbered per rank, from 1.
-struct Lane {
+struct StreamTracker {
   // Written under both the rank's gate and the registry's mutex; read under either.
   const void* key = nullptr;
   StreamState stream;
@@ -57,9 +57,9 @@ struct ScratchBlock {
 };
 
 /// Whom a rank tells of its failure.
-struct Team {
-  std::shared_ptr<Circle> circle;
-  std::shared_ptr<Fate> fate;
+struct Coordination {
+  std::shared_ptr<CoordinatorClient> coordinator;
+  std::shared_ptr<ErrorState> error_state;
   bool is_whole;      // The circle has every rank of the communicator.
   unsigned term = 0;  // That of the circle when they met.
 };
@@ -67,18 +67,19 @@ struct Team {
 /// What has become of a rank's handle. It only moves forward, but from `revoked` back to `live`.
 enum class Stage : std::uint8_t {
   live,
-  ordered,    // A `Stop` has taken it on.
-  flagged,    // NCCL has told its kernels and blocked calls to end.
-  revoked,    // They have, and the handle is left.
-  freed,      // By an abort.
-  abandoned,  // It failed and cannot be aborted.
+  abort_requested,  // A `AbortTask` has taken it on.
+  aborting,         // NCCL has told its kernels and blocked calls to end.
+  revoked,          // They have, and the handle is left.
+  freed,            // By an abort.
+  abandoned,        // It failed and cannot be aborted.
 };
 
 /// One rank of a communicator, as everything below `Communicator` sees it.
-struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
-  Rank(Backend& its_backend, Membership membership, Team team, const Options& its_options)
+struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
+  Rank(Backend& its_backend, Membership membership, Coordination coordination,
+       const Options& its_options)
       : Membership(membership),
-        Team(std::move(team)),
+        Coordination(std::move(coordination)),
         backend(its_backend),
         options(its_options),
         timeout(its_options.timeout),
@@ -91,49 +92,54 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   const std::unique_ptr<Watchdog> watchdog;
   const bool is_non_blocking = backend.is_non_blocking(options);
   const bool is_checked = detail::is_checked(options);
-  const bool needs_care =
+  const bool needs_slow_path =
       watchdog || is_checked || is_non_blocking || options.profiler.begin != nullptr;
-  std::atomic<bool> borrowed{false};        // The handle is for someone else to end.
-  std::shared_ptr<Fate> abort_flag = fate;  // Equal for communicators that NCCL aborts together.
-  std::atomic<bool> departed{false};        // Its owner is done with it.
+  std::atomic<bool> borrowed{false};  // The handle is for someone else to end.
+  std::shared_ptr<ErrorState> abort_flag =
+      error_state;                    // Equal for communicators that NCCL aborts together.
+  std::atomic<bool> detached{false};  // Its owner is done with it.
 
   std::atomic<ncclComm_t> handle{nullptr};  // Null until made, and once closed or aborted.
   std::atomic<Stage> stage{Stage::live};
-  std::atomic<unsigned> deferrals{0};  // How often its `Stop` has put off the free.
-  std::atomic<int> queued{0};          // Open groups that hold calls of this rank.
-  std::atomic<bool> given_up{false};   // Its owner knows that it failed, so closing is silent.
-  std::atomic<bool> let_go{false};     // Its owner makes no more raw calls, so it can be freed.
-  std::atomic<bool> is_held{false};    // It has a place in its circle.
-  std::atomic<bool> leaked{false};     // Its work went on after it failed.
-  Gate gate;
-  std::vector<std::unique_ptr<Lane>> lanes;  // Guarded as `Lane::key` is; never shrinks.
-  std::atomic<Lane*> recent_lane{nullptr};   // Written under the gate. Its last call is a visit's.
-  std::uint64_t launches = 0;                // Under the gate.
-  unsigned failures_seen = 0;                // Under the gate.
-  std::atomic<std::uint64_t> calm_at{UINT64_MAX};  // `failures_seen`, if a call needs no care.
-  void* barrier_byte = nullptr;                    // Allocated by the first barrier.
-  std::vector<ScratchBlock> scratch;               // Never shrinks.
-  std::vector<const Chore*> attached;  // Those whose handles live. Under the registry's mutex.
-  std::vector<std::weak_ptr<Replay>> graphs;  // Likewise.
-  std::atomic<bool> has_retired_handles{false};
+  std::atomic<unsigned> deferrals{0};       // How often its `AbortTask` has put off the free.
+  std::atomic<int> queued{0};               // Open groups that hold calls of this rank.
+  std::atomic<bool> error_reported{false};  // Its owner knows that it failed, so closing is silent.
+  std::atomic<bool> released{false};  // Its owner makes no more raw calls, so it can be freed.
+  std::atomic<bool> is_held{false};   // It has a place in its circle.
+  std::atomic<bool> leaked{false};    // Its work went on after it failed.
+  CallLock call_lock;
+  std::vector<std::unique_ptr<StreamTracker>>
+      trackers;  // Guarded as `StreamTracker::key` is; never shrinks.
+  std::atomic<StreamTracker*> recent_tracker{
+      nullptr};                // Written under the gate. Its last call is a visit's.
+  std::uint64_t launches = 0;  // Under the gate.
+  unsigned failures_seen = 0;  // Under the gate.
+  std::atomic<std::uint64_t> fast_path_epoch{
+      UINT64_MAX};                    // `failures_seen`, if a call needs no care.
+  void* barrier_byte = nullptr;       // Allocated by the first barrier.
+  std::vector<ScratchBlock> scratch;  // Never shrinks.
+  std::vector<const ResourceOp*>
+      resources;  // Those whose handles live. Under the registry's mutex.
+  std::vector<std::weak_ptr<GraphExec>> graphs;  // Likewise.
+  std::atomic<bool> has_deferred_handles{false};
   bool is_suspended = false;
-  std::atomic<std::uint64_t> capture_meeting{0};  // The last that it has come to.
+  std::atomic<std::uint64_t> capture_barrier{0};  // The last that it has come to.
 
   Recorder recorder;
   std::string dump_folder;  // Set before the rank is registered.
   std::once_flag dumped;
 
   // For comparing its calls with the other ranks'.
-  std::atomic<std::uint64_t> driver{0};  // The thread that made its last call, if known.
-  std::uint64_t claims = 0;              // How many messages it has sent.
+  std::atomic<std::uint64_t> calling_thread{0};  // The thread that made its last call, if known.
+  std::uint64_t signatures = 0;                  // How many messages it has sent.
   const std::shared_ptr<Passed> passed = std::make_shared<Passed>(0);
-  bool knows_desk_is_lost = false;
+  bool has_warned_unchecked = false;
 
   // For making communicators from this one.
   std::map<std::uint64_t, std::uint64_t> children;  // How many there are of each kind.
   MaybeId growth_id;
   bool is_reformed = false;
-  std::shared_ptr<Birth> birth;  // NCCL may write there until this rank is aborted.
+  std::shared_ptr<PendingInit> pending_init;  // NCCL may write there until this rank is aborted.
 
   [[nodiscard]] Context context(const char* name, CallSite site) const noexcept {
     return {name, site, rank, size};
@@ -142,7 +148,9 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
     return &backend == &other && device == on_device;
   }
   /// The call that a visit to the gate is, or is waiting for.
-  [[nodiscard]] const CallLabel& visitor() const noexcept { return recent_lane.load()->last_call; }
+  [[nodiscard]] const CallLabel& call_in_flight() const noexcept {
+    return recent_tracker.load()->last_call;
+  }
   [[nodiscard]] bool is_inherited() const noexcept { return forks != process::forks; }
 
   /// If not, a failure leaves its kernels running and its handle alive.
@@ -158,51 +166,52 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
 
   [[nodiscard]] bool is_stopped() const noexcept {
     const Stage now = stage;
-    return now == Stage::flagged || now == Stage::revoked || now == Stage::freed;
+    return now == Stage::aborting || now == Stage::revoked || now == Stage::freed;
   }
 
   /// Needs the registry's mutex.
   [[nodiscard]] bool may_be_running() const noexcept {
-    return std::any_of(lanes.begin(), lanes.end(),
-                       [](const auto& lane) { return lane->running(); });
+    return std::any_of(trackers.begin(), trackers.end(),
+                       [](const auto& tracker) { return tracker->running(); });
   }
 
   /// Fails the communicator, and tells the other ranks.
   void fail(Fault cause) {
     const bool may_be_mistake = cause.kind == Fault::Kind::timeout || cause.nccl != ncclSuccess;
-    if (is_compared() && may_be_mistake && !fate->failed()) cause.text += circle->diagnose(*fate);
-    circle->fail(*fate, cause, rank);
+    if (is_compared() && may_be_mistake && !error_state->failed())
+      cause.text += coordinator->diagnose(*error_state);
+    coordinator->fail(*error_state, cause, rank);
     if (cause.kind == Fault::Kind::death) leave();
   }
 
   void join() {
-    circle->hold(*fate, rank, is_checked ? Mode::checked : Mode::unchecked);
+    coordinator->hold(*error_state, rank, is_checked ? Mode::checked : Mode::unchecked);
     is_held = true;
   }
 
   /// Tells the other ranks that it will make no more calls.
   void leave() {
-    if (is_held.exchange(false)) circle->drop(*fate, rank);
+    if (is_held.exchange(false)) coordinator->drop(*error_state, rank);
   }
 
   /// Takes the gate, unless the communicator fails first: its holder may never come back.
-  [[nodiscard]] std::unique_lock<Gate> enter() noexcept {
-    if (gate.try_lock() || wait_for_gate()) return {gate, std::adopt_lock};
+  [[nodiscard]] std::unique_lock<CallLock> enter() noexcept {
+    if (call_lock.try_lock() || wait_for_lock()) return {call_lock, std::adopt_lock};
     return {};
   }
-  [[gnu::cold, gnu::noinline]] bool wait_for_gate() noexcept {
+  [[gnu::cold, gnu::noinline]] bool wait_for_lock() noexcept {
     bool taken = false;
-    Deadline::never().poll([&] { return (taken = gate.try_lock()) || fate->failed(); });
+    Deadline::never().poll([&] { return (taken = call_lock.try_lock()) || error_state->failed(); });
     return taken;
   }
 
   /// Turns NCCL's asynchronous error into a failure. False if it could not be asked just now.
   bool poll() {
-    const std::unique_lock<Gate> inside(gate, std::try_to_lock);
+    const std::unique_lock<CallLock> inside(call_lock, std::try_to_lock);
     if (!inside) return false;
     ncclComm_t comm = handle;
     try {
-      return comm == nullptr || fate->failed() || backend.poll(comm) == Progress::done;
+      return comm == nullptr || error_state->failed() || backend.poll(comm) == Progress::done;
     } catch (const Fault& fault) {
       fail(fault);
       return true;
@@ -210,18 +219,18 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   }
 
   /// Returns once a non-blocking communicator is ready, or throws its failure. Needs the gate.
-  [[gnu::noinline]] void settle(ncclComm_t comm) const {
+  [[gnu::noinline]] void await_ready(ncclComm_t comm) const {
     const auto start = Clock::now();
-    while (!fate->failed()) {
+    while (!error_state->failed()) {
       if (backend.poll(comm) == Progress::done) return;
       const Seconds waited = Clock::now() - start;
       waited < std::chrono::milliseconds(10) ? std::this_thread::yield() : back_off(waited);
     }
-    throw fate->as_seen_by(rank);
+    throw error_state->as_seen_by(rank);
   }
 
   [[nodiscard]] Fault failure(const std::string& pending = {}) const {
-    Fault fault = fate->as_seen_by(rank);
+    Fault fault = error_state->as_seen_by(rank);
     std::string more;
     if (!pending.empty() && fault.kind != Fault::Kind::mismatch &&
         fault.text.find(pending) == std::string::npos) {
@@ -243,27 +252,27 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
   }
 
   [[nodiscard]] Fault failure_for_dependants() const {
-    Fault fault = fate->as_seen_by(rank);
+    Fault fault = error_state->as_seen_by(rank);
     if (fault.kind != Fault::Kind::timeout) fault.kind = Fault::Kind::error;
     fault.text = "its work depends on another communicator, which failed: " + fault.text;
     return fault;
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void raise_failure(Context context) {
-    given_up = true;
+    error_reported = true;
     context.raise(with_history(failure()));
   }
 
   /// As `enter`, but throws the failure.
-  [[nodiscard]] std::lock_guard<Gate> enter(const Context& context) {
-    if (!gate.try_lock() && !wait_for_gate()) raise_failure(context.copy());
-    return {gate, std::adopt_lock};
+  [[nodiscard]] std::lock_guard<CallLock> enter(const Context& context) {
+    if (!call_lock.try_lock() && !wait_for_lock()) raise_failure(context.copy());
+    return {call_lock, std::adopt_lock};
   }
 
   /// The handle of a communicator that is neither failed nor closed.
   [[nodiscard]] ncclComm_t live_handle(const Context& context) {
     ncclComm_t comm = handle.load(std::memory_order_acquire);
-    if (fate->failed()) raise_failure(context.copy());
+    if (error_state->failed()) raise_failure(context.copy());
     if (comm == nullptr) context.refuse("the communicator is closed");
     return comm;
   }
@@ -271,15 +280,15 @@ struct Rank : Membership, Team, std::enable_shared_from_this<Rank> {
 using RankPtr = std::shared_ptr<Rank>;
 
 /// Holds the gates of several ranks, up to the first that `Rank::enter` gives up on.
-class Gates {
+class CallLocks {
  public:
-  explicit Gates(const std::vector<RankPtr>& ranks) noexcept : ranks_(ranks) {
+  explicit CallLocks(const std::vector<RankPtr>& ranks) noexcept : ranks_(ranks) {
     while (held_ < ranks.size() && ranks[held_]->enter().release() != nullptr) ++held_;
   }
-  Gates(const Gates&) = delete;
-  Gates& operator=(const Gates&) = delete;
-  ~Gates() {
-    while (held_ > 0) ranks_[--held_]->gate.unlock();
+  CallLocks(const CallLocks&) = delete;
+  CallLocks& operator=(const CallLocks&) = delete;
+  ~CallLocks() {
+    while (held_ > 0) ranks_[--held_]->call_lock.unlock();
   }
 
   [[nodiscard]] bool has_all() const noexcept { return held_ == ranks_.size(); }

@@ -11,7 +11,7 @@
 namespace nccl_cpp::detail {
 
 /// A reduction with its type erased.
-struct Recipe {
+struct ReductionInfo {
   ReductionCode code = ReductionCode::none;
   Type type = Type::opaque;   // What the elements must be, if that is known before run time.
   std::size_t alignment = 0;  // Of an element, if that is known before run time.
@@ -69,16 +69,17 @@ constexpr Type factor_type(const PreMulSum<Factor>& /*op*/) noexcept {
 }
 
 template <class T, class Op>
-Recipe as_reduction([[maybe_unused]] const Op& op) noexcept {
-  Recipe recipe;
-  if constexpr (!std::is_void_v<T>) recipe = {code_of<Op>, reduced_type<T>(), alignment_of<T>};
+ReductionInfo as_reduction([[maybe_unused]] const Op& op) noexcept {
+  ReductionInfo reduction_info;
+  if constexpr (!std::is_void_v<T>)
+    reduction_info = {code_of<Op>, reduced_type<T>(), alignment_of<T>};
   if constexpr (is_builtin<Op>) {
     if constexpr (!std::is_void_v<T>) check_builtin<T, Op>();
-    recipe.code = Access::state(Reduction(op));
+    reduction_info.code = Access::state(Reduction(op));
   } else if constexpr (is_pre_mul_sum<Op>) {
     static_assert(std::is_void_v<T> || std::is_same_v<Op, PreMulSum<T>>,
                   "nccl_cpp: the factor of a pre_mul_sum must have the element type");
-    recipe = {ReductionCode::pre_mul_sum, factor_type(op), 0, Access::state(op)};
+    reduction_info = {ReductionCode::pre_mul_sum, factor_type(op), 0, Access::state(op)};
   } else {
     static_assert(is_functor<Op>,
                   "nccl_cpp: the reduction must be sum, prod, min, max, avg or a Reduction, or "
@@ -86,7 +87,7 @@ Recipe as_reduction([[maybe_unused]] const Op& op) noexcept {
     static_assert(!is_functor<Op> || !std::is_void_v<T>,
                   "nccl_cpp: a functor cannot reduce a DynamicSpan");
   }
-  return recipe;
+  return reduction_info;
 }
 
 /// `<nccl_cpp/kernels.cuh>` has a better match, for an `int` as the last argument.

@@ -17,7 +17,7 @@ enum class Extent : bool { part, whole };
 /// `alignment` is a power of two.
 inline void check_region(const Region& region, const char* role, int device, std::size_t alignment,
                          const Context& context) {
-  if (region.hollow) context.refuse("the ", role, " is an empty or moved-from Buffer");
+  if (region.is_moved_from) context.refuse("the ", role, " is an empty or moved-from Buffer");
   check_same_device(role, region.device, device, context);
   if (region.is_allocated) return;
   const auto address = reinterpret_cast<std::uintptr_t>(region.data);
@@ -59,11 +59,11 @@ class Request {
   /// Comes before the buffers, which it makes stricter.
   template <class T, class Op>
   void reduction(const Op& op) noexcept {
-    const Recipe recipe = as_reduction<T>(op);
-    call_.reduction = recipe.code;
-    call_.extras.factor = {recipe.factor.bits, recipe.factor.on_device};
-    reduced_type_ = recipe.type;
-    alignment_ = recipe.alignment;
+    const ReductionInfo reduction_info = as_reduction<T>(op);
+    call_.reduction = reduction_info.code;
+    call_.extras.factor = {reduction_info.factor.bits, reduction_info.factor.on_device};
+    reduced_type_ = reduction_info.type;
+    alignment_ = reduction_info.alignment;
   }
 
   /// Comes before `output`.
@@ -101,7 +101,7 @@ class Request {
 
   template <class T, class Op>
   void submit_reduction([[maybe_unused]] const Op& op) {
-    settle_type();
+    resolve_type();
     if constexpr (needs_kernel<T, Op>()) {
       needs_transfers<B>();
       reduce_by(Kernel<B, T, Op>(), rank_, call_, stream_, op, 0);
@@ -111,7 +111,7 @@ class Request {
   }
 
   /// Gives the elements the type that they have in the reduction, which must suit it.
-  void settle_type() {
+  void resolve_type() {
     if (call_.element.type == Type::opaque) call_.element.type = reduced_type_;
     const ReductionCode code = call_.reduction;
     if (code == ReductionCode::pre_mul_sum && call_.element.type != reduced_type_) {

@@ -77,7 +77,7 @@ class Staging {
   const StreamState& stream_;
   Context context_;
   std::size_t count_;
-  Lease lease_;
+  ScratchLease lease_;
 };
 
 /// Refuses what a call that returns a result cannot do.

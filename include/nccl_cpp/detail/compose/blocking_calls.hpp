@@ -15,66 +15,67 @@ namespace nccl_cpp::detail {
 
 /// Runs `call` under the gates of `ranks` and their shortest timeout. Any fault but a refusal fails
 /// them, since only their abort ends it.
-inline void manage(const std::vector<RankPtr>& ranks, const Context& context,
-                   std::function<void()> call) {
+inline void run_blocking(const std::vector<RankPtr>& ranks, const Context& context,
+                         std::function<void()> call) {
   Seconds timeout = Seconds::max();
   for (const RankPtr& rank : ranks) timeout = std::min(timeout, rank->timeout.load());
   try {
-    supervise(ranks, ranks, Deadline(timeout), std::move(call));
+    run_with_deadline(ranks, ranks, Deadline(timeout), std::move(call));
   } catch (const Fault& fault) {
     if (fault.is_refusal()) context.raise(fault);
     for (const RankPtr& rank : ranks) {
-      rank->given_up = true;
+      rank->error_reported = true;
       rank->fail(fault);
     }
-    stop_failed(ranks);
+    abort_failed(ranks);
     ranks.front()->raise_failure(context);
   }
 }
 
 /// Records, and in checked mode compares, a call that all ranks make and no stream carries.
-inline void announce(const std::vector<RankPtr>& ranks, Operation operation,
-                     const Context& context) try {
-  std::vector<QueuedCall> claims;
-  claims.reserve(ranks.size());
+inline void record_collective(const std::vector<RankPtr>& ranks, Operation operation,
+                              const Context& context) try {
+  std::vector<QueuedCall> records;
+  records.reserve(ranks.size());
   for (const RankPtr& rank : ranks) {
     Call call{rank->context(context.name, context.site), operation};
     call.comm = operation == Operation::resume ? rank->live_handle(call.context)
-                                               : awake_handle(*rank, call.context);
-    claims.emplace_back(call, rank.get(), StreamState(), Role::claim, 0);
+                                               : ready_handle(*rank, call.context);
+    records.emplace_back(call, rank.get(), StreamState(), Role::record, 0);
   }
-  record_and_compare(claims, context);
+  record_and_compare(records, context);
 } catch (...) {
-  stop_failed(ranks);
+  abort_failed(ranks);
   throw;
 }
 
-/// Does `chores[i]` on `ranks[i]`, all in one group.
-inline void do_chores(const std::vector<RankPtr>& ranks, std::vector<std::shared_ptr<Chore>> chores,
-                      const Context& context) {
+/// Does `resources[i]` on `ranks[i]`, all in one group.
+inline void run_resource_ops(const std::vector<RankPtr>& ranks,
+                             std::vector<std::shared_ptr<ResourceOp>> resources,
+                             const Context& context) {
   // Under the gates an abort can take a handle, but not free it.
   std::vector<std::pair<Rank*, ncclComm_t>> targets;
   targets.reserve(ranks.size());
   for (const RankPtr& rank : ranks) targets.emplace_back(rank.get(), rank->handle);
-  manage(ranks, context, [targets, chores = std::move(chores)] {
+  run_blocking(ranks, context, [targets, resources = std::move(resources)] {
     Backend& backend = targets.front().first->backend;
     grouped(backend, [&] {
       for (std::size_t i = 0; i < targets.size(); ++i) {
         backend.select_device(targets[i].first->device);
-        backend.begin_chore(targets[i].second, *chores[i]);
+        backend.begin_resource_op(targets[i].second, *resources[i]);
       }
     });
-    for (const auto& [rank, comm] : targets) rank->settle(comm);
+    for (const auto& [rank, comm] : targets) rank->await_ready(comm);
   });
 }
 
 /// Returns `question(backend, handle)`, which does not block, asked under the rank's gate.
 template <class Question>
-auto ask(Rank& rank, Feature feature, const Context& context, const Question& question) {
+auto query(Rank& rank, Feature feature, const Context& context, const Question& question) {
   return context.attempt([&] {
     rank.backend.library().require_with_header(feature);
     const DeviceGuard guard(rank.backend, rank.device);
-    const std::lock_guard<Gate> inside = rank.enter(context);
+    const std::lock_guard<CallLock> inside = rank.enter(context);
     return question(rank.backend, rank.live_handle(context));
   });
 }
@@ -102,7 +103,8 @@ inline Seconds estimate_queue(const Queue& queue, Backend& backend, const Contex
   }
   const auto result = std::make_shared<Seconds>(0);
   if (!calls.empty())
-    manage(queue.ranks, context, [result, calls, &backend] { *result = backend.estimate(calls); });
+    run_blocking(queue.ranks, context,
+                 [result, calls, &backend] { *result = backend.estimate(calls); });
   return *result;
 }
 

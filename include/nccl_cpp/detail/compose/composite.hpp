@@ -69,8 +69,8 @@ class Composite {
   }
 
   /// Says how many elements go to `to`, or else come from `from`, even if none do.
-  void claim(std::size_t count, int to, int from) {
-    Call& call = add(Role::claim, 0, nullptr, nullptr, count);
+  void record(std::size_t count, int to, int from) {
+    Call& call = add(Role::record, 0, nullptr, nullptr, count);
     call.reduction = ReductionCode::none;
     call.in_count = call.out_count = count;
     call.to = to;
@@ -82,12 +82,12 @@ class Composite {
   void finish(Operation operation, std::size_t count, Phase last = 0) {
     for (std::size_t i = first_; i < queue_.calls.size(); ++i) {
       const QueuedCall& queued = queue_.calls[i];
-      if (queued.role == Role::claim) continue;
+      if (queued.role == Role::record) continue;
       if (rank_->is_checked) inspect(rank_->backend, queued.call, stream_);
       if (queued.is_launched())
         check_against_group(queue_, i, queued.call, queued.phase, rank_->backend.library());
     }
-    Call& call = queue_.add(rank_, whole_, stream_, Role::claim, last);
+    Call& call = queue_.add(rank_, whole_, stream_, Role::record, last);
     call.operation = operation;
     call.count = count;
     if (level_.is_outermost()) queue_.is_one_operation = true;
@@ -103,7 +103,7 @@ class Composite {
     call.out_count = out != nullptr ? count : 0;
     call.count = count;
     call.root = -1;
-    call.extras.family = static_cast<std::uint32_t>(first_) + 1;
+    call.extras.operation_id = static_cast<std::uint32_t>(first_) + 1;
     return call;
   }
 
@@ -121,7 +121,7 @@ void compose(const RankPtr& rank, Call& whole, const StreamState& stream, const 
   Composite composite(rank, whole, stream);
   build(composite);
 } catch (...) {
-  stop_failed({rank});
+  abort_failed({rank});
   throw;
 }
 

@@ -24,11 +24,11 @@ inline std::vector<std::string> gather_lines(const std::vector<RankPtr>& ranks,
   }
 
   struct Scratch {
-    Retired memory;
-    Retired stream;
+    DeferredRelease memory;
+    DeferredRelease stream;
     ~Scratch() {
-      if (stream.stream != nullptr) retire(stream);
-      if (memory.memory != nullptr) retire(memory);
+      if (stream.stream != nullptr) defer_release(stream);
+      if (memory.memory != nullptr) defer_release(memory);
     }
   };
   std::vector<Scratch> scratch(ranks.size());
@@ -52,7 +52,7 @@ inline std::vector<std::string> gather_lines(const std::vector<RankPtr>& ranks,
     call.out = its.memory.memory;
     call.in_count = call.count = width;
     call.out_count = bytes;
-    hold_back(*process::open_queue, rank, call, stream);
+    add_to_group(*process::open_queue, rank, call, stream);
   });
   group.end(context);
   each([&](const RankPtr& rank, const Scratch& its, const StreamState& stream) {

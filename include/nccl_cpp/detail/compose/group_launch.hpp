@@ -18,32 +18,32 @@ namespace nccl_cpp::detail {
 inline void record_and_compare(const std::vector<QueuedCall>& calls, const Context& context) {
   std::vector<Call> checked;
   for (const QueuedCall& queued : calls) {
-    if (queued.role == Role::claim) continue;
+    if (queued.role == Role::record) continue;
     if (queued.rank->is_checked || queued.rank->backend.is_strict()) checked.push_back(queued.call);
   }
   context.attempt([&] { check_independent(checked); });
-  std::vector<Comparison> comparisons;
+  std::vector<CallCheck> call_checks;
   for (const QueuedCall& queued : calls) {
     if (queued.role >= Role::step) continue;
     if (!queued.rank->is_compared()) {
       queued.rank->recorder.note(queued.call);
       continue;
     }
-    const auto own = std::find_if(comparisons.rbegin(), comparisons.rend(),
-                                  [&](const Comparison& one) { return one.is_of(queued.rank); });
-    (own != comparisons.rend()
+    const auto own = std::find_if(call_checks.rbegin(), call_checks.rend(),
+                                  [&](const CallCheck& one) { return one.is_of(queued.rank); });
+    (own != call_checks.rend()
          ? *own
-         : comparisons.emplace_back(*queued.rank, queued.rank->context(context.name, context.site)))
+         : call_checks.emplace_back(*queued.rank, queued.rank->context(context.name, context.site)))
         .add(queued.call);
   }
-  for (Comparison& comparison : comparisons) comparison.submit();
-  for (Comparison& comparison : comparisons) comparison.await();
+  for (CallCheck& call_check : call_checks) call_check.submit();
+  for (CallCheck& call_check : call_checks) call_check.await();
 }
 
 /// NCCL drops a whole group that fails, so all of its ranks fail.
 [[noreturn]] inline void raise_group_fault(const Queue& queue, const Fault& fault,
                                            const Context& context) {
-  const auto failed = [](const RankPtr& rank) { return rank->fate->failed(); };
+  const auto failed = [](const RankPtr& rank) { return rank->error_state->failed(); };
   const auto found = std::find_if(queue.ranks.begin(), queue.ranks.end(), failed);
   if (found == queue.ranks.end() && fault.is_refusal()) context.raise(fault);
   // After an interruption, NCCL's error is only its echo.
@@ -53,7 +53,7 @@ inline void record_and_compare(const std::vector<QueuedCall>& calls, const Conte
   if (call != queue.calls.end()) call->rank->fail(cause);
   for (const RankPtr& rank : queue.ranks) {
     rank->fail(cause);
-    rank->given_up = true;
+    rank->error_reported = true;
   }
   const Rank& first = call != queue.calls.end() ? *call->rank : *queue.ranks.front();
   context.raise(first.with_history(first.failure()));
@@ -92,12 +92,14 @@ inline void note_phase(const Queue& queue, Phase phase, bool is_pending) {
   const QueuedCall* previous = nullptr;
   for (const QueuedCall& queued : queue.calls) {
     if (queued.phase != phase || !queued.is_launched()) continue;
-    const std::uint32_t family = queued.call.extras.family;
-    if (family != 0 && previous != nullptr && previous->call.extras.family == family) continue;
+    const std::uint32_t operation_id = queued.call.extras.operation_id;
+    if (operation_id != 0 && previous != nullptr &&
+        previous->call.extras.operation_id == operation_id)
+      continue;
     previous = &queued;
     Rank& rank = *queued.rank;
-    if (is_pending) settle_launch(rank, queued.call.comm, queued.call.stream);
-    note_launch(rank, label_lane(rank, queued.stream, queued.call.context));
+    if (is_pending) await_launch(rank, queued.call.comm, queued.call.stream);
+    note_launch(rank, track_call(rank, queued.stream, queued.call.context));
     if (rank.watchdog) rank.watchdog->follow(queued.call.stream, queued.call.context);
   }
 }
@@ -116,7 +118,7 @@ inline void launch_queue(Queue& queue, Backend& outer, Context context) {
   const Profiler profiler =
       queue.ranks.empty() ? Profiler{} : queue.ranks.front()->options.profiler;
   const ProfilerRange range(profiler, profiler.begin != nullptr ? title_of(queue, context) : "");
-  std::optional<Gates> gates;
+  std::optional<CallLocks> locks;
   Phase last = 0;
   try {
     last = arrange(queue.calls);
@@ -131,17 +133,17 @@ inline void launch_queue(Queue& queue, Backend& outer, Context context) {
       static_cast<void>(rank.live_handle(call.context));
     });
     record_and_compare(queue.calls, context);
-    gates.emplace(queue.ranks);
+    locks.emplace(queue.ranks);
     each_operation([&](Rank& rank, const Call& call, const StreamState& stream) {
-      if (gates->has_all()) check_for_contagion(rank, stream.handle);
+      if (locks->has_all()) check_propagated_errors(rank, stream.handle);
       static_cast<void>(rank.live_handle(call.context));
     });
     each_operation([](Rank& rank, const Call& call, const StreamState& stream) {
-      label_lane(rank, stream, call.context);
-      rank.gate.begin_visit(rank.launches, Visit::call);
+      track_call(rank, stream, call.context);
+      rank.call_lock.begin_call(rank.launches, CallKind::call);
     });
   } catch (...) {
-    quietly([&] { outer.group_end(); });
+    ignore_errors([&] { outer.group_end(); });
     throw;
   }
 
@@ -151,7 +153,7 @@ inline void launch_queue(Queue& queue, Backend& outer, Context context) {
   try {
     for (Phase phase = 0; phase <= last; ++phase) {
       for (const RankPtr& rank : queue.ranks) {
-        if (has_begun && rank->fate->failed()) throw rank->failure();
+        if (has_begun && rank->error_state->failed()) throw rank->failure();
       }
       bool is_pending = launch_phase(queue, phase, at_fault) == Progress::pending;
       if (std::exchange(outer_is_open, false)) is_pending |= outer.group_end() == Progress::pending;
@@ -159,7 +161,7 @@ inline void launch_queue(Queue& queue, Backend& outer, Context context) {
       has_begun = true;
     }
   } catch (Fault& fault) {
-    if (outer_is_open) quietly([&] { outer.group_end(); });
+    if (outer_is_open) ignore_errors([&] { outer.group_end(); });
     if (queue.ranks.empty()) context.raise(fault);
     if (has_begun && fault.is_refusal()) fault.kind = Fault::Kind::error;
     raise_group_fault(queue, fault, *at_fault);

@@ -16,15 +16,15 @@ namespace nccl_cpp::detail {
 class GroupLevel;
 
 /// Keeps a block of a rank's scratch memory from being given out again.
-class Lease {
+class ScratchLease {
  public:
-  Lease(Rank& rank, std::size_t block) noexcept : rank_(&rank), block_(block) {
+  ScratchLease(Rank& rank, std::size_t block) noexcept : rank_(&rank), block_(block) {
     rank.scratch[block].is_leased = true;
   }
-  Lease(Lease&& other) noexcept
+  ScratchLease(ScratchLease&& other) noexcept
       : rank_(std::exchange(other.rank_, nullptr)), block_(other.block_) {}
-  Lease& operator=(Lease&&) = delete;
-  ~Lease() {
+  ScratchLease& operator=(ScratchLease&&) = delete;
+  ~ScratchLease() {
     if (rank_ != nullptr) rank_->scratch[block_].is_leased = false;
   }
 
@@ -39,7 +39,7 @@ class Lease {
 
 /// An operation that NCCL lacks is queued as claims, which are recorded and compared, and as steps,
 /// which are launched. Any other is both in one. A use only names memory that a step writes.
-enum class Role : std::uint8_t { whole, claim, step, use };
+enum class Role : std::uint8_t { whole, record, step, use };
 
 /// A group launches its phases in turn from 0, each for all of its ranks. The even ones have NCCL's
 /// calls, and the odd ones our kernels.
@@ -52,7 +52,7 @@ struct QueuedCall {
       : call(its_call), rank(its_rank), stream(its_stream), role(its_role), phase(its_phase) {}
 
   /// Each operation has exactly one such entry.
-  [[nodiscard]] bool is_operation() const noexcept { return call.extras.family == 0; }
+  [[nodiscard]] bool is_operation() const noexcept { return call.extras.operation_id == 0; }
   [[nodiscard]] bool is_launched() const noexcept {
     return role == Role::whole || role == Role::step;
   }
@@ -66,7 +66,7 @@ struct QueuedCall {
 };
 
 /// Tells later whether the calls from `first_call` on were dropped instead of launched.
-struct Receipt {
+struct LaunchStatus {
   std::size_t first_call;
   bool is_dropped = false;
 };
@@ -76,9 +76,9 @@ struct Queue {
   std::vector<QueuedCall> calls;
   std::vector<RankPtr> ranks;  // Each rank of `calls`, once.
   std::vector<RankPtr> kept;   // Communicators that died inside the group.
-  std::vector<Lease> leases;
+  std::vector<ScratchLease> leases;
   std::vector<std::function<void(const Call&)>> tasks;
-  std::vector<std::shared_ptr<Receipt>> receipts;
+  std::vector<std::shared_ptr<LaunchStatus>> statuses;
   std::forward_list<CallConfig> configs;
   const CallConfig* config = nullptr;  // For the collectives that are made now.
   bool is_one_operation = false;       // No `Group` of the user's is open.
@@ -94,14 +94,14 @@ struct Queue {
     return calls.emplace_back(call, rank.get(), stream, role, phase).call;
   }
 
-  std::shared_ptr<Receipt> issue_receipt() {
-    return receipts.emplace_back(std::make_shared<Receipt>(Receipt{calls.size()}));
+  std::shared_ptr<LaunchStatus> track_launch() {
+    return statuses.emplace_back(std::make_shared<LaunchStatus>(LaunchStatus{calls.size()}));
   }
 
   /// Forgets all that was added since the queue had these sizes.
   void truncate(std::size_t call_count, std::size_t rank_count, std::size_t lease_count) noexcept {
-    for (; !receipts.empty() && receipts.back()->first_call >= call_count; receipts.pop_back())
-      receipts.back()->is_dropped = true;
+    for (; !statuses.empty() && statuses.back()->first_call >= call_count; statuses.pop_back())
+      statuses.back()->is_dropped = true;
     while (leases.size() > lease_count) leases.pop_back();
     calls.erase(calls.begin() + static_cast<std::ptrdiff_t>(call_count), calls.end());
     for (; ranks.size() > rank_count; ranks.pop_back()) --ranks.back()->queued;

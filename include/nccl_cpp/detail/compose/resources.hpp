@@ -32,7 +32,7 @@ std::vector<RankPtr> ranks_for(Feature feature, const Communicators& comms,
   for (const auto& comm : comms) {
     Rank& rank = require(Access::state(comm), context.name, context.site);
     context.attempt([&] { rank.backend.library().require_with_header(feature); });
-    if (!ranks.empty() && rank.fate->name != ranks.front()->fate->name)
+    if (!ranks.empty() && rank.error_state->name != ranks.front()->error_state->name)
       context.refuse("the ranks must be of one communicator");
     ranks.push_back(Access::state(comm));
   }
@@ -48,45 +48,48 @@ inline Context context_for(const std::vector<RankPtr>& ranks, const Context& con
 
 /// Owns the handle that a chore has made. Before its communicator it is released once the device is
 /// quiet or the rank makes its next call, and after it NCCL's teardown has done that.
-class Attachment {
+class Resource {
  public:
-  Attachment(Rank& its_rank, std::shared_ptr<Chore> its_chore)
-      : rank(its_rank.shared_from_this()), chore(std::move(its_chore)) {
+  Resource(Rank& its_rank, std::shared_ptr<ResourceOp> its_resource)
+      : rank(its_rank.shared_from_this()), resource(std::move(its_resource)) {
     const std::lock_guard<std::mutex> lock(process::registry().mutex);
-    rank->attached.push_back(chore.get());
+    rank->resources.push_back(resource.get());
   }
-  Attachment(const Attachment&) = delete;
-  Attachment& operator=(const Attachment&) = delete;
-  ~Attachment() {
+  Resource(const Resource&) = delete;
+  Resource& operator=(const Resource&) = delete;
+  ~Resource() {
     if (rank->is_inherited()) return;
-    if (Captured* capture = process::open_capture) {
-      quietly([&] { capture->owners.push_back(std::make_shared<Attachment>(*rank, chore)); });
-    } else if (chore->handle != nullptr && rank->handle != nullptr) {
-      rank->has_retired_handles = true;
-      rank->calm_at = UINT64_MAX;
-      retire({&rank->backend, rank->device, nullptr, nullptr, 0, false, rank, chore});
+    if (CaptureState* capture = process::open_capture) {
+      ignore_errors(
+          [&] { capture->owners.push_back(std::make_shared<Resource>(*rank, resource)); });
+    } else if (resource->handle != nullptr && rank->handle != nullptr) {
+      rank->has_deferred_handles = true;
+      rank->fast_path_epoch = UINT64_MAX;
+      defer_release({&rank->backend, rank->device, nullptr, nullptr, 0, false, rank, resource});
     }
     {
       // Only now may its memory go, which a sweep frees after the handle.
       const std::lock_guard<std::mutex> lock(process::registry().mutex);
-      rank->attached.erase(std::find(rank->attached.begin(), rank->attached.end(), chore.get()));
+      rank->resources.erase(
+          std::find(rank->resources.begin(), rank->resources.end(), resource.get()));
     }
-    sweep();
+    reclaim();
   }
 
   /// Refuses a handle that has died with its communicator.
   void* handle(const Context& context) const {
     static_cast<void>(rank->live_handle(context));
-    return chore->handle;
+    return resource->handle;
   }
 
   const RankPtr rank;  // It does not keep the communicator open.
-  const std::shared_ptr<Chore> chore;
+  const std::shared_ptr<ResourceOp> resource;
 };
 /// The chore that registers a range of device memory.
 template <class B, class Range>
-std::shared_ptr<Chore> registering(Chore::Kind kind, const Rank& rank,
-                                   std::remove_reference_t<Range>& range, const Context& context) {
+std::shared_ptr<ResourceOp> registering(ResourceOp::Kind kind, const Rank& rank,
+                                        std::remove_reference_t<Range>& range,
+                                        const Context& context) {
   const Region region = as_input<B, Range>(range);
   check_region(region, "memory", rank.device, 1, context);
   if (region.count == 0) context.refuse("the memory has no elements");
@@ -99,7 +102,7 @@ std::shared_ptr<Chore> registering(Chore::Kind kind, const Rank& rank,
     context.attempt(
         [&] { inspect_buffer(rank.backend, call, "memory", region.data, region.count); });
   }
-  return std::make_shared<Chore>(Chore{kind, region.data, bytes});
+  return std::make_shared<ResourceOp>(ResourceOp{kind, region.data, bytes});
 }
 
 }  // namespace nccl_cpp::detail

@@ -13,25 +13,27 @@
 namespace nccl_cpp::detail {
 
 /// What a `Graph` owns. The ranks do not keep their communicators open.
-struct GraphState : Captured {
+struct GraphState : CaptureState {
   /// The collectives that it has of one rank.
   struct Share {
     std::uint64_t first;
     std::size_t count;
   };
 
-  explicit GraphState(Backend& backend) : Captured{std::make_shared<Replay>(backend)} {}
+  explicit GraphState(Backend& backend) : CaptureState{std::make_shared<GraphExec>(backend)} {}
   GraphState(const GraphState&) = delete;
   GraphState& operator=(const GraphState&) = delete;
   ~GraphState() {
     if (!ranks.empty() && ranks.front()->is_inherited()) return;
     // As for memory, that is left until no rank's kernel is running on the device.
-    if (replay->handle != nullptr)
-      retire({&replay->backend, ranks.front()->device, nullptr, nullptr, 0, false, {}, {}, replay});
-    if (Captured* other = process::open_capture)
-      quietly([&] { other->owners.insert(other->owners.end(), owners.begin(), owners.end()); });
+    if (exec->handle != nullptr)
+      defer_release(
+          {&exec->backend, ranks.front()->device, nullptr, nullptr, 0, false, {}, {}, exec});
+    if (CaptureState* other = process::open_capture)
+      ignore_errors(
+          [&] { other->owners.insert(other->owners.end(), owners.begin(), owners.end()); });
     owners.clear();
-    for (const Retired& item : kept) retire(item);
+    for (const DeferredRelease& item : kept) defer_release(item);
   }
 
   std::vector<RankPtr> ranks;
@@ -39,23 +41,24 @@ struct GraphState : Captured {
 };
 /// An open capture, which is dropped unless it is finished. Calls take their usual path meanwhile,
 /// so what was captured is read from the ranks' lanes afterwards.
-class Capturing {
+class StreamCapture {
  public:
-  Capturing(GraphState& graph, Rank& rank, std::vector<StreamState> streams, const Context& context)
+  StreamCapture(GraphState& graph, Rank& rank, std::vector<StreamState> streams,
+                const Context& context)
       : graph_(graph), rank_(rank), streams_(std::move(streams)), context_(context) {
     const std::lock_guard<std::mutex> lock(registry_.mutex);
     for (const RankPtr& other : registry_.ranks) {
       if (!other->is_on(rank.backend, rank.device)) continue;
       Before& before = before_.emplace_back(
           Before{other, other->recorder.total(), other->recorder.collectives(), {}});
-      for (const auto& lane : other->lanes) before.launched.push_back(lane->launched);
+      for (const auto& tracker : other->trackers) before.launched.push_back(tracker->launched);
     }
   }
-  Capturing(const Capturing&) = delete;
-  Capturing& operator=(const Capturing&) = delete;
-  ~Capturing() {
+  StreamCapture(const StreamCapture&) = delete;
+  StreamCapture& operator=(const StreamCapture&) = delete;
+  ~StreamCapture() {
     if (process::open_capture != &graph_) return;
-    quietly([&] { end(false); });
+    ignore_errors([&] { end(false); });
     process::open_capture = nullptr;  // Even if the device is lost, since `graph_` is about to die.
   }
 
@@ -67,24 +70,24 @@ class Capturing {
       rank_.backend.begin_capture(streams_.front().handle);
       process::open_capture = &graph_;
       id_ = rank_.backend.capture_of(streams_.front().handle);
-      for (std::size_t i = 1; i < streams_.size(); ++i) link(streams_.front(), streams_[i]);
+      for (std::size_t i = 1; i < streams_.size(); ++i) order(streams_.front(), streams_[i]);
     });
   }
 
   void finish() {
     if (process::open_queue != nullptr) context_.refuse("the function left a Group open");
-    const bool has_met = meet_fellows(0);
+    const bool has_synced = sync_local_peers(0);
     context_.attempt([&] { end(true); });
     {
       const std::lock_guard<std::mutex> lock(registry_.mutex);
       for (const RankPtr& rank : graph_.ranks) {
         auto& all = rank->graphs;
-        const auto is_gone = [](const std::weak_ptr<Replay>& other) { return other.expired(); };
+        const auto is_gone = [](const std::weak_ptr<GraphExec>& other) { return other.expired(); };
         all.erase(std::remove_if(all.begin(), all.end(), is_gone), all.end());
-        all.emplace_back(graph_.replay);
+        all.emplace_back(graph_.exec);
       }
     }
-    if (has_met) meet_fellows(1);
+    if (has_synced) sync_local_peers(1);
     // One that has failed by now may have missed this graph.
     for (const RankPtr& rank : graph_.ranks) static_cast<void>(rank->live_handle(context_));
   }
@@ -96,8 +99,8 @@ class Capturing {
     std::uint64_t collectives;
     std::vector<std::uint64_t> launched;  // By lane.
 
-    [[nodiscard]] std::uint64_t of(std::size_t lane) const {
-      return lane < launched.size() ? launched[lane] : 0;
+    [[nodiscard]] std::uint64_t of(std::size_t tracker) const {
+      return tracker < launched.size() ? launched[tracker] : 0;
     }
   };
 
@@ -105,16 +108,16 @@ class Capturing {
   /// meanwhile. So ranks that share one meet before and after it, and then no kernel is waiting for
   /// any of them. This gives up on a rank that does not come, which may be for this thread to
   /// capture next.
-  bool meet_fellows(unsigned meeting) const {
+  bool sync_local_peers(unsigned barrier) const {
     const std::uint64_t collectives = rank_.recorder.collectives();
     const auto is_own = [&](const Before& before) { return before.rank.get() == &rank_; };
     if (std::find_if(before_.begin(), before_.end(), is_own)->collectives == collectives)
       return false;
-    rank_.capture_meeting = 2 * collectives + meeting;
+    rank_.capture_barrier = 2 * collectives + barrier;
     const auto is_late = [&](const Before& before) {
       const Rank& other = *before.rank;
-      return other.fate->name == rank_.fate->name && !other.departed && !other.fate->failed() &&
-             other.capture_meeting < rank_.capture_meeting;
+      return other.error_state->name == rank_.error_state->name && !other.detached &&
+             !other.error_state->failed() && other.capture_barrier < rank_.capture_barrier;
     };
     return Deadline(std::min(rank_.timeout.load(), Seconds(10))).poll([&] {
       return std::none_of(before_.begin(), before_.end(), is_late);
@@ -122,9 +125,11 @@ class Capturing {
   }
 
   /// Makes `to` wait for `from`.
-  void link(const StreamState& from, const StreamState& to) const {
+  void order(const StreamState& from, const StreamState& to) const {
     Backend& backend = rank_.backend;
-    const auto destroy = [&](cudaEvent_t event) { quietly([&] { backend.destroy_event(event); }); };
+    const auto destroy = [&](cudaEvent_t event) {
+      ignore_errors([&] { backend.destroy_event(event); });
+    };
     const std::unique_ptr<CUevent_st, decltype(destroy)> event(
         backend.create_event(cudaEventDisableTiming), destroy);
     backend.record_event(event.get(), from.handle);
@@ -135,33 +140,35 @@ class Capturing {
     const DeviceGuard guard(rank_.backend, rank_.device);
     // What fails here has spoilt the capture, and its end says so.
     for (std::size_t i = 1; i < streams_.size(); ++i)
-      quietly([&] { link(streams_[i], streams_.front()); });
+      ignore_errors([&] { order(streams_[i], streams_.front()); });
     for (const Before& before : before_) take_back(before);
     process::open_capture = nullptr;
-    graph_.replay->handle = rank_.backend.end_capture(streams_.front().handle, is_wanted);
+    graph_.exec->handle = rank_.backend.end_capture(streams_.front().handle, is_wanted);
   }
 
   /// Only a `Stream` with work is sure to exist still, and so can be asked.
-  [[nodiscard]] bool is_captured(const Lane& lane) const {
-    const auto is_it = [&](const StreamState& stream) { return key_of(stream.handle) == lane.key; };
+  [[nodiscard]] bool is_captured(const StreamTracker& tracker) const {
+    const auto is_it = [&](const StreamState& stream) {
+      return key_of(stream.handle) == tracker.key;
+    };
     if (std::any_of(streams_.begin(), streams_.end(), is_it)) return true;
-    return lane.can_query() && lane.running() &&
-           rank_.backend.capture_of(lane.stream.handle) == id_;
+    return tracker.can_query() && tracker.running() &&
+           rank_.backend.capture_of(tracker.stream.handle) == id_;
   }
 
   /// Adds a rank to the graph if it has work there, which then no longer counts as running.
   void take_back(const Before& before) {
     Rank& rank = *before.rank;
     const std::lock_guard<std::mutex> lock(registry_.mutex);
-    bool has_lane = false;
-    for (std::size_t i = 0; i < rank.lanes.size(); ++i) {
-      Lane& lane = *rank.lanes[i];
-      if (lane.launched == before.of(i) || !is_captured(lane)) continue;
-      lane.launched = before.of(i);
-      has_lane = true;
+    bool has_tracker = false;
+    for (std::size_t i = 0; i < rank.trackers.size(); ++i) {
+      StreamTracker& tracker = *rank.trackers[i];
+      if (tracker.launched == before.of(i) || !is_captured(tracker)) continue;
+      tracker.launched = before.of(i);
+      has_tracker = true;
     }
     // An event also gives a lane to a rank whose work came before the capture.
-    if (&rank != &rank_ && (!has_lane || rank.recorder.total() == before.calls)) return;
+    if (&rank != &rank_ && (!has_tracker || rank.recorder.total() == before.calls)) return;
     graph_.ranks.push_back(before.rank);
     graph_.shares.push_back(
         {before.collectives + 1, rank.recorder.collectives() - before.collectives});

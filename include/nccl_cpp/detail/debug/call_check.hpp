@@ -18,9 +18,9 @@ namespace nccl_cpp::detail {
 
 /// One checked rank's part in a launch: its claims go to the desk, and it waits for the verdict.
 /// A thread that launches for several ranks submits for all of them before it waits for any.
-class Comparison {
+class CallCheck {
  public:
-  Comparison(Rank& rank, const Context& context)
+  CallCheck(Rank& rank, const Context& context)
       : rank_(&rank), context_(context), earlier_(rank.recorder.collectives()) {}
 
   [[nodiscard]] bool is_of(const Rank* rank) const noexcept { return rank == rank_; }
@@ -33,53 +33,58 @@ class Comparison {
     const bool is_captured = rank_->backend.is_capturing(call.stream);
     for (RecordedCall& recorded : recorder.last(recorder.total() - before)) {
       if (recorded.number == 0) continue;
-      claims_.push_back(
-          {std::move(recorded), rank_->rank, rank_->claims + 1, 0, false, is_captured});
+      signatures_.push_back(
+          {std::move(recorded), rank_->rank, rank_->signatures + 1, 0, false, is_captured});
     }
   }
 
   void submit() {
-    if (claims_.empty()) return;
+    if (signatures_.empty()) return;
     // A message must fit a socket's buffer, so each is answered before the next is sent.
     constexpr std::size_t enough_bytes = 8192;
-    std::stable_partition(claims_.begin(), claims_.end(),
-                          [](const Claim& claim) { return !claim.is_collective(); });
-    is_new_driver_ = rank_->driver.exchange(process::thread_serial()) != process::thread_serial();
-    claims_.front().follows_wait =
+    std::stable_partition(
+        signatures_.begin(), signatures_.end(),
+        [](const CallSignature& signature) { return !signature.is_collective(); });
+    is_new_thread_ =
+        rank_->calling_thread.exchange(process::thread_serial()) != process::thread_serial();
+    signatures_.front().follows_wait =
         (std::lock_guard<std::mutex>(process::registry().mutex), !rank_->may_be_running());
     std::string bytes;
-    for (std::size_t i = 0; i < claims_.size(); ++i) {
+    for (std::size_t i = 0; i < signatures_.size(); ++i) {
       if (bytes.size() >= enough_bytes) {
         send(std::exchange(bytes, {}));
-        await_verdict(false);
+        await_approval(false);
       }
-      claims_[i].is_alone = claims_.size() == 1;
-      if (claims_[i].is_collective()) claims_[i].followers = claims_.size() - 1 - i;
-      pack(claims_[i], bytes);
+      signatures_[i].is_alone = signatures_.size() == 1;
+      if (signatures_[i].is_collective()) signatures_[i].followers = signatures_.size() - 1 - i;
+      pack(signatures_[i], bytes);
     }
     send(std::move(bytes));
   }
 
   /// Returns if the launch may go on, and otherwise throws the communicator's failure.
   void await() {
-    if (!claims_.empty()) await_verdict(claims_.back().is_collective());
+    if (!signatures_.empty()) await_approval(signatures_.back().is_collective());
   }
 
  private:
   void send(std::string bytes) const {
     Rank& rank = *rank_;
-    if (has_lost_desk()) return;
-    rank.circle->submit({Message::Kind::claims, rank.fate->name, rank.rank, rank.size,
-                         ++rank.claims, std::move(bytes)},
-                        rank.passed);
+    if (has_lost_coordinator()) return;
+    rank.coordinator->submit({Message::Kind::signatures, rank.error_state->name, rank.rank,
+                              rank.size, ++rank.signatures, std::move(bytes)},
+                             rank.passed);
   }
 
-  [[nodiscard]] bool has_lost_desk() const noexcept { return rank_->circle->term != rank_->term; }
+  [[nodiscard]] bool has_lost_coordinator() const noexcept {
+    return rank_->coordinator->term != rank_->term;
+  }
 
-  void await_verdict(bool needs_peers) const {
+  void await_approval(bool needs_peers) const {
     Rank& rank = *rank_;
     const auto is_over = [&] {
-      return *rank.passed >= rank.claims || has_lost_desk() || rank.fate->failed();
+      return *rank.passed >= rank.signatures || has_lost_coordinator() ||
+             rank.error_state->failed();
     };
     const Deadline deadline(rank.timeout);
     // Spins while a sleep would show in the caller's timing.
@@ -88,14 +93,14 @@ class Comparison {
     }
     std::optional<Deadline> asleep;
     for (bool may_give_way = needs_peers; !is_over();) {
-      const std::optional<Seconds> patience = may_give_way ? patience_with_fellows() : std::nullopt;
-      may_give_way = patience.has_value();
-      if (patience && deadline.waited() > *patience) break;
+      const std::optional<Seconds> limit = may_give_way ? limit_for_local_peers() : std::nullopt;
+      may_give_way = limit.has_value();
+      if (limit && deadline.waited() > *limit) break;
       if (deadline.passed()) {
-        const bool is_heard = needs_peers && rank.circle->is_current();
+        const bool is_heard = needs_peers && rank.coordinator->is_current();
         rank.fail(is_heard ? deadline.fault(" waiting for the other ranks to make this call")
                            : deadline.fault(": ", no_answer));
-      } else if (patience) {
+      } else if (limit) {
         back_off(deadline.waited());
       } else {
         const Seconds slept = asleep ? asleep->waited() : Seconds(0);
@@ -108,9 +113,9 @@ class Comparison {
       }
     }
     // Read first: what ended the desk may fail the rank.
-    const bool is_unchecked = has_lost_desk();
-    if (rank.fate->failed()) rank.raise_failure(context_);
-    if (is_unchecked && !std::exchange(rank.knows_desk_is_lost, true)) {
+    const bool is_unchecked = has_lost_coordinator();
+    if (rank.error_state->failed()) rank.raise_failure(context_);
+    if (is_unchecked && !std::exchange(rank.has_warned_unchecked, true)) {
       warn(context_,
            "the rendezvous has ended, so this communicator's calls are no longer compared");
     }
@@ -119,27 +124,28 @@ class Comparison {
   /// How long to wait for ranks of this process that have yet to make the call; empty for no limit.
   /// This very thread may be about to make it for them, inside a raw NCCL group. Then the last of
   /// them waits for the verdict instead.
-  [[nodiscard]] std::optional<Seconds> patience_with_fellows() const {
-    std::optional<Seconds> patience;
+  [[nodiscard]] std::optional<Seconds> limit_for_local_peers() const {
+    std::optional<Seconds> limit;
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    for (const RankPtr& fellow : registry.ranks) {
-      if (fellow->fate->name != rank_->fate->name || fellow->departed ||
-          fellow->recorder.collectives() >= rank_->recorder.collectives()) {
+    for (const RankPtr& local_peer : registry.ranks) {
+      if (local_peer->error_state->name != rank_->error_state->name || local_peer->detached ||
+          local_peer->recorder.collectives() >= rank_->recorder.collectives()) {
         continue;
       }
-      const bool has_gone_ahead = fellow->recorder.collectives() < earlier_;
-      if (has_gone_ahead || (!is_new_driver_ && fellow->driver == process::thread_serial()))
+      const bool has_gone_ahead = local_peer->recorder.collectives() < earlier_;
+      if (has_gone_ahead ||
+          (!is_new_thread_ && local_peer->calling_thread == process::thread_serial()))
         return Seconds(0);
-      if (is_new_driver_) patience = std::min(Seconds(1), rank_->timeout.load() / 4);
+      if (is_new_thread_) limit = std::min(Seconds(1), rank_->timeout.load() / 4);
     }
-    return patience;
+    return limit;
   }
 
   Rank* rank_;
   Context context_;
   std::uint64_t earlier_;  // How many collectives the rank made before this launch.
-  std::vector<Claim> claims_;
-  bool is_new_driver_ = false;
+  std::vector<CallSignature> signatures_;
+  bool is_new_thread_ = false;
 };
 }  // namespace nccl_cpp::detail

@@ -15,7 +15,7 @@ namespace nccl_cpp::detail {
 
 /// What a checked rank says it is about to launch. An operation makes a claim for its collective,
 /// and one for each transfer whose count only the two ranks know.
-struct Claim {
+struct CallSignature {
   RecordedCall call;
   int rank = 0;
   std::uint64_t launch = 0;     // Grows from one launch of the rank to the next.
@@ -29,18 +29,18 @@ struct Claim {
 };
 
 /// Calls `visit(member)` for what travels, in its order on the wire.
-template <class AnyClaim, class Visit>
-void for_each_field(AnyClaim& claim, const Visit& visit) {
+template <class Signature, class Visit>
+void for_each_field(Signature& signature, const Visit& visit) {
   const auto each = [&](auto&... fields) { (visit(fields), ...); };
-  auto& call = claim.call;
+  auto& call = signature.call;
   each(call.operation, call.number, call.count, call.type, call.reduction, call.root, call.to,
-       call.from, call.file, call.line, claim.launch, claim.followers, claim.is_alone,
-       claim.is_captured, claim.follows_wait);
+       call.from, call.file, call.line, signature.launch, signature.followers, signature.is_alone,
+       signature.is_captured, signature.follows_wait);
 }
 
 /// A number is 8 bytes, least significant first. A text is its last 1,024 bytes and a zero.
-inline void pack(const Claim& claim, std::string& bytes) {
-  for_each_field(claim, [&](const auto& field) {
+inline void pack(const CallSignature& signature, std::string& bytes) {
+  for_each_field(signature, [&](const auto& field) {
     if constexpr (std::is_same_v<decltype(field), const std::string&>) {
       bytes.append(field, field.size() - std::min<std::size_t>(field.size(), 1024)) += '\0';
     } else {
@@ -50,12 +50,12 @@ inline void pack(const Claim& claim, std::string& bytes) {
 }
 
 /// Leaves out a claim that is cut short.
-inline std::vector<Claim> unpack_claims(const Message& message) {
+inline std::vector<CallSignature> unpack_signatures(const Message& message) {
   const std::string& bytes = message.text;
-  std::vector<Claim> claims;
+  std::vector<CallSignature> signatures;
   for (std::size_t at = 0; at < bytes.size();) {
-    Claim claim{{}, message.rank};
-    for_each_field(claim, [&](auto& field) {
+    CallSignature signature{{}, message.rank};
+    for_each_field(signature, [&](auto& field) {
       using Field = std::remove_reference_t<decltype(field)>;
       if constexpr (std::is_same_v<Field, std::string>) {
         if (at < bytes.size()) field = &bytes[at];
@@ -65,9 +65,9 @@ inline std::vector<Claim> unpack_claims(const Message& message) {
         at += 8;
       }
     });
-    if (at <= bytes.size()) claims.push_back(std::move(claim));
+    if (at <= bytes.size()) signatures.push_back(std::move(signature));
   }
-  return claims;
+  return signatures;
 }
 
 }  // namespace nccl_cpp::detail

@@ -14,17 +14,20 @@ namespace nccl_cpp::detail {
 inline constexpr std::size_t most_rows = 12;
 
 /// What the claims of one collective, or the two of a transfer, disagree on; or null.
-inline const char* disagreement(const std::vector<Claim>& claims) {
+inline const char* disagreement(const std::vector<CallSignature>& signatures) {
   const auto differ = [&](const auto& term) {
-    return std::any_of(claims.begin(), claims.end(),
-                       [&](const Claim& claim) { return term(claim) != term(claims.front()); });
+    return std::any_of(signatures.begin(), signatures.end(), [&](const CallSignature& signature) {
+      return term(signature) != term(signatures.front());
+    });
   };
   const auto differ_in = [&](auto member) {
-    return differ([&](const Claim& claim) -> const auto& { return claim.call.*member; });
+    return differ([&](const CallSignature& signature) -> const auto& {
+      return signature.call.*member;
+    });
   };
   // Any send goes with any receive, but a transfer of an uneven operation only with its like.
-  const auto kind = [](const Claim& claim) {
-    const std::string& name = claim.call.operation;
+  const auto kind = [](const CallSignature& signature) {
+    const std::string& name = signature.call.operation;
     return name == "send" || name == "recv" || name == "send_recv" ? std::string() : name;
   };
   if (differ(kind)) return "the operation";
@@ -32,30 +35,38 @@ inline const char* disagreement(const std::vector<Claim>& claims) {
   if (differ_in(&RecordedCall::count)) return "the count";
   if (differ_in(&RecordedCall::reduction)) return "the reduction";
   if (differ_in(&RecordedCall::root)) return "the root";
-  if (differ([](const Claim& claim) { return claim.followers; })) return "the grouping";
-  return differ([](const Claim& claim) { return claim.is_captured; }) ? "graph capture" : nullptr;
+  if (differ([](const CallSignature& signature) { return signature.followers; }))
+    return "the grouping";
+  return differ([](const CallSignature& signature) { return signature.is_captured; })
+             ? "graph capture"
+             : nullptr;
 }
 
 /// A line for each set of ranks that claim the same. It names the operation unless all share one.
-inline std::string tabulate(std::vector<Claim> claims) {
-  const auto by_rank = [](const Claim& a, const Claim& b) { return a.rank < b.rank; };
-  std::sort(claims.begin(), claims.end(), by_rank);
-  const bool is_named = std::any_of(claims.begin(), claims.end(), [&](const Claim& claim) {
-    return claim.call.operation != claims.front().call.operation || claim.call.type.empty();
-  });
+inline std::string tabulate(std::vector<CallSignature> signatures) {
+  const auto by_rank = [](const CallSignature& a, const CallSignature& b) {
+    return a.rank < b.rank;
+  };
+  std::sort(signatures.begin(), signatures.end(), by_rank);
+  const bool is_named =
+      std::any_of(signatures.begin(), signatures.end(), [&](const CallSignature& signature) {
+        return signature.call.operation != signatures.front().call.operation ||
+               signature.call.type.empty();
+      });
   std::vector<std::pair<std::string, std::vector<int>>> rows;
   std::size_t left_out = 0;
-  for (const Claim& claim : claims) {
-    const RecordedCall& call = claim.call;
+  for (const CallSignature& signature : signatures) {
+    const RecordedCall& call = signature.call;
     std::string text = is_named ? call.operation + (call.type.empty() ? "" : " of ") : "";
     text += arguments_of(call);
-    if (claim.followers != 0) text += concat(", grouped with ", claim.followers, " more after it");
-    text += concat(claim.is_captured ? ", captured " : " ", site_of(call));
+    if (signature.followers != 0)
+      text += concat(", grouped with ", signature.followers, " more after it");
+    text += concat(signature.is_captured ? ", captured " : " ", site_of(call));
     auto row = std::find_if(rows.begin(), rows.end(), [&](auto& old) { return old.first == text; });
     if (row != rows.end()) {
-      row->second.push_back(claim.rank);
+      row->second.push_back(signature.rank);
     } else if (rows.size() < most_rows) {
-      rows.emplace_back(text, std::vector{claim.rank});
+      rows.emplace_back(text, std::vector{signature.rank});
     } else {
       ++left_out;
     }
@@ -71,24 +82,25 @@ inline std::string tabulate(std::vector<Claim> claims) {
 }
 
 /// For example "all_reduce #17", or "transfer #2 from rank 0 to rank 1".
-inline std::string subject_of(const std::vector<Claim>& claims) {
-  const Claim& first = claims.front();
+inline std::string subject_of(const std::vector<CallSignature>& signatures) {
+  const CallSignature& first = signatures.front();
   if (!first.is_collective()) {
     const bool sends = first.call.to >= 0;
     return concat("transfer #", first.call.number, " from rank ", sends ? first.rank : first.peer(),
                   " to rank ", sends ? first.peer() : first.rank);
   }
-  const bool is_one = std::all_of(claims.begin(), claims.end(), [&](const Claim& claim) {
-    return claim.call.operation == first.call.operation;
-  });
+  const bool is_one =
+      std::all_of(signatures.begin(), signatures.end(), [&](const CallSignature& signature) {
+        return signature.call.operation == first.call.operation;
+      });
   return is_one ? title_of(first.call) : concat("collective #", first.call.number);
 }
 
 /// Throws a mismatch unless the claims go together.
-inline void require_agreement(const std::vector<Claim>& claims) {
-  if (const char* term = disagreement(claims)) {
+inline void require_agreement(const std::vector<CallSignature>& signatures) {
+  if (const char* term = disagreement(signatures)) {
     throw Fault{Fault::Kind::mismatch,
-                concat(subject_of(claims), ": ranks disagree on ", term, tabulate(claims))};
+                concat(subject_of(signatures), ": ranks disagree on ", term, tabulate(signatures))};
   }
 }
 

@@ -53,7 +53,8 @@ inline std::string to_json(const RecordedCall& call) {
 
 inline void write_dump(const Rank& rank) {
   std::array<char, 17> id{};
-  std::snprintf(id.data(), id.size(), "%016llx", static_cast<unsigned long long>(rank.fate->name));
+  std::snprintf(id.data(), id.size(), "%016llx",
+                static_cast<unsigned long long>(rank.error_state->name));
   std::string calls;
   for (const RecordedCall& call : rank.recorder.last()) {
     calls += concat(calls.empty() ? "" : ",", "\n  ", to_json(call));
@@ -84,8 +85,8 @@ inline void write_dump(const Rank& rank) {
 
 /// Returns once a failed rank has its file, if one is wanted.
 inline void dump_if_failed(Rank& rank) noexcept {
-  if (!rank.fate->failed() || rank.dump_folder.empty()) return;
-  quietly([&] { std::call_once(rank.dumped, [&] { write_dump(rank); }); });
+  if (!rank.error_state->failed() || rank.dump_folder.empty()) return;
+  ignore_errors([&] { std::call_once(rank.dumped, [&] { write_dump(rank); }); });
 }
 
 }  // namespace nccl_cpp::detail

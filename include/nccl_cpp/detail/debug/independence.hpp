@@ -35,9 +35,9 @@ inline void check_independent(const std::vector<Call>& calls) {
   std::sort(uses.begin(), uses.end(), [](const Use& a, const Use& b) { return a.begin < b.begin; });
   for (auto use = uses.begin(); use != uses.end(); ++use) {
     for (auto other = use + 1; other != uses.end() && other->begin < use->end; ++other) {
-      const std::uint32_t family = use->call->extras.family;
-      const bool is_one =
-          other->call == use->call || (family != 0 && family == other->call->extras.family);
+      const std::uint32_t operation_id = use->call->extras.operation_id;
+      const bool is_one = other->call == use->call ||
+                          (operation_id != 0 && operation_id == other->call->extras.operation_id);
       if (is_one || !(use->writes || other->writes)) continue;
       const auto [first, second] = std::minmax(use->call, other->call);
       throw Fault{Fault::Kind::invalid_argument,

@@ -17,7 +17,7 @@
 namespace nccl_cpp::detail::host {
 
 /// Why a stream's task cannot go on. It needs all of `needs`; with none, it is not held up.
-struct Hindrance {
+struct WaitReason {
   struct Need {
     const void* stream;    // The one that must move first. Null if a thread has yet to make a call.
     int rank = -1;         // Whose call it is; -1 for an event or the rank's own earlier call.
@@ -27,8 +27,9 @@ struct Hindrance {
 
   std::vector<std::string> waiters;  // The beginnings of lines in a report.
   std::vector<Need> needs;
-  std::function<void(const Fault&)> condemn;  // Fails the task's communicator, if it has one.
-  std::uint64_t task = 0;                     // Counts the stream's tasks.
+  std::function<void(const Fault&)>
+      report_deadlock;     // Fails the task's communicator, if it has one.
+  std::uint64_t task = 0;  // Counts the stream's tasks.
 
   [[nodiscard]] std::string line(const Need& need) const {
     return concat("\n  ", waiters[need.waiter], need.rank < 0 ? "" : concat(" rank ", need.rank),
@@ -37,7 +38,7 @@ struct Hindrance {
 };
 
 /// By stream, for those that are busy.
-using Hindrances = std::map<const void*, Hindrance>;
+using WaitReasons = std::map<const void*, WaitReason>;
 
 inline std::string first_lines(const std::vector<std::string>& lines) {
   constexpr std::size_t most = 12;
@@ -52,11 +53,11 @@ struct Deadlock {
   std::string report;  // Empty if there is none.
   std::vector<std::pair<const void*, std::uint64_t>> tasks;
 
-  explicit Deadlock(const Hindrances& all) {
+  explicit Deadlock(const WaitReasons& all) {
     std::vector<std::string> lines;
     for (const auto& [stream, own] : all) {
       const auto lost = std::find_if(own.needs.begin(), own.needs.end(),
-                                     [](const Hindrance::Need& need) { return need.is_lost; });
+                                     [](const WaitReason::Need& need) { return need.is_lost; });
       if (lost == own.needs.end()) continue;
       lines.push_back(own.line(*lost));
       tasks.emplace_back(stream, own.task);
@@ -82,10 +83,10 @@ struct Deadlock {
   }
 
  private:
-  using Path = std::vector<std::pair<const void*, const Hindrance::Need*>>;
+  using Path = std::vector<std::pair<const void*, const WaitReason::Need*>>;
 
   /// A search in depth. A stream that it has left leads to no cycle.
-  static Path find_cycle(const Hindrances& all) {
+  static Path find_cycle(const WaitReasons& all) {
     std::map<const void*, bool> is_on_path;
     Path path;
     const auto enter = [&](const void* stream) {
@@ -97,7 +98,7 @@ struct Deadlock {
     for (const auto& start : all) {
       for (enter(start.first); !path.empty();) {
         auto& [stream, need] = path.back();
-        const std::vector<Hindrance::Need>& needs = all.at(stream).needs;
+        const std::vector<WaitReason::Need>& needs = all.at(stream).needs;
         if (need == needs.data() + needs.size()) {
           is_on_path[stream] = false;
           path.pop_back();
@@ -117,7 +118,7 @@ struct Deadlock {
 };
 
 /// The report for when every thread waits. Empty if a stream's task is not held up.
-inline std::string describe_standstill(const Hindrances& all) {
+inline std::string describe_quiescence(const WaitReasons& all) {
   std::vector<std::string> lines;
   for (const auto& [stream, own] : all) {
     if (own.needs.empty()) return {};
@@ -128,10 +129,10 @@ inline std::string describe_standstill(const Hindrances& all) {
 }
 
 /// Fails the communicators of a deadlock that it has found twice.
-class Detective {
+class DeadlockDetector {
  public:
   /// Between the two looks. It lets the waits of slower ranks for earlier, sound work return.
-  static constexpr std::chrono::milliseconds patience{100};
+  static constexpr std::chrono::milliseconds confirmation_delay{100};
 
   /// Takes at most a tenth of the time, however many threads call it.
   template <class Collect>
@@ -139,24 +140,24 @@ class Detective {
     const std::unique_lock<std::mutex> lock(mutex_, std::try_to_lock);
     const auto start = Clock::now();
     if (!lock || start < next_look_) return;
-    const Hindrances all = collect();
+    const WaitReasons all = collect();
     Deadlock found(all);
     if (found == suspect_) {
       for (const auto& task : found.tasks) {
-        if (const auto& condemn = all.at(task.first).condemn)
-          condemn({Fault::Kind::timeout, found.report});
+        if (const auto& report_deadlock = all.at(task.first).report_deadlock)
+          report_deadlock({Fault::Kind::timeout, found.report});
       }
     }
     suspect_ = std::move(found);
-    next_look_ =
-        start + std::max<Clock::duration>(suspect_.tasks.empty() ? patience / 10 : patience,
-                                          10 * (Clock::now() - start));
+    next_look_ = start + std::max<Clock::duration>(
+                             suspect_.tasks.empty() ? confirmation_delay / 10 : confirmation_delay,
+                             10 * (Clock::now() - start));
   }
 
  private:
   std::mutex mutex_;
   Clock::time_point next_look_;
-  Deadlock suspect_{Hindrances()};
+  Deadlock suspect_{WaitReasons()};
 };
 
 }  // namespace nccl_cpp::detail::host

@@ -16,7 +16,7 @@ enum class HostFault : std::uint8_t {
 namespace detail::host {
 
 /// A fault that lies in wait for one of a rank's calls.
-class Sabotage {
+class FaultInjector {
  public:
   void arm(HostFault fault, std::uint64_t nth_call) noexcept {
     fault_ = fault;
@@ -24,7 +24,7 @@ class Sabotage {
   }
 
   /// Counts a call, and throws if it is the one.
-  void strike() {
+  void count_call() {
     if (calls_left_ == 0 || --calls_left_ != 0) return;
     if (fault_ == HostFault::dies) throw Fault{Fault::Kind::death, "it died of an injected fault"};
     if (fault_ == HostFault::fails)

@@ -13,9 +13,9 @@ namespace nccl_cpp::detail::host {
 
 /// Notices one thread that drives several ranks without a `Group`. NCCL connects lazily, so there
 /// any collective, and the first transfer between two ranks, can block until the peers call too.
-class Drivers {
+class GroupRule {
  public:
-  explicit Drivers(int size) : ranks_(static_cast<std::size_t>(size)) {}
+  explicit GroupRule(int size) : ranks_(static_cast<std::size_t>(size)) {}
 
   /// Takes the calls of one launch on this communicator.
   void launch(const std::vector<const Call*>& calls) {
@@ -23,7 +23,7 @@ class Drivers {
     for (const Call* call : calls) check(*call);
     for (const Call* call : calls) {
       History& rank = history(call->context.rank);
-      rank.driver = process::thread_serial();
+      rank.calling_thread = process::thread_serial();
       if (call->is_collective()) ++rank.collectives;
       if (call->is_one_sided()) continue;
       if (call->to >= 0) rank.sent_to.insert(call->to);
@@ -33,7 +33,7 @@ class Drivers {
 
  private:
   struct History {
-    std::uint64_t driver = 0;
+    std::uint64_t calling_thread = 0;
     std::uint64_t collectives = 0;
     std::set<int> sent_to;
     std::set<int> received_from;
@@ -46,7 +46,8 @@ class Drivers {
     const int rank = call.context.rank;
     const History& self = history(rank);
     const auto refuse_if = [&](bool waits, int peer) {
-      if (!waits || peer == rank || history(peer).driver != process::thread_serial()) return;
+      if (!waits || peer == rank || history(peer).calling_thread != process::thread_serial())
+        return;
       throw Fault{Fault::Kind::error,
                   concat("this thread also made rank ", peer, "'s matching call, in which NCCL ",
                          "can block; put the calls of both ranks in one Group")};

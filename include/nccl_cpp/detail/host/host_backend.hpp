@@ -36,35 +36,37 @@ class HostBackend : public HostLifecycle {
 
   Progress poll(ncclComm_t comm) override {
     look_for_deadlock();
-    members.find(comm)->crew->world.throw_fault();
+    members.find(comm)->communicator->matcher.throw_fault();
     return Progress::done;
   }
 
   void destroy(ncclComm_t comm) override {
-    const std::shared_ptr<Member> member = members.remove(comm);
-    member->crew->world.note_return(member->place.rank);
-    member->crew->world.one_sided.close_all(member->place.rank);
-    member->crew->world.drain(member->place.rank);
+    const std::shared_ptr<HostRank> member = members.remove(comm);
+    member->communicator->matcher.note_return(member->place.rank);
+    member->communicator->matcher.one_sided.close_all(member->place.rank);
+    member->communicator->matcher.drain(member->place.rank);
   }
 
   void note_return(ncclComm_t comm) override {
     // A failed rank may have lost its handle.
-    quietly([&] {
-      const std::shared_ptr<Member> member = members.find(comm);
-      member->crew->world.note_return(member->place.rank);
+    ignore_errors([&] {
+      const std::shared_ptr<HostRank> member = members.find(comm);
+      member->communicator->matcher.note_return(member->place.rank);
     });
   }
 
   void revoke(ncclComm_t comm) override {
-    const std::shared_ptr<Member> member = members.find(comm);
-    member->crew->world.abort(member->place.rank);
-    member->crew->world.one_sided.close_all(member->place.rank);
+    const std::shared_ptr<HostRank> member = members.find(comm);
+    member->communicator->matcher.abort(member->place.rank);
+    member->communicator->matcher.one_sided.close_all(member->place.rank);
   }
 
   void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) {
-    members.find(comm)->sabotage.arm(fault, nth_call);
+    members.find(comm)->fault_injector.arm(fault, nth_call);
   }
-  void note_replay(ncclComm_t comm) override { members.find(comm)->sabotage.strike(); }
+  void note_graph_launch(ncclComm_t comm) override {
+    members.find(comm)->fault_injector.count_call();
+  }
 
   void abort(ncclComm_t comm) override {
     members.find(comm)->aborted = true;
@@ -103,7 +105,7 @@ class HostBackend : public HostLifecycle {
   Progress launch(const Call& call) override {
     return grouped(*this, [&] {
       const bool had_failed = std::exchange(process::host_group->has_failed, true);
-      if (!call.extras.continues) members.find(call.comm)->sabotage.strike();
+      if (!call.extras.continues) members.find(call.comm)->fault_injector.count_call();
       process::host_group->has_failed = had_failed;
       if (call.is_one_sided() && !std::exchange(members.find(call.comm)->is_one_sided, true))
         process::host_group->calls.push_back(one_sided_start(call));
@@ -130,26 +132,26 @@ class HostBackend : public HostLifecycle {
     Call start{first.context, Operation::window, ReductionCode::none,
                first.device,  first.comm,        first.stream};
     start.context.name = "the set-up in each rank's first one-sided call";
-    start.extras.family = 1;  // So that it is shown by that name.
+    start.extras.operation_id = 1;  // So that it is shown by that name.
     return start;
   }
 
   /// Starts the calls of one group: for each rank, in order of appearance, one task on a stream.
   void start(const std::vector<Call>& calls) {
-    std::vector<std::shared_ptr<Member>> order;
-    std::map<const Member*, std::vector<Call>> by_member;
-    std::map<Crew*, std::vector<const Call*>> by_crew;
+    std::vector<std::shared_ptr<HostRank>> order;
+    std::map<const HostRank*, std::vector<Call>> by_member;
+    std::map<HostCommunicator*, std::vector<const Call*>> by_communicator;
     for (const Call& call : calls) {
-      const std::shared_ptr<Member> member = members.find(call.comm);
+      const std::shared_ptr<HostRank> member = members.find(call.comm);
       if (by_member.count(member.get()) == 0) order.push_back(member);
       by_member[member.get()].push_back(call);
-      by_crew[member->crew.get()].push_back(&call);
+      by_communicator[member->communicator.get()].push_back(&call);
     }
-    for (const auto& [crew, its_calls] : by_crew) {
+    for (const auto& [communicator, its_calls] : by_communicator) {
       try {
-        crew->drivers.launch(its_calls);
+        communicator->group_rule.launch(its_calls);
       } catch (const Fault& fault) {
-        crew->world.fail(fault);
+        communicator->matcher.fail(fault);
         throw;
       }
     }
@@ -157,7 +159,7 @@ class HostBackend : public HostLifecycle {
   }
 
   /// As in NCCL, all streams that one rank uses in a group wait for each other.
-  void start(const Member& member, std::vector<Call> calls) {
+  void start(const HostRank& member, std::vector<Call> calls) {
     std::vector<std::shared_ptr<Worker>> others;
     const std::shared_ptr<Worker> lead = worker(calls.front().stream, calls.front().device);
     for (const Call& call : calls) {
@@ -169,17 +171,19 @@ class HostBackend : public HostLifecycle {
       lead->order_after(stream->mark());
     }
     const int rank = member.place.rank;
-    const std::shared_ptr<Crew>& crew = member.crew;
-    const std::uint64_t taken = crew->world.take_ticket(rank, lead->key());
-    const std::uint64_t ticket = member.sabotage.is_stalled() ? World::never : taken;
-    auto probe = [crew, ticket, first = calls.front()] {
-      Hindrance hindrance = crew->world.hindrance(ticket, first);
-      hindrance.condemn = [crew](const Fault& fault) { crew->world.condemn(fault); };
-      return hindrance;
+    const std::shared_ptr<HostCommunicator>& communicator = member.communicator;
+    const std::uint64_t taken = communicator->matcher.take_ticket(rank, lead->key());
+    const std::uint64_t ticket = member.fault_injector.is_stalled() ? Matcher::never : taken;
+    auto probe = [communicator, ticket, first = calls.front()] {
+      WaitReason wait_reason = communicator->matcher.wait_reason(ticket, first);
+      wait_reason.report_deadlock = [communicator](const Fault& fault) {
+        communicator->matcher.report_deadlock(fault);
+      };
+      return wait_reason;
     };
-    lead->push(
-        [crew, rank, ticket, calls = std::move(calls)] { crew->world.run(rank, ticket, calls); },
-        std::move(probe));
+    lead->push([communicator, rank, ticket,
+                calls = std::move(calls)] { communicator->matcher.run(rank, ticket, calls); },
+               std::move(probe));
     for (const auto& stream : others) stream->order_after(lead->mark());
   }
 };

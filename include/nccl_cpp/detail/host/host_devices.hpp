@@ -95,7 +95,7 @@ class HostDevices : public Backend {
   int device_of(cudaStream_t stream) override { return streams_.find(stream)->device(); }
   bool stream_is_idle(cudaStream_t stream) noexcept override {
     bool idle = true;
-    quietly([&] { idle = streams_.find(stream)->is_idle(); });
+    ignore_errors([&] { idle = streams_.find(stream)->is_idle(); });
     return idle;
   }
   bool await_stream(cudaStream_t stream, const Waiting& waiting) override {
@@ -145,7 +145,7 @@ class HostDevices : public Backend {
 
   /// Looks for a deadlock that no thread can end.
   void look_for_deadlock() {
-    detective_.look([&] { return hindrances(); });
+    deadlock_detector_.look([&] { return wait_reasons(); });
   }
 
   std::shared_ptr<Worker> worker(cudaStream_t stream, int device) {
@@ -163,8 +163,8 @@ class HostDevices : public Backend {
     std::shared_ptr<Mark> mark;
   };
 
-  Hindrances hindrances() {
-    Hindrances all;
+  WaitReasons wait_reasons() {
+    WaitReasons all;
     streams_.for_each([&](const Worker& stream) { stream.add_to(all); });
     return all;
   }
@@ -173,14 +173,15 @@ class HostDevices : public Backend {
   /// that polls leaves the other kinds of deadlock to that, which can say more.
   template <class Step>
   bool sleep(const Waiting& waiting, const Step& step) {
-    const Sleeper sleeper(waiting);
-    if (waiting.waited < Detective::patience || !sleeper.is_first_of_all()) return step();
-    const Hindrances all = hindrances();
-    const std::string report = describe_standstill(all);
-    if (report.empty() || (waiting.polls && !Deadlock(all).tasks.empty()) ||
-        !sleeper.is_first_of_all())
+    const BlockedThread blocked(waiting);
+    if (waiting.waited < DeadlockDetector::confirmation_delay || !blocked.is_first_of_all())
       return step();
-    ++process::standstill().epoch;
+    const WaitReasons all = wait_reasons();
+    const std::string report = describe_quiescence(all);
+    if (report.empty() || (waiting.polls && !Deadlock(all).tasks.empty()) ||
+        !blocked.is_first_of_all())
+      return step();
+    ++process::quiescence().epoch;
     throw Fault{Fault::Kind::timeout, report};
   }
 
@@ -199,7 +200,7 @@ class HostDevices : public Backend {
   std::mutex mutex_;
   std::map<std::pair<int, std::thread::id>, std::shared_ptr<Worker>> default_streams_;
   std::map<std::uintptr_t, Memory> blocks_;
-  Detective detective_;
+  DeadlockDetector deadlock_detector_;
 };
 
 }  // namespace host

@@ -33,59 +33,59 @@ class HostLifecycle : public HostGraphs {
   }
 
   ncclUniqueId growth_id(ncclComm_t comm) override {
-    const std::shared_ptr<Member> member = members.find(comm);
+    const std::shared_ptr<HostRank> member = members.find(comm);
     const ncclUniqueId id = unique_id();
     const std::lock_guard<std::mutex> lock(mutex_);
-    return member->crew->growth_ids[member->growths] = id;
+    return member->communicator->growth_ids[member->growths] = id;
   }
 
-  void create(const Founding& founding, Birth& birth) override {
-    const ncclUniqueId id = founding.id ? *founding.id : NamedId(unique_id());
+  void create(const InitArgs& args, PendingInit& pending_init) override {
+    const ncclUniqueId id = args.id ? *args.id : NamedId(unique_id());
     IdContent content{};
     std::memcpy(&content, &id, sizeof content);
-    const std::shared_ptr<Crew> crew = crew_for(content, founding.size);
-    crew->world.sit(founding);
-    for (std::size_t i = 0; i < founding.devices.size(); ++i) {
-      const Membership place{founding.first_rank + static_cast<int>(i), founding.size,
-                             founding.devices[i]};
-      birth.handles[i] = enrol(place, crew, founding.options);
+    const std::shared_ptr<HostCommunicator> communicator = communicator_for(content, args.size);
+    communicator->matcher.join(args);
+    for (std::size_t i = 0; i < args.devices.size(); ++i) {
+      const Membership place{args.first_rank + static_cast<int>(i), args.size, args.devices[i]};
+      pending_init.handles[i] = add_rank(place, communicator, args.options);
     }
-    birth.publish();
-    crew->world.await_all(founding.first_rank, founding.options.timeout);
+    pending_init.publish();
+    communicator->matcher.await_all(args.first_rank, args.options.timeout);
     const std::lock_guard<std::mutex> lock(mutex_);
     unfinished_.erase(content.number);
   }
 
-  void derive(ncclComm_t parent, const Derivation& how, Birth& birth) override {
-    const std::shared_ptr<Member> member = members.find(parent);
-    if (how.kind == Derivation::Kind::grow) return grow(*member, how, birth);
-    const std::shared_ptr<Parting> parting = part(*member, how);
+  void create_child(ncclComm_t parent, const ChildArgs& how, PendingInit& pending_init) override {
+    const std::shared_ptr<HostRank> member = members.find(parent);
+    if (how.kind == ChildArgs::Kind::grow) return grow(*member, how, pending_init);
+    const std::shared_ptr<SplitRound> split = join_split(*member, how);
     if (how.color >= 0) {
       const std::lock_guard<std::mutex> lock(mutex_);
       const auto own = std::make_tuple(how.color, how.key, member->place.rank);
       Membership place{0, 0, member->place.device};
-      for (const auto& other : parting->wishes) {
+      for (const auto& other : split->requests) {
         if (std::get<0>(other) != how.color) continue;
         ++place.size;
         place.rank += static_cast<int>(other < own);
       }
-      std::shared_ptr<Crew>& crew = parting->crews[how.color];
-      if (!crew) crew = std::make_shared<Crew>(place.size);
-      birth.handles.front() = enrol(place, crew, how.options);
+      std::shared_ptr<HostCommunicator>& communicator = split->communicators[how.color];
+      if (!communicator) communicator = std::make_shared<HostCommunicator>(place.size);
+      pending_init.handles.front() = add_rank(place, communicator, how.options);
     }
-    birth.publish();
+    pending_init.publish();
   }
 
   Membership membership(ncclComm_t comm) override { return members.find(comm)->place; }
 
-  void begin_chore(ncclComm_t comm, Chore& chore) override {
-    const std::shared_ptr<Member> member = members.find(comm);
-    if (chore.kind == Chore::Kind::window)
-      chore.handle = &member->crew->world.one_sided.open(member->place.rank, chore.data);
-    member->is_suspended = chore.kind == Chore::Kind::suspend;
+  void begin_resource_op(ncclComm_t comm, ResourceOp& resource) override {
+    const std::shared_ptr<HostRank> member = members.find(comm);
+    if (resource.kind == ResourceOp::Kind::window)
+      resource.handle =
+          &member->communicator->matcher.one_sided.open(member->place.rank, resource.data);
+    member->is_suspended = resource.kind == ResourceOp::Kind::suspend;
   }
-  void undo_chore(ncclComm_t comm, const Chore& chore) override {
-    static_cast<OneSided::Bases*>(chore.handle)->set(members.find(comm)->place.rank, nullptr);
+  void release_resource(ncclComm_t comm, const ResourceOp& resource) override {
+    static_cast<OneSided::Bases*>(resource.handle)->set(members.find(comm)->place.rank, nullptr);
   }
   void* peer_address(void* window, int peer) override {
     return static_cast<OneSided::Bases*>(window)->of(peer);
@@ -95,32 +95,33 @@ class HostLifecycle : public HostGraphs {
   }
 
  protected:
-  struct Parting;
+  struct SplitRound;
   /// One communicator.
-  struct Crew {
-    explicit Crew(int size) : world(size), drivers(size) {}
-    World world;
-    Drivers drivers;
-    std::map<std::vector<int>, std::shared_ptr<Parting>> partings;  // Open ones, by who stays away.
+  struct HostCommunicator {
+    explicit HostCommunicator(int size) : matcher(size), group_rule(size) {}
+    Matcher matcher;
+    GroupRule group_rule;
+    std::map<std::vector<int>, std::shared_ptr<SplitRound>>
+        splits;  // Open ones, by who stays away.
     std::map<int, ncclUniqueId> growth_ids;
   };
   /// One split or shrink.
-  struct Parting {
-    std::vector<std::tuple<int, int, int>> wishes;  // Color, key and rank.
-    std::map<int, std::shared_ptr<Crew>> crews;     // By color.
+  struct SplitRound {
+    std::vector<std::tuple<int, int, int>> requests;                 // Color, key and rank.
+    std::map<int, std::shared_ptr<HostCommunicator>> communicators;  // By color.
   };
   /// One rank.
-  struct Member {
+  struct HostRank {
     Membership place;
-    std::shared_ptr<Crew> crew;
+    std::shared_ptr<HostCommunicator> communicator;
     int growths = 0;
     bool is_suspended = false;
     bool is_one_sided = false;  // It is set up for such calls.
     std::atomic<bool> aborted{false};
-    Sabotage sabotage;
+    FaultInjector fault_injector;
   };
 
-  Handles<ncclComm_t, Member> members{"communicator"};
+  Handles<ncclComm_t, HostRank> members{"communicator"};
 
  private:
   struct IdContent {
@@ -129,15 +130,16 @@ class HostLifecycle : public HostGraphs {
   };
   static constexpr std::uint64_t id_magic = 0x74736f486c63636e;  // "ncclHost"
 
-  ncclComm_t enrol(Membership place, std::shared_ptr<Crew> crew, const Options& options) {
-    const auto member = std::make_shared<Member>();
+  ncclComm_t add_rank(Membership place, std::shared_ptr<HostCommunicator> communicator,
+                      const Options& options) {
+    const auto member = std::make_shared<HostRank>();
     member->is_one_sided = options.rma_eager_init.value_or(false);
     member->place = place;
-    member->crew = std::move(crew);
+    member->communicator = std::move(communicator);
     return members.add(member);
   }
 
-  std::shared_ptr<Crew> crew_for(IdContent id, int size) {
+  std::shared_ptr<HostCommunicator> communicator_for(IdContent id, int size) {
     constexpr int most_ranks = 4096;
     if (size > most_ranks) {
       throw Fault{Fault::Kind::invalid_argument,
@@ -149,49 +151,49 @@ class HostLifecycle : public HostGraphs {
       throw Fault{Fault::Kind::invalid_argument,
                   "the id has been used before, or is not from this process's Host backend"};
     }
-    if (!found->second) found->second = std::make_shared<Crew>(size);
+    if (!found->second) found->second = std::make_shared<HostCommunicator>(size);
     return found->second;
   }
 
   /// Waits until `done()`, asked under the mutex. As in NCCL, only an abort ends the wait sooner.
   template <class Predicate>
-  void await(const Member& member, const Predicate& done) {
+  void await(const HostRank& member, const Predicate& done) {
     for (const auto start = Clock::now(); !(std::lock_guard<std::mutex>(mutex_), done());) {
       if (member.aborted) throw Fault{Fault::Kind::error, "aborted", ncclInternalError};
       back_off(Clock::now() - start);
     }
   }
 
-  std::shared_ptr<Parting> part(const Member& member, const Derivation& how) {
+  std::shared_ptr<SplitRound> join_split(const HostRank& member, const ChildArgs& how) {
     const std::size_t expected = static_cast<std::size_t>(member.place.size) - how.excluded.size();
-    std::shared_ptr<Parting> parting;
+    std::shared_ptr<SplitRound> split;
     {
       const std::lock_guard<std::mutex> lock(mutex_);
-      std::shared_ptr<Parting>& open = member.crew->partings[how.excluded];
-      if (!open) open = std::make_shared<Parting>();
-      parting = open;
-      parting->wishes.emplace_back(how.color, how.key, member.place.rank);
-      if (parting->wishes.size() == expected) member.crew->partings.erase(how.excluded);
+      std::shared_ptr<SplitRound>& open = member.communicator->splits[how.excluded];
+      if (!open) open = std::make_shared<SplitRound>();
+      split = open;
+      split->requests.emplace_back(how.color, how.key, member.place.rank);
+      if (split->requests.size() == expected) member.communicator->splits.erase(how.excluded);
     }
-    await(member, [&] { return parting->wishes.size() == expected; });
-    return parting;
+    await(member, [&] { return split->requests.size() == expected; });
+    return split;
   }
 
-  void grow(Member& member, const Derivation& how, Birth& birth) {
-    Founding founding{
-        std::nullopt, member.place.rank, how.size, {member.place.device}, how.options};
+  void grow(HostRank& member, const ChildArgs& how, PendingInit& pending_init) {
+    InitArgs args{std::nullopt, member.place.rank, how.size, {member.place.device}, how.options};
     await(member, [&] {
-      const auto found = member.crew->growth_ids.find(member.growths);
-      if (found != member.crew->growth_ids.end()) founding.id = found->second;
-      return founding.id.has_value();
+      const auto found = member.communicator->growth_ids.find(member.growths);
+      if (found != member.communicator->growth_ids.end()) args.id = found->second;
+      return args.id.has_value();
     });
     ++member.growths;
-    create(founding, birth);
+    create(args, pending_init);
   }
 
   std::mutex mutex_;
   std::uint64_t last_id_ = 0;
-  std::map<std::uint64_t, std::shared_ptr<Crew>> unfinished_;  // Ids that ranks can still join.
+  std::map<std::uint64_t, std::shared_ptr<HostCommunicator>>
+      unfinished_;  // Ids that ranks can still join.
 };
 
 }  // namespace nccl_cpp::detail::host

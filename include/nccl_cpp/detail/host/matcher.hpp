@@ -19,46 +19,46 @@
 namespace nccl_cpp::detail::host {
 
 /// Where the ranks of one communicator meet. Whoever arrives last does the work for all.
-class World {
+class Matcher {
  public:
-  explicit World(int size) : seats_(static_cast<std::size_t>(size)) {}
+  explicit Matcher(int size) : ranks_(static_cast<std::size_t>(size)) {}
 
   /// The ticket of a launch that does not start.
   static constexpr std::uint64_t never = UINT64_MAX;
 
   OneSided one_sided;
 
-  void sit(const Founding& founding) {
+  void join(const InitArgs& args) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    const auto first = static_cast<std::size_t>(founding.first_rank);
-    if (static_cast<std::size_t>(founding.size) != seats_.size()) {
+    const auto first = static_cast<std::size_t>(args.first_rank);
+    if (static_cast<std::size_t>(args.size) != ranks_.size()) {
       fail_locked(
           {Fault::Kind::mismatch, concat("ranks disagree on the size: rank ", first, " says ",
-                                         founding.size, ", another ", seats_.size())});
+                                         args.size, ", another ", ranks_.size())});
     }
-    for (std::size_t rank = first; !fault_ && rank < first + founding.devices.size(); ++rank) {
-      if (std::exchange(seats_[rank].taken, true)) {
+    for (std::size_t rank = first; !fault_ && rank < first + args.devices.size(); ++rank) {
+      if (std::exchange(ranks_[rank].taken, true)) {
         const Fault twice{Fault::Kind::mismatch, concat("rank ", rank, " joined twice")};
-        if (joined_ == seats_.size()) throw Fault(twice);
+        if (joined_ == ranks_.size()) throw Fault(twice);
         fail_locked(twice);
       }
       ++joined_;
     }
-    if (joined_ == seats_.size()) changed_.notify_all();
+    if (joined_ == ranks_.size()) changed_.notify_all();
     if (fault_) throw Fault(*fault_);
   }
 
   /// Waits for all seats to be taken.
   void await_all(int rank, Seconds timeout) {
     std::unique_lock<std::mutex> lock(mutex_);
-    const auto over = [&] { return fault_ || joined_ == seats_.size() || seat_of(rank).aborted; };
+    const auto over = [&] { return fault_ || joined_ == ranks_.size() || state_of(rank).aborted; };
     // A longer wait would overflow the clock.
     if (!changed_.wait_for(lock, std::min(timeout, Seconds(1e9)), over)) {
-      const auto absent =
-          std::find_if(seats_.begin(), seats_.end(), [](const Seat& seat) { return !seat.taken; });
+      const auto absent = std::find_if(ranks_.begin(), ranks_.end(),
+                                       [](const RankState& state) { return !state.taken; });
       fail_locked({Fault::Kind::timeout,
-                   concat("timed out: ", joined_, " of ", seats_.size(), " ranks joined, and rank ",
-                          absent - seats_.begin(), " did not")});
+                   concat("timed out: ", joined_, " of ", ranks_.size(), " ranks joined, and rank ",
+                          absent - ranks_.begin(), " did not")});
     }
     if (fault_) throw Fault(*fault_);
   }
@@ -66,29 +66,29 @@ class World {
   /// A rank's launches run one after another, whatever their streams, as they do in NCCL.
   std::uint64_t take_ticket(int rank, const void* stream) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    seat_of(rank).streams.push_back(stream);
-    return seat_of(rank).tickets++;
+    state_of(rank).streams.push_back(stream);
+    return state_of(rank).tickets++;
   }
 
   /// Runs one launch of `rank` on its stream's thread: the collectives, then the transfers.
   void run(int rank, std::uint64_t ticket, const std::vector<Call>& calls) {
     std::unique_lock<std::mutex> lock(mutex_);
-    Seat& seat = seat_of(rank);
-    const auto stopped = [&] { return fault_ || seat.aborted; };
-    seat.changed.wait(lock, [&] { return stopped() || seat.served == ticket; });
+    RankState& state = state_of(rank);
+    const auto stopped = [&] { return fault_ || state.aborted; };
+    state.changed.wait(lock, [&] { return stopped() || state.served == ticket; });
     for (const bool collectives : {true, false}) {
       try {
         for (const Call& call : calls) {
-          if (!stopped() && call.is_collective() == collectives) post(seat, call);
+          if (!stopped() && call.is_collective() == collectives) post(state, call);
         }
       } catch (const Fault& fault) {
         fail_locked(fault);
       }
-      seat.changed.wait(lock, [&] { return stopped() || seat.open == 0; });
+      state.changed.wait(lock, [&] { return stopped() || state.open == 0; });
     }
-    ++seat.served;
-    seat.streams.pop_front();
-    seat.changed.notify_all();
+    ++state.served;
+    state.streams.pop_front();
+    state.changed.notify_all();
   }
 
   void fail(const Fault& fault) {
@@ -97,7 +97,7 @@ class World {
   }
 
   /// As `fail`, but the launches stay stuck until they are aborted.
-  void condemn(const Fault& fault) {
+  void report_deadlock(const Fault& fault) {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (!deadlock_) deadlock_ = fault;
   }
@@ -109,37 +109,37 @@ class World {
 
   void note_return(int rank) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    seat_of(rank).has_returned = true;
+    state_of(rank).has_returned = true;
   }
 
   /// What the launch that has `ticket`, and begins with `first`, waits for.
-  Hindrance hindrance(std::uint64_t ticket, const Call& first) {
+  WaitReason wait_reason(std::uint64_t ticket, const Call& first) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    const Seat& seat = seat_of(first.context.rank);
-    Hindrance found;
-    if (fault_ || deadlock_ || seat.aborted || ticket == never || ticket < seat.served)
+    const RankState& state = state_of(first.context.rank);
+    WaitReason found;
+    if (fault_ || deadlock_ || state.aborted || ticket == never || ticket < state.served)
       return found;
     const auto waits = [&](const Call& call, const char* rest) {
       found.waiters.push_back(concat("rank ", call.context.rank, " on device ", call.device, ": ",
                                      call, " waits for", rest));
     };
     const auto need = [&](int rank) {
-      const Seat& peer = seat_of(rank);
+      const RankState& peer = state_of(rank);
       if (peer.aborted) return;
       const void* stream = peer.streams.empty() ? nullptr : peer.streams.front();
       found.needs.push_back(
           {stream, rank, stream == nullptr && peer.has_returned, found.waiters.size() - 1});
     };
-    if (ticket > seat.served) {
+    if (ticket > state.served) {
       waits(first, " this rank's earlier call, on another stream");
-      found.needs.push_back({seat.streams.front()});
-    } else if (!seat.collectives.empty()) {
-      waits(*seat.collectives.front(), "");
+      found.needs.push_back({state.streams.front()});
+    } else if (!state.collectives.empty()) {
+      waits(*state.collectives.front(), "");
       for (int rank = 0; rank < first.context.size; ++rank) {
-        if (seat_of(rank).collectives.empty()) need(rank);
+        if (state_of(rank).collectives.empty()) need(rank);
       }
     } else {
-      for (const auto* transfers : {&seat.sends, &seat.recvs, &seat.signal_waits}) {
+      for (const auto* transfers : {&state.sends, &state.recvs, &state.signal_waits}) {
         for (const auto& [peer, calls] : *transfers) {
           if (!calls.empty()) waits(*calls.front(), ""), need(peer);
         }
@@ -151,29 +151,29 @@ class World {
   /// Withdraws the rank's calls. As in NCCL, its peers are not told.
   void abort(int rank) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    Seat& seat = seat_of(rank);
-    seat.aborted = true;
-    if (!seat.collectives.empty()) --arrived_;
-    seat.collectives.clear();
-    seat.sends.clear();
-    seat.recvs.clear();
-    seat.signal_waits.clear();
+    RankState& state = state_of(rank);
+    state.aborted = true;
+    if (!state.collectives.empty()) --arrived_;
+    state.collectives.clear();
+    state.sends.clear();
+    state.recvs.clear();
+    state.signal_waits.clear();
     changed_.notify_all();
-    seat.changed.notify_all();
+    state.changed.notify_all();
   }
 
   /// Waits for all launches of the rank to end.
   void drain(int rank) {
     std::unique_lock<std::mutex> lock(mutex_);
-    Seat& seat = seat_of(rank);
-    seat.changed.wait(lock, [&] { return fault_ || seat.served == seat.tickets; });
+    RankState& state = state_of(rank);
+    state.changed.wait(lock, [&] { return fault_ || state.served == state.tickets; });
     if (fault_) throw Fault(*fault_);
   }
 
  private:
   using Calls = std::deque<const Call*>;
 
-  struct Seat {
+  struct RankState {
     bool taken = false;
     bool aborted = false;
     bool has_returned = false;
@@ -188,72 +188,72 @@ class World {
     std::condition_variable changed;
   };
 
-  Seat& seat_of(int rank) { return seats_[static_cast<std::size_t>(rank)]; }
+  RankState& state_of(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
 
   void fail_locked(const Fault& fault) {
     if (!fault_) fault_ = fault;
     changed_.notify_all();
-    for (Seat& seat : seats_) seat.changed.notify_all();
+    for (RankState& state : ranks_) state.changed.notify_all();
   }
 
-  void post(Seat& seat, const Call& call) {
+  void post(RankState& state, const Call& call) {
     const int rank = call.context.rank;
     if (call.operation == Operation::wait_signal) {
-      ++seat.open;
-      seat.signal_waits[call.from].push_back(&call);
+      ++state.open;
+      state.signal_waits[call.from].push_back(&call);
       return match_signals(call.from, rank);
     }
     if (call.is_one_sided()) return one_sided.deliver(call), match_signals(rank, call.to);
     if (call.is_collective()) {
-      ++seat.open;
-      if (seat.collectives.empty()) ++arrived_;
-      seat.collectives.push_back(&call);
-      if (arrived_ == seats_.size()) match_collective();
+      ++state.open;
+      if (state.collectives.empty()) ++arrived_;
+      state.collectives.push_back(&call);
+      if (arrived_ == ranks_.size()) match_collective();
     }
-    seat.open += static_cast<std::size_t>(call.to >= 0) + static_cast<std::size_t>(call.from >= 0);
+    state.open += static_cast<std::size_t>(call.to >= 0) + static_cast<std::size_t>(call.from >= 0);
     if (call.to >= 0) {
-      seat.sends[call.to].push_back(&call);
+      state.sends[call.to].push_back(&call);
       match_transfer(rank, call.to);
     }
     if (call.from >= 0) {
-      seat.recvs[call.from].push_back(&call);
+      state.recvs[call.from].push_back(&call);
       match_transfer(call.from, rank);
     }
   }
 
   void match_collective() {
     std::vector<const Call*> calls;
-    calls.reserve(seats_.size());
-    for (const Seat& seat : seats_) calls.push_back(seat.collectives.front());
+    calls.reserve(ranks_.size());
+    for (const RankState& state : ranks_) calls.push_back(state.collectives.front());
     run_collective(calls);
-    for (Seat& seat : seats_) {
-      complete(seat, seat.collectives);
-      if (seat.collectives.empty()) --arrived_;
+    for (RankState& state : ranks_) {
+      complete(state, state.collectives);
+      if (state.collectives.empty()) --arrived_;
     }
   }
 
   void match_transfer(int from, int to) {
-    Calls& sends = seat_of(from).sends[to];
-    Calls& recvs = seat_of(to).recvs[from];
+    Calls& sends = state_of(from).sends[to];
+    Calls& recvs = state_of(to).recvs[from];
     if (sends.empty() || recvs.empty()) return;
     run_transfer(*sends.front(), *recvs.front());
-    complete(seat_of(from), sends);
-    complete(seat_of(to), recvs);
+    complete(state_of(from), sends);
+    complete(state_of(to), recvs);
   }
 
   void match_signals(int from, int to) {
-    Calls& waits = seat_of(to).signal_waits[from];
-    while (!waits.empty() && one_sided.consume(*waits.front())) complete(seat_of(to), waits);
+    Calls& waits = state_of(to).signal_waits[from];
+    while (!waits.empty() && one_sided.consume(*waits.front())) complete(state_of(to), waits);
   }
 
-  static void complete(Seat& seat, Calls& calls) {
+  static void complete(RankState& state, Calls& calls) {
     calls.pop_front();
-    if (--seat.open == 0) seat.changed.notify_all();
+    if (--state.open == 0) state.changed.notify_all();
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Seat> seats_;
+  std::vector<RankState> ranks_;
   std::size_t joined_ = 0;
   std::size_t arrived_ = 0;  // Seats with a collective posted.
   std::optional<Fault> fault_;

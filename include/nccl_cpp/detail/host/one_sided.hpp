@@ -39,7 +39,7 @@ class OneSided {
     for (auto& window : windows_) window.second.set(rank, nullptr);
   }
 
-  // These two need the mutex of the `World`.
+  // These two need the mutex of the `Matcher`.
 
   /// Carries out a put or a signal.
   void deliver(const Call& call) {

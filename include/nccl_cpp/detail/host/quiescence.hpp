@@ -15,21 +15,21 @@ namespace host {
 
 /// Finds out whether every thread of the process waits for another. A rank may hand its
 /// communicator to any thread, so nothing less proves that a call will not come.
-struct Standstill {
+struct Quiescence {
   std::atomic<std::uint64_t> epoch{1};  // Grows with all that could end a wait.
   std::atomic<int> workers{0};
 
   std::mutex mutex;
-  std::uint64_t sleepers_epoch = 0;
-  int sleepers = 0;      // Threads that have looked during that epoch, and had to wait on.
-  Seconds first_end{0};  // Of their deadlines.
+  std::uint64_t blocked_epoch = 0;
+  int blocked_threads = 0;  // Threads that have looked during that epoch, and had to wait on.
+  Seconds first_end{0};     // Of their deadlines.
 };
 
 }  // namespace host
 
 namespace process {
-NCCL_CPP_DETAIL_SHARED inline host::Standstill& standstill() {
-  static PerProcess<host::Standstill> instance([] { instance.renew(); });
+NCCL_CPP_DETAIL_SHARED inline host::Quiescence& quiescence() {
+  static PerProcess<host::Quiescence> instance([] { instance.renew(); });
   return instance.get();
 }
 }  // namespace process
@@ -37,9 +37,9 @@ NCCL_CPP_DETAIL_SHARED inline host::Standstill& standstill() {
 namespace host {
 
 /// One step of a thread's wait.
-class Sleeper {
+class BlockedThread {
  public:
-  explicit Sleeper(const Waiting& waiting)
+  explicit BlockedThread(const Waiting& waiting)
       : epoch_(waiting.waited.count() == 0 ? ++all_.epoch : all_.epoch.load()), end_(waiting.end) {
     static thread_local std::uint64_t last_epoch = 0;
     static thread_local unsigned steps = 0;
@@ -47,40 +47,40 @@ class Sleeper {
     last_epoch = epoch_;
     if (steps < 2) return;
     const std::lock_guard<std::mutex> lock(all_.mutex);
-    if (all_.sleepers_epoch < epoch_) {
-      all_.sleepers_epoch = epoch_;
-      all_.sleepers = 0;
+    if (all_.blocked_epoch < epoch_) {
+      all_.blocked_epoch = epoch_;
+      all_.blocked_threads = 0;
       all_.first_end = end_;
     }
-    is_counted_ = all_.sleepers_epoch == epoch_;
+    is_counted_ = all_.blocked_epoch == epoch_;
     if (!is_counted_) return;
-    ++all_.sleepers;
+    ++all_.blocked_threads;
     all_.first_end = std::min(all_.first_end, end_);
   }
-  Sleeper(const Sleeper&) = delete;
-  Sleeper& operator=(const Sleeper&) = delete;
-  ~Sleeper() {
+  BlockedThread(const BlockedThread&) = delete;
+  BlockedThread& operator=(const BlockedThread&) = delete;
+  ~BlockedThread() {
     if (!is_counted_) return;
     const std::lock_guard<std::mutex> lock(all_.mutex);
-    all_.sleepers -= static_cast<int>(all_.sleepers_epoch == epoch_);
+    all_.blocked_threads -= static_cast<int>(all_.blocked_epoch == epoch_);
   }
 
   /// Whether, under `run_ranks`, no thread is awake but those of streams, and this one's deadline
   /// comes first. Its thread may then go on to make the calls that the others wait for.
   [[nodiscard]] bool is_first_of_all() const {
-    const int dormant = process::dormant_threads();
-    if (!is_counted_ || dormant == 0) return false;
+    const int joining = process::joining_threads();
+    if (!is_counted_ || joining == 0) return false;
     constexpr int monitor = 1;
     const std::lock_guard<std::mutex> lock(all_.mutex);
-    const int known = all_.sleepers + all_.workers + dormant + monitor;
+    const int known = all_.blocked_threads + all_.workers + joining + monitor;
     struct stat threads {};  // The folder has two links more than it has entries.
     return end_ <= all_.first_end && stat("/proc/self/task", &threads) == 0 &&
            threads.st_nlink == static_cast<nlink_t>(known) + 2 &&
-           process::dormant_threads() == dormant && all_.epoch == epoch_;
+           process::joining_threads() == joining && all_.epoch == epoch_;
   }
 
  private:
-  Standstill& all_ = process::standstill();
+  Quiescence& all_ = process::quiescence();
   std::uint64_t epoch_;
   Seconds end_;
   bool is_counted_ = false;

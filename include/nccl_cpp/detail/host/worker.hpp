@@ -38,10 +38,10 @@ class Mark {
   std::function<void()> rethrow;
   const void* stream = nullptr;
 
-  /// When the stream passed it, if it does within `patience`.
-  std::optional<Clock::time_point> time(std::chrono::milliseconds patience = {}) {
+  /// When the stream passed it, if it does within `limit`.
+  std::optional<Clock::time_point> time(std::chrono::milliseconds limit = {}) {
     std::unique_lock<std::mutex> lock(mutex_);
-    if (patience.count() > 0) passed_.wait_for(lock, patience, [&] { return time_.has_value(); });
+    if (limit.count() > 0) passed_.wait_for(lock, limit, [&] { return time_.has_value(); });
     return time_;
   }
 
@@ -57,7 +57,7 @@ class Worker {
  public:
   explicit Worker(int device) : device_(device) {
     start_thread([state = state_] {
-      Standstill& all = process::standstill();
+      Quiescence& all = process::quiescence();
       ++all.epoch, ++all.workers;
       state->run();
       --all.workers, ++all.epoch;
@@ -73,13 +73,13 @@ class Worker {
 
   [[nodiscard]] int device() const noexcept { return device_; }
 
-  /// Names it in a `Hindrance`.
+  /// Names it in a `WaitReason`.
   [[nodiscard]] const void* key() const noexcept { return state_.get(); }
 
   /// Any thread may call `probe`, at any time, to learn what the task waits for.
-  void push(std::function<void()> task, std::function<Hindrance()> probe = nullptr) {
+  void push(std::function<void()> task, std::function<WaitReason()> probe = nullptr) {
     const std::lock_guard<std::mutex> lock(state_->mutex);
-    ++process::standstill().epoch;
+    ++process::quiescence().epoch;
     state_->tasks.push_back({std::move(task), std::move(probe)});
     state_->busy = true;
     state_->has_work.notify_one();
@@ -99,22 +99,22 @@ class Worker {
   void order_after(const std::shared_ptr<Mark>& mark) {
     push([mark] { mark->await(); },
          [mark, device = device_] {
-           Hindrance hindrance;
-           hindrance.waiters = {
+           WaitReason wait_reason;
+           wait_reason.waiters = {
                concat("stream of device ", device, ": waits for an event of another")};
-           if (!mark->time()) hindrance.needs = {{mark->stream}};
-           return hindrance;
+           if (!mark->time()) wait_reason.needs = {{mark->stream}};
+           return wait_reason;
          });
   }
 
   /// Adds what its task waits for, if it has one.
-  void add_to(Hindrances& all) const {
+  void add_to(WaitReasons& all) const {
     std::unique_lock<std::mutex> lock(state_->mutex);
     if (!state_->busy) return;
-    const std::function<Hindrance()> probe = state_->probe;
+    const std::function<WaitReason()> probe = state_->probe;
     const std::uint64_t task = state_->started;
     lock.unlock();
-    (all[key()] = probe ? probe() : Hindrance{}).task = task;
+    (all[key()] = probe ? probe() : WaitReason{}).task = task;
   }
 
   [[nodiscard]] bool is_idle() const {
@@ -133,14 +133,14 @@ class Worker {
  private:
   struct Task {
     std::function<void()> run;
-    std::function<Hindrance()> probe;
+    std::function<WaitReason()> probe;
   };
   struct State {
     std::mutex mutex;
     std::condition_variable has_work;
     std::condition_variable idle;
     std::deque<Task> tasks;
-    std::function<Hindrance()> probe;  // Of the one that runs.
+    std::function<WaitReason()> probe;  // Of the one that runs.
     std::uint64_t started = 0;
     std::exception_ptr error;
     bool busy = false;
@@ -177,7 +177,7 @@ class Worker {
         task = nullptr;
         lock.lock();
         probe = nullptr;
-        ++process::standstill().epoch;
+        ++process::quiescence().epoch;
         if (!error) error = std::move(thrown);
         busy = !tasks.empty();
         if (!busy) idle.notify_all();

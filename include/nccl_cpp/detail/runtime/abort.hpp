@@ -15,22 +15,24 @@
 
 namespace nccl_cpp::detail {
 
-enum class Remedy : bool { abort, revoke };
+enum class AbortMode : bool { abort, revoke };
 
 /// Stops this process's ranks of one failed communicator, on a thread of its own: every step may
 /// block for good, and then only that thread and the handles are lost.
 ///
 /// Inside a group, NCCL's abort only sets the flags that end kernels and blocked calls, and the
 /// group's end frees. Between the two, this waits until no thread can be inside NCCL with them.
-class Stop {
+class AbortTask {
  public:
-  /// Takes on `rank` and its fellows, but not those that another `Stop` has.
-  explicit Stop(const RankPtr& rank, Remedy remedy = Remedy::abort)
-      : backend_(rank->backend), remedy_(remedy) {
+  /// Takes on `rank` and its fellows, but not those that another `AbortTask` has.
+  explicit AbortTask(const RankPtr& rank, AbortMode mode = AbortMode::abort)
+      : backend_(rank->backend), mode_(mode) {
     const std::lock_guard<std::mutex> lock(registry_.mutex);
-    claim(rank->shared_from_this());  // Not through an owner, which this thread would then close.
+    take_over(
+        rank->shared_from_this());  // Not through an owner, which this thread would then close.
     for (const RankPtr& other : registry_.ranks) {
-      if (other->fate == rank->fate && !other->departed && !rank->borrowed) claim(other);
+      if (other->error_state == rank->error_state && !other->detached && !rank->borrowed)
+        take_over(other);
     }
   }
 
@@ -47,52 +49,53 @@ class Stop {
 
   /// Whether the free of `rank` waits for something that its owner may do later: giving up a
   /// fellow rank, or ending other work on the device, for which `cudaFree` would wait.
-  static bool is_held_up(const Rank& rank, bool only_if_seen) {
+  static bool must_defer_free(const Rank& rank, bool only_if_seen) {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
     const auto is_kept = [&](const RankPtr& other) {
-      return other->fate == rank.fate && !other->let_go;
+      return other->error_state == rank.error_state && !other->released;
     };
     return std::any_of(registry.ranks.begin(), registry.ranks.end(), is_kept) ||
            registry.has_other_work(rank, only_if_seen);
   }
 
  private:
-  void claim(const RankPtr& rank) {
+  void take_over(const RankPtr& rank) {
     Stage live = Stage::live;
-    if (rank->stage.compare_exchange_strong(live, Stage::ordered)) ranks_.push_back(rank);
+    if (rank->stage.compare_exchange_strong(live, Stage::abort_requested)) ranks_.push_back(rank);
   }
 
   void run() noexcept {
     Stage outcome = Stage::abandoned;
-    quietly([&] {
-      backend_.serve(ranks_.front()->device);
+    ignore_errors([&] {
+      backend_.init_helper_thread(ranks_.front()->device);
       // Before the kernels end, which would look like success to a thread that waits for them.
-      std::vector<RankPtr> infected = spread_failures();
+      std::vector<RankPtr> affected = propagate_errors();
       for (const RankPtr& rank : ranks_) dump_if_failed(*rank);
-      for (const RankPtr& rank : ranks_) raise_alarm(*rank);
-      if (!ranks_.front()->can_abort() || !await_clearance(*ranks_.front())) return;
-      for (; !infected.empty(); infected = spread_failures()) {
-        for (const RankPtr& rank : infected) await_infected(rank);
+      for (const RankPtr& rank : ranks_) call_watchdog_handler(*rank);
+      if (!ranks_.front()->can_abort() || !await_safe_to_abort(*ranks_.front())) return;
+      for (; !affected.empty(); affected = propagate_errors()) {
+        for (const RankPtr& rank : affected) await_affected(rank);
       }
       backend_.library().has(Feature::interrupt) ? interrupt() : abort_when_left();
-      outcome = remedy_ == Remedy::revoke ? Stage::revoked : Stage::freed;
+      outcome = mode_ == AbortMode::revoke ? Stage::revoked : Stage::freed;
     });
     for (const RankPtr& rank : ranks_) {
       const bool kernels_end = rank->is_stopped() && outcome == Stage::abandoned;
-      rank->stage = kernels_end && remedy_ == Remedy::abort ? Stage::freed : outcome;
+      rank->stage = kernels_end && mode_ == AbortMode::abort ? Stage::freed : outcome;
     }
   }
 
   /// Calls the watchdog's handler, unless the rank's thread is about to get an exception.
-  void raise_alarm(Rank& rank) const {
-    if (!rank.watchdog || rank.given_up || rank.let_go || rank.watchdog->waiters > 0) return;
-    const bool is_blocked = rank.gate.is_in_call();
+  void call_watchdog_handler(Rank& rank) const {
+    if (!rank.watchdog || rank.error_reported || rank.released || rank.watchdog->waiters > 0)
+      return;
+    const bool is_blocked = rank.call_lock.is_in_call();
     if (is_blocked && rank.can_interrupt()) return;
     const auto pending = rank.watchdog->oldest();
     if (!pending && !is_blocked) return;
-    const Context call = pending ? pending->call : rank.visitor().get();
-    quietly([&] {
+    const Context call = pending ? pending->call : rank.call_in_flight().get();
+    ignore_errors([&] {
       try {
         rank.context(call.name, call.site).raise(rank.with_history(rank.failure()));
       } catch (const Error& error) {
@@ -107,32 +110,35 @@ class Stop {
   }
 
   /// The abort would harm this rank's work too, so its peers and its watchdog come first.
-  static void await_infected(const RankPtr& rank) {
-    if (rank->watchdog) Stop(rank).start();
-    await_clearance(*rank);
-    until([&] { return !rank->watchdog || rank->stage != Stage::ordered; });
+  static void await_affected(const RankPtr& rank) {
+    if (rank->watchdog) AbortTask(rank).start();
+    await_safe_to_abort(*rank);
+    until([&] { return !rank->watchdog || rank->stage != Stage::abort_requested; });
   }
 
-  static bool await_clearance(const Rank& rank) {
-    Clearance clearance{};
-    until([&] { return (clearance = rank.circle->clearance(*rank.fate)) != Clearance::not_yet; });
-    return clearance == Clearance::granted;
+  static bool await_safe_to_abort(const Rank& rank) {
+    AbortSafety abort_safety{};
+    until([&] {
+      return (abort_safety = rank.coordinator->abort_safety(*rank.error_state)) !=
+             AbortSafety::not_yet;
+    });
+    return abort_safety == AbortSafety::safe;
   }
 
   void interrupt() {
     // A thread that only polls leaves by itself, and NCCL's abort would race with its poll.
-    Deadline(std::chrono::milliseconds(50)).poll([&] { return all(is_vacant); });
+    Deadline(std::chrono::milliseconds(50)).poll([&] { return all(is_unlocked); });
     backend_.group_start();
     until([&] {
       // A rank that is being created gets its handle late.
-      const bool left = all(is_vacant);
+      const bool left = all(is_unlocked);
       for (const RankPtr& rank : ranks_) flag(*rank);
       return left;
     });
     for (const RankPtr& rank : ranks_) registry_.destroy_graphs(*rank);
-    if (remedy_ == Remedy::abort) {
+    if (mode_ == AbortMode::abort) {
       until([&] {
-        if (all([](Rank& rank) { return !is_held_up(rank, true); })) return true;
+        if (all([](Rank& rank) { return !must_defer_free(rank, true); })) return true;
         for (const RankPtr& rank : ranks_) ++rank->deferrals;
         return false;
       });
@@ -145,20 +151,21 @@ class Stop {
   }
 
   void flag(Rank& rank) {
-    if (remedy_ == Remedy::abort) {
-      if (ncclComm_t comm = rank.handle.exchange(nullptr)) quietly([&] { backend_.abort(comm); });
-    } else if (rank.stage == Stage::ordered) {
+    if (mode_ == AbortMode::abort) {
+      if (ncclComm_t comm = rank.handle.exchange(nullptr))
+        ignore_errors([&] { backend_.abort(comm); });
+    } else if (rank.stage == Stage::abort_requested) {
       backend_.revoke(rank.handle);
     }
-    rank.stage = Stage::flagged;
+    rank.stage = Stage::aborting;
   }
 
   /// For releases whose abort frees at once.
   void abort_when_left() {
     until([&] {
       for (const RankPtr& rank : ranks_) {
-        if (rank->stage != Stage::ordered || !is_vacant(*rank)) continue;
-        rank->stage = Stage::flagged;
+        if (rank->stage != Stage::abort_requested || !is_unlocked(*rank)) continue;
+        rank->stage = Stage::aborting;
         registry_.destroy_graphs(*rank);
         registry_.unless_exiting([&] { flag(*rank); });
         rank->stage = Stage::freed;
@@ -168,8 +175,8 @@ class Stop {
   }
 
   /// Whoever takes the gate after this finds the failure, and stays out of NCCL.
-  static bool is_vacant(Rank& rank) {
-    return std::unique_lock<Gate>(rank.gate, std::try_to_lock).owns_lock();
+  static bool is_unlocked(Rank& rank) {
+    return std::unique_lock<CallLock>(rank.call_lock, std::try_to_lock).owns_lock();
   }
 
   template <class Predicate>
@@ -189,18 +196,18 @@ class Stop {
 
   Registry& registry_ = process::registry();
   Backend& backend_;
-  Remedy remedy_;
+  AbortMode mode_;
   std::vector<RankPtr> ranks_;
 };
 /// For the owner of ranks, of which some have failed: stops those, and returns once their kernels
 /// have ended or are found to be leaked. They must not spin on while an exception unwinds, since
 /// a destructor that calls `cudaFree` would wait for them for ever.
-[[gnu::cold, gnu::noinline]] inline void stop_failed(std::vector<RankPtr> ranks) noexcept {
-  const auto healthy = [](const RankPtr& rank) { return !rank->fate->failed(); };
+[[gnu::cold, gnu::noinline]] inline void abort_failed(std::vector<RankPtr> ranks) noexcept {
+  const auto healthy = [](const RankPtr& rank) { return !rank->error_state->failed(); };
   ranks.erase(std::remove_if(ranks.begin(), ranks.end(), healthy), ranks.end());
-  for (const RankPtr& rank : ranks) rank->let_go = true;
-  quietly([&] {
-    for (const RankPtr& rank : ranks) Stop(rank).start();
+  for (const RankPtr& rank : ranks) rank->released = true;
+  ignore_errors([&] {
+    for (const RankPtr& rank : ranks) AbortTask(rank).start();
     const Deadline deadline(std::chrono::milliseconds(750));
     for (const RankPtr& rank : ranks) {
       dump_if_failed(*rank);
@@ -212,7 +219,7 @@ class Stop {
         running =
             process::open_capture == nullptr &&
             (Registry::is_seen_running(*rank) || (!rank->is_stopped() && rank->may_be_running()));
-        return stage == Stage::abandoned || (stage != Stage::ordered && !running);
+        return stage == Stage::abandoned || (stage != Stage::abort_requested && !running);
       });
       rank->leaked = running;
     }

@@ -55,32 +55,33 @@ inline void check_ranks(int first_rank, std::size_t count, int size, const Conte
 }
 
 /// A team of the ranks that one call makes in this process. `name` is the same on all ranks.
-inline Team local_team(std::uint64_t name, bool is_whole) {
-  const auto circle = std::make_shared<LocalCircle>(name);
-  return {circle, circle->fate_of(name), is_whole};
+inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
+  const auto coordinator = std::make_shared<LocalClient>(name);
+  return {coordinator, coordinator->error_state_of(name), is_whole};
 }
 
 /// Makes a call in which NCCL waits for other ranks, on a thread that holds the gates of `inside`.
 /// Throws its fault, the failure of one of `watched`, or a timeout; the caller must then stop
 /// `inside`, which is what ends the call.
-inline void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
-                      const Deadline& deadline, std::function<void()> call) {
+inline void run_with_deadline(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
+                              const Deadline& deadline, std::function<void()> call) {
   for (RankPtr& rank : inside) rank = rank->shared_from_this();
   for (RankPtr& rank : watched) rank = rank->shared_from_this();
   const auto throw_any_failure = [watched] {
     for (const RankPtr& rank : watched) {
-      if (rank->fate->failed()) throw rank->fate->as_seen_by(rank->rank);
+      if (rank->error_state->failed()) throw rank->error_state->as_seen_by(rank->rank);
     }
   };
-  const Errand errand([inside = std::move(inside), throw_any_failure, call = std::move(call)] {
-    inside.front()->backend.serve(inside.front()->device);
-    std::optional<Gates> gates;
-    // Only the gate of a revoked rank, which has failed, can take more than one try.
-    for (; !gates.emplace(inside).has_all(); back_off({})) throw_any_failure();
-    throw_any_failure();
-    call();
-  });
-  while (!errand.await()) {
+  const AsyncCall async_call(
+      [inside = std::move(inside), throw_any_failure, call = std::move(call)] {
+        inside.front()->backend.init_helper_thread(inside.front()->device);
+        std::optional<CallLocks> locks;
+        // Only the gate of a revoked rank, which has failed, can take more than one try.
+        for (; !locks.emplace(inside).has_all(); back_off({})) throw_any_failure();
+        throw_any_failure();
+        call();
+      });
+  while (!async_call.await()) {
     throw_any_failure();
     // A backend with a deadline of its own can say more, so it gets to go first.
     if (deadline.left() < Seconds(-0.1))
@@ -89,70 +90,73 @@ inline void supervise(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
 }
 
 /// A place for the handles of `ranks`, which all keep it alive.
-inline std::shared_ptr<Birth> prepare_birth(const std::vector<RankPtr>& ranks) {
-  auto birth = std::make_shared<Birth>();
-  std::vector<Rank*> born;
+inline std::shared_ptr<PendingInit> prepare_init(const std::vector<RankPtr>& ranks) {
+  auto pending_init = std::make_shared<PendingInit>();
+  std::vector<Rank*> created;
   for (const RankPtr& rank : ranks) {
-    born.push_back(rank.get());
-    rank->birth = birth;
+    created.push_back(rank.get());
+    rank->pending_init = pending_init;
   }
-  birth->handles.resize(ranks.size());
-  birth->publish = [born, &handles = birth->handles] {
-    for (std::size_t i = 0; i < born.size(); ++i) born[i]->handle = handles[i];
+  pending_init->handles.resize(ranks.size());
+  pending_init->publish = [created, &handles = pending_init->handles] {
+    for (std::size_t i = 0; i < created.size(); ++i) created[i]->handle = handles[i];
   };
-  birth->settle = [first = born.front()](ncclComm_t comm) { first->settle(comm); };
-  return birth;
+  pending_init->await_ready = [first = created.front()](ncclComm_t comm) {
+    first->await_ready(comm);
+  };
+  return pending_init;
 }
 
 /// Gives up ranks that were being made, and throws why.
-[[noreturn]] inline void miscarry(const std::vector<RankPtr>& ranks, const Fault& fault,
-                                  const Context& context) {
+[[noreturn]] inline void abort_init(const std::vector<RankPtr>& ranks, const Fault& fault,
+                                    const Context& context) {
   ranks.front()->fail(fault);
-  stop_failed(ranks);
+  abort_failed(ranks);
   for (const RankPtr& rank : ranks) rank->leave();
   context.raise(ranks.front()->failure());
 }
 
-/// Makes the ranks of `founding`, whose arguments have been checked, and returns their owners.
-inline std::vector<RankPtr> found_ranks(Backend& backend, const Founding& founding,
-                                        const Team& team, const Context& context,
-                                        const Deadline& deadline) {
-  const std::vector<int>& devices = founding.devices;
+/// Makes the ranks of `args`, whose arguments have been checked, and returns their owners.
+inline std::vector<RankPtr> init_ranks(Backend& backend, const InitArgs& args,
+                                       const Coordination& coordination, const Context& context,
+                                       const Deadline& deadline) {
+  const std::vector<int>& devices = args.devices;
   std::vector<RankPtr> ranks;
   for (const int device : devices) {
-    const Membership membership{founding.first_rank + static_cast<int>(ranks.size()), founding.size,
+    const Membership membership{args.first_rank + static_cast<int>(ranks.size()), args.size,
                                 device};
-    ranks.push_back(std::make_shared<Rank>(backend, membership, team, founding.options));
-    if (devices.size() == 1) ranks.back()->driver = process::thread_serial();
+    ranks.push_back(std::make_shared<Rank>(backend, membership, coordination, args.options));
+    if (devices.size() == 1) ranks.back()->calling_thread = process::thread_serial();
     ranks.back()->join();
   }
   try {
-    supervise(ranks, {ranks.front()}, deadline, [&backend, founding, birth = prepare_birth(ranks)] {
-      backend.create(founding, *birth);
-    });
+    run_with_deadline(ranks, {ranks.front()}, deadline,
+                      [&backend, args, pending_init = prepare_init(ranks)] {
+                        backend.create(args, *pending_init);
+                      });
   } catch (const Fault& fault) {
-    miscarry(ranks, fault, context);
+    abort_init(ranks, fault, context);
   }
-  for (RankPtr& rank : ranks) rank = own(rank, context);
+  for (RankPtr& rank : ranks) rank = register_rank(rank, context);
   return ranks;
 }
 
-inline std::vector<RankPtr> create_ranks(Backend& backend, const Founding& founding,
+inline std::vector<RankPtr> create_ranks(Backend& backend, const InitArgs& args,
                                          const Context& context) {
-  const std::vector<int>& devices = founding.devices;
-  const Deadline deadline(founding.options.timeout);
-  check_creation(backend.library(), founding.options, context);
-  if (founding.joins_growth)
+  const std::vector<int>& devices = args.devices;
+  const Deadline deadline(args.options.timeout);
+  check_creation(backend.library(), args.options, context);
+  if (args.joins_growth)
     context.attempt([&] { backend.library().require_with_header(Feature::grow); });
-  if (founding.ids.size() > 1)
+  if (args.ids.size() > 1)
     context.attempt([&] { backend.library().require_with_header(Feature::scalable_init); });
   if (devices.empty()) context.refuse("the list of devices is empty");
-  check_ranks(founding.first_rank, devices.size(), founding.size, context);
+  check_ranks(args.first_rank, devices.size(), args.size, context);
   for (const int device : devices) check_device(backend, device, context);
-  const bool is_whole = devices.size() == static_cast<std::size_t>(founding.size);
+  const bool is_whole = devices.size() == static_cast<std::size_t>(args.size);
   const std::uint64_t name =
-      founding.id ? mix(0U, {founding.id->internal, sizeof(ncclUniqueId)}) : random_number();
-  return found_ranks(backend, founding, local_team(name, is_whole), context, deadline);
+      args.id ? mix(0U, {args.id->internal, sizeof(ncclUniqueId)}) : random_number();
+  return init_ranks(backend, args, local_coordination(name, is_whole), context, deadline);
 }
 
 /// The result borrows the handle.
@@ -171,10 +175,11 @@ inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, const Options& opt
   });
   // Nothing else about a handle is the same in every process.
   const std::uint64_t name = mix(0U, static_cast<std::uint64_t>(membership.size));
-  const auto rank = std::make_shared<Rank>(backend, membership, local_team(name, false), options);
+  const auto rank =
+      std::make_shared<Rank>(backend, membership, local_coordination(name, false), options);
   rank->handle = comm;
   rank->borrowed = true;
-  return own(rank, context);
+  return register_rank(rank, context);
 }
 
 }  // namespace nccl_cpp::detail

@@ -11,53 +11,55 @@
 namespace nccl_cpp::detail {
 
 /// Whether the lane of `rank` and the stream `key` of `other` are one stream.
-inline bool is_same_stream(const Rank& rank, const Lane& lane, const Rank& other,
+inline bool is_same_stream(const Rank& rank, const StreamTracker& tracker, const Rank& other,
                            const void* key) noexcept {
-  return lane.key == key && (!lane.stream.is_default() || rank.is_on(other.backend, other.device));
+  return tracker.key == key &&
+         (!tracker.stream.is_default() || rank.is_on(other.backend, other.device));
 }
 
 /// Whether `healthy` is exposed to the abort of `failed`. Needs the registry's mutex.
-inline bool is_exposed(const Rank& healthy, const Rank& failed) {
+inline bool depends_on_abort(const Rank& healthy, const Rank& failed) {
   if (healthy.abort_flag == failed.abort_flag) return true;
   if (failed.is_stopped()) return false;
-  for (const auto& lane : failed.lanes) {
-    for (const auto& own : healthy.lanes) {
-      if (!lane->running() || !own->running() || !is_same_stream(failed, *lane, healthy, own->key))
+  for (const auto& tracker : failed.trackers) {
+    for (const auto& own : healthy.trackers) {
+      if (!tracker->running() || !own->running() ||
+          !is_same_stream(failed, *tracker, healthy, own->key))
         continue;
       Registry::is_seen_running(failed);
-      if (lane->running()) return true;
+      if (tracker->running()) return true;
     }
   }
   return false;
 }
 
 /// Fails the ranks that are exposed to a failed one, and so on. Returns them.
-inline std::vector<RankPtr> spread_failures() {
+inline std::vector<RankPtr> propagate_errors() {
   Registry& registry = process::registry();
   const auto next = [&]() -> std::pair<RankPtr, RankPtr> {
     const std::lock_guard<std::mutex> lock(registry.mutex);
     std::vector<RankPtr> failed;
     for (const RankPtr& rank : registry.ranks) {
-      if (rank->fate->failed() && !rank->borrowed) failed.push_back(rank);
+      if (rank->error_state->failed() && !rank->borrowed) failed.push_back(rank);
     }
     for (const RankPtr& rank : registry.ranks) {
-      if (rank->fate->failed()) continue;
+      if (rank->error_state->failed()) continue;
       for (const RankPtr& cause : failed) {
-        if (is_exposed(*rank, *cause)) return {rank, cause};
+        if (depends_on_abort(*rank, *cause)) return {rank, cause};
       }
     }
     return {};
   };
-  std::vector<RankPtr> infected;
+  std::vector<RankPtr> affected;
   for (auto found = next(); found.first; found = next()) {
     found.first->fail(found.second->failure_for_dependants());
-    infected.push_back(found.first);
+    affected.push_back(found.first);
   }
-  return infected;
+  return affected;
 }
 
 /// Fails `rank` if a failure that no wait has reported precedes its next launch, on `stream`.
-[[gnu::cold, gnu::noinline]] inline void look_for_failures(Rank& rank, cudaStream_t stream) {
+[[gnu::cold, gnu::noinline]] inline void find_propagated_error(Rank& rank, cudaStream_t stream) {
   const unsigned failures = process::failures;
   Registry& registry = process::registry();
   RankPtr cause;
@@ -65,11 +67,11 @@ inline std::vector<RankPtr> spread_failures() {
   {
     const std::lock_guard<std::mutex> lock(registry.mutex);
     for (const RankPtr& failed : registry.ranks) {
-      if (!failed->fate->failed() || failed->given_up) continue;
-      for (const auto& lane : failed->lanes) {
-        if (!lane->unreported() || lane->orphaned >= lane->launched) continue;
+      if (!failed->error_state->failed() || failed->error_reported) continue;
+      for (const auto& tracker : failed->trackers) {
+        if (!tracker->unreported() || tracker->orphaned >= tracker->launched) continue;
         any = true;
-        if (is_same_stream(*failed, *lane, rank, key_of(stream))) cause = failed;
+        if (is_same_stream(*failed, *tracker, rank, key_of(stream))) cause = failed;
       }
     }
   }
@@ -78,9 +80,9 @@ inline std::vector<RankPtr> spread_failures() {
 }
 
 /// Comes before each launch. Needs the gate.
-inline void check_for_contagion(Rank& rank, cudaStream_t stream) {
+inline void check_propagated_errors(Rank& rank, cudaStream_t stream) {
   if (rank.failures_seen != process::failures.load(std::memory_order_relaxed))
-    look_for_failures(rank, stream);
+    find_propagated_error(rank, stream);
 }
 
 }  // namespace nccl_cpp::detail

@@ -7,11 +7,12 @@
 namespace nccl_cpp::detail {
 
 /// A captured graph. NCCL's teardown waits until it is destroyed, so any of its ranks may do that.
-struct Replay {
-  explicit Replay(Backend& its_backend) noexcept : backend(its_backend) {}
+struct GraphExec {
+  explicit GraphExec(Backend& its_backend) noexcept : backend(its_backend) {}
 
   void destroy() noexcept {
-    if (void* graph = handle.exchange(nullptr)) quietly([&] { backend.destroy_graph(graph); });
+    if (void* graph = handle.exchange(nullptr))
+      ignore_errors([&] { backend.destroy_graph(graph); });
   }
 
   Backend& backend;

@@ -20,7 +20,7 @@ namespace nccl_cpp::detail {
 class Monitor {
  public:
   /// Registers a rank whose handle has been made.
-  static void enlist(const RankPtr& rank) {
+  static void add_rank(const RankPtr& rank) {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
     if (!registry.is_monitored) start_thread([] { Monitor().run(); }).detach();
@@ -34,7 +34,7 @@ class Monitor {
 
  private:
   struct Sample {
-    std::uint64_t visit;
+    std::uint64_t call_id;
     Clock::time_point since;
   };
 
@@ -48,34 +48,34 @@ class Monitor {
         if (!registry.is_monitored) return;
         ranks = registry.ranks;
       }
-      if (process::failures != 0 && !registry.is_exiting) quietly([] { spread_failures(); });
+      if (process::failures != 0 && !registry.is_exiting) ignore_errors([] { propagate_errors(); });
       const auto earlier = std::exchange(samples_, {});
       for (const RankPtr& rank : ranks) {
         dump_if_failed(*rank);
         if (rank->stage != Stage::live) continue;
-        quietly([&] {
-          const bool blocked = time_visit(rank, earlier);
+        ignore_errors([&] {
+          const bool blocked = time_call_in_flight(rank, earlier);
           const bool pending = rank->watchdog && !registry.is_exiting && time_operations(*rank);
-          if (!(blocked || pending) || !rank->fate->failed()) return;
+          if (!(blocked || pending) || !rank->error_state->failed()) return;
           if (blocked) warn_if_stuck_for_good(*rank);
-          Stop(rank).start();
+          AbortTask(rank).start();
         });
       }
     }
   }
 
   /// Whether a call has been inside the rank's gate since the last sample.
-  bool time_visit(const RankPtr& rank, const std::map<RankPtr, Sample>& earlier) {
-    const std::uint64_t visit = rank->gate.visit();
-    if (visit == 0) return false;
+  bool time_call_in_flight(const RankPtr& rank, const std::map<RankPtr, Sample>& earlier) {
+    const std::uint64_t call_id = rank->call_lock.call_id();
+    if (call_id == 0) return false;
     const auto seen = earlier.find(rank);
-    const bool stays = seen != earlier.end() && seen->second.visit == visit;
-    const Sample& sample = samples_[rank] = stays ? seen->second : Sample{visit, Clock::now()};
+    const bool stays = seen != earlier.end() && seen->second.call_id == call_id;
+    const Sample& sample = samples_[rank] = stays ? seen->second : Sample{call_id, Clock::now()};
     const Seconds timeout = rank->timeout;
     if (stays && Clock::now() - sample.since > timeout) {
-      rank->fail(
-          {Fault::Kind::timeout, concat(timed_out(timeout), " inside ", rank->visitor().text(),
-                                        ", which waits for other ranks")});
+      rank->fail({Fault::Kind::timeout,
+                  concat(timed_out(timeout), " inside ", rank->call_in_flight().text(),
+                         ", which waits for other ranks")});
     }
     return stays;
   }
@@ -83,10 +83,10 @@ class Monitor {
   /// Whether the rank's watchdog has an operation pending.
   static bool time_operations(Rank& rank) {
     try {
-      rank.backend.serve(rank.device);
+      rank.backend.init_helper_thread(rank.device);
       rank.watchdog->advance([&] {
         rank.poll();
-        return rank.circle->is_current() && !rank.fate->failed();
+        return rank.coordinator->is_current() && !rank.error_state->failed();
       });
     } catch (const Fault& fault) {
       rank.fail(fault);
@@ -105,7 +105,7 @@ class Monitor {
   static void warn_if_stuck_for_good(const Rank& rank) {
     if (rank.can_interrupt()) return;
     std::fprintf(stderr, "nccl_cpp: rank %d is blocked in %s and cannot be released: %s\n",
-                 rank.rank, rank.visitor().text().c_str(), rank.failure().text.c_str());
+                 rank.rank, rank.call_in_flight().text().c_str(), rank.failure().text.c_str());
   }
 
   std::map<RankPtr, Sample> samples_;

@@ -17,7 +17,7 @@ namespace nccl_cpp::detail {
 /// A rank whose deadline and errors a wait observes, and the launch that it waits for, if any.
 struct Watch {
   RankPtr rank;
-  Lane* lane = nullptr;
+  StreamTracker* tracker = nullptr;
   std::uint64_t launch = 0;
   bool known = false;  // Its failure has been reported, so only the deadline is left to observe.
 };
@@ -33,7 +33,7 @@ inline const void* key_of(cudaStream_t stream) noexcept {
 }
 
 /// Memory, a stream, a graph or a handle of NCCL's whose owner has died.
-struct Retired {
+struct DeferredRelease {
   Backend* backend;
   int device;
   void* memory;
@@ -41,8 +41,8 @@ struct Retired {
   std::size_t bytes = 0;        // Of memory that may be registered.
   bool is_registrable = false;  // It is from NCCL's allocator.
   RankPtr rank{};               // For a handle.
-  std::shared_ptr<Chore> chore{};
-  std::shared_ptr<Replay> graph{};
+  std::shared_ptr<ResourceOp> resource{};
+  std::shared_ptr<GraphExec> graph{};
 };
 
 /// Knows every rank in the process and the streams on which each may have work in flight.
@@ -51,8 +51,8 @@ struct Registry {
   std::mutex mutex;
   std::vector<RankPtr> ranks;
   std::vector<RankPtr> inherited;
-  std::vector<Retired> retired;
-  std::atomic<bool> has_retired{false};  // Lets a sweep skip the mutex.
+  std::vector<DeferredRelease> deferred;
+  std::atomic<bool> has_deferred{false};  // Lets a sweep skip the mutex.
 
   bool is_monitored = false;
   bool awaits_exit = false;
@@ -74,7 +74,7 @@ struct Registry {
   }
 
   /// Keeps, for good, a rank that came through a fork: its threads and its GPU are the parent's.
-  void bury(const RankPtr& rank) {
+  void leak_after_fork(const RankPtr& rank) {
     const std::lock_guard<std::mutex> lock(mutex);
     inherited.push_back(rank);
   }
@@ -90,10 +90,10 @@ struct Registry {
     for (const RankPtr& rank : open) {
       const auto is_over = [&] {
         const std::lock_guard<std::mutex> lock(mutex);
-        return rank->fate->failed() || !is_seen_running(*rank);
+        return rank->error_state->failed() || !is_seen_running(*rank);
       };
       if (Deadline(std::min(grace.left(), rank->timeout.load())).poll(is_over)) continue;
-      warn(rank->context("exit", rank->visitor().get().site),
+      warn(rank->context("exit", rank->call_in_flight().get().site),
            "its work is still running, so other ranks may fail; wait for it first");
     }
   }
@@ -102,28 +102,28 @@ struct Registry {
   /// the deadline and the protection of memory.
   void remove(Rank& rank, bool work_goes_on) {
     const std::lock_guard<std::mutex> lock(mutex);
-    if (rank.departed.exchange(true)) return;
-    const bool may_be_stuck = std::uncaught_exceptions() > 0 || rank.fate->failed();
-    for (const auto& lane : rank.lanes) {
-      if (work_goes_on && (lane->can_query() || may_be_stuck)) continue;
-      lane->finished = lane->reported = lane->launched;
+    if (rank.detached.exchange(true)) return;
+    const bool may_be_stuck = std::uncaught_exceptions() > 0 || rank.error_state->failed();
+    for (const auto& tracker : rank.trackers) {
+      if (work_goes_on && (tracker->can_query() || may_be_stuck)) continue;
+      tracker->finished = tracker->reported = tracker->launched;
     }
-    drop_departed();
+    drop_detached();
   }
 
   /// Destroys the graphs that have captured a rank which will launch none of them again.
   void destroy_graphs(Rank& rank) noexcept {
-    std::vector<std::weak_ptr<Replay>> graphs;
+    std::vector<std::weak_ptr<GraphExec>> graphs;
     (std::lock_guard<std::mutex>(mutex), graphs.swap(rank.graphs));
-    for (const std::weak_ptr<Replay>& graph : graphs) {
-      if (const std::shared_ptr<Replay> living = graph.lock()) living->destroy();
+    for (const std::weak_ptr<GraphExec>& graph : graphs) {
+      if (const std::shared_ptr<GraphExec> living = graph.lock()) living->destroy();
     }
   }
 
   /// Needs the mutex.
-  void drop_departed() {
+  void drop_detached() {
     const auto gone = [](const RankPtr& rank) {
-      return rank->departed && !is_seen_running(*rank) && !rank->may_be_running();
+      return rank->detached && !is_seen_running(*rank) && !rank->may_be_running();
     };
     ranks.erase(std::remove_if(ranks.begin(), ranks.end(), gone), ranks.end());
   }
@@ -135,10 +135,11 @@ struct Registry {
     const std::lock_guard<std::mutex> lock(mutex);
     for (const RankPtr& rank : ranks) {
       if (stream.is_default() && !rank->is_on(backend, device)) continue;
-      for (const auto& lane : rank->lanes) {
-        if (lane->key != key || lane->orphaned >= lane->launched) continue;
-        if (lane->unreported() || (lane->running() && (!rank->is_stopped() || rank->leaked))) {
-          found.push_back({rank, lane.get(), lane->launched, !lane->unreported()});
+      for (const auto& tracker : rank->trackers) {
+        if (tracker->key != key || tracker->orphaned >= tracker->launched) continue;
+        if (tracker->unreported() ||
+            (tracker->running() && (!rank->is_stopped() || rank->leaked))) {
+          found.push_back({rank, tracker.get(), tracker->launched, !tracker->unreported()});
         }
       }
     }
@@ -146,27 +147,27 @@ struct Registry {
 
   /// Drops the work whose outcome the user has learnt since it was found.
   void drop_reported(std::vector<Watch>& watches) {
-    const auto known = [](const Watch& watch) { return watch.lane->reported >= watch.launch; };
+    const auto known = [](const Watch& watch) { return watch.tracker->reported >= watch.launch; };
     const std::lock_guard<std::mutex> lock(mutex);
     watches.erase(std::remove_if(watches.begin(), watches.end(), known), watches.end());
   }
 
   void mark_reported(const Watch& watch, bool finished) {
-    if (watch.lane == nullptr) return;
+    if (watch.tracker == nullptr) return;
     const std::lock_guard<std::mutex> lock(mutex);
-    watch.lane->reported = std::max(watch.lane->reported, watch.launch);
-    if (finished) watch.lane->finished = std::max(watch.lane->finished, watch.launch);
+    watch.tracker->reported = std::max(watch.tracker->reported, watch.launch);
+    if (finished) watch.tracker->finished = std::max(watch.tracker->finished, watch.launch);
   }
 
   /// Asks the streams that can be asked whether any still has work of `rank`. Needs the mutex,
   /// which keeps those streams from being destroyed meanwhile.
   static bool is_seen_running(const Rank& rank) noexcept {
     bool running = false;
-    for (const auto& lane : rank.lanes) {
-      if (!lane->running() || !lane->can_query()) continue;
-      const std::uint64_t launch = lane->launched;
-      if (rank.backend.stream_is_idle(lane->stream.handle)) lane->finished = launch;
-      running = running || lane->running();
+    for (const auto& tracker : rank.trackers) {
+      if (!tracker->running() || !tracker->can_query()) continue;
+      const std::uint64_t launch = tracker->launched;
+      if (rank.backend.stream_is_idle(tracker->stream.handle)) tracker->finished = launch;
+      running = running || tracker->running();
     }
     return running;
   }
@@ -175,7 +176,7 @@ struct Registry {
   /// `rank`. Needs the mutex.
   [[nodiscard]] bool has_other_work(const Rank& rank, bool only_if_seen) const {
     return std::any_of(ranks.begin(), ranks.end(), [&](const RankPtr& other) {
-      if (other->fate == rank.fate || !other->is_on(rank.backend, rank.device) ||
+      if (other->error_state == rank.error_state || !other->is_on(rank.backend, rank.device) ||
           other->is_stopped())
         return false;
       return is_seen_running(*other) || (!only_if_seen && other->may_be_running());
@@ -186,32 +187,34 @@ struct Registry {
   /// mutex.
   [[nodiscard]] bool shares_device(const Rank& rank) const {
     return std::any_of(ranks.begin(), ranks.end(), [&](const RankPtr& other) {
-      return other.get() != &rank && other->fate->name == rank.fate->name &&
+      return other.get() != &rank && other->error_state->name == rank.error_state->name &&
              other->is_on(rank.backend, rank.device);
     });
   }
 
   /// Needs the rank's gate. Allocates only for a stream that the rank has not used before.
-  Lane& lane_for(Rank& rank, const StreamState& stream) {
+  StreamTracker& tracker_for(Rank& rank, const StreamState& stream) {
     // Bounds the table of a program that keeps making streams and never waits through us.
-    constexpr std::size_t enough_lanes = 64;
+    constexpr std::size_t enough_trackers = 64;
     const void* key = key_of(stream.handle);
-    for (const auto& lane : rank.lanes) {
-      if (lane->key == key && lane->stream.backend == stream.backend) return *lane;
+    for (const auto& tracker : rank.trackers) {
+      if (tracker->key == key && tracker->stream.backend == stream.backend) return *tracker;
     }
     const std::lock_guard<std::mutex> lock(mutex);
-    Lane* lane = nullptr;
-    if (rank.lanes.size() >= enough_lanes) {
-      for (const auto& other : rank.lanes) {
+    StreamTracker* tracker = nullptr;
+    if (rank.trackers.size() >= enough_trackers) {
+      for (const auto& other : rank.trackers) {
         const bool needed = other->can_query() && other->running();
-        if (!needed && (lane == nullptr || other->launched < lane->launched)) lane = other.get();
+        if (!needed && (tracker == nullptr || other->launched < tracker->launched))
+          tracker = other.get();
       }
     }
-    if (lane == nullptr) lane = rank.lanes.emplace_back(std::make_unique<Lane>()).get();
-    lane->finished = lane->reported = lane->launched;
-    lane->key = key;
-    lane->stream = stream;
-    return *lane;
+    if (tracker == nullptr)
+      tracker = rank.trackers.emplace_back(std::make_unique<StreamTracker>()).get();
+    tracker->finished = tracker->reported = tracker->launched;
+    tracker->key = key;
+    tracker->stream = stream;
+    return *tracker;
   }
 };
 
@@ -225,24 +228,25 @@ NCCL_CPP_DETAIL_SHARED inline Registry& registry() {
 }
 }  // namespace process
 
-[[gnu::cold, gnu::noinline]] inline Lane* switch_lane(Rank& rank, StreamState stream) {
-  return rank.recent_lane = &process::registry().lane_for(rank, stream);
+[[gnu::cold, gnu::noinline]] inline StreamTracker* switch_tracker(Rank& rank, StreamState stream) {
+  return rank.recent_tracker = &process::registry().tracker_for(rank, stream);
 }
 
 /// The lane of `rank` on `stream`, with `context` as its last call. Needs the rank's gate.
-inline Lane& label_lane(Rank& rank, const StreamState& stream, const Context& context) {
-  Lane* lane = rank.recent_lane.load(std::memory_order_relaxed);
+inline StreamTracker& track_call(Rank& rank, const StreamState& stream, const Context& context) {
+  StreamTracker* tracker = rank.recent_tracker.load(std::memory_order_relaxed);
   // The key of a per-thread stream is never its handle.
-  if (lane == nullptr || lane->key != stream.handle || lane->stream.backend != stream.backend) {
-    lane = switch_lane(rank, stream.copy());
+  if (tracker == nullptr || tracker->key != stream.handle ||
+      tracker->stream.backend != stream.backend) {
+    tracker = switch_tracker(rank, stream.copy());
   }
-  lane->last_call.set(context);
-  return *lane;
+  tracker->last_call.set(context);
+  return *tracker;
 }
 
 /// Records that the lane's last call is now on its stream. Needs the rank's gate.
-inline void note_launch(Rank& rank, Lane& lane) noexcept {
-  lane.launched.store(++rank.launches, std::memory_order_release);
+inline void note_launch(Rank& rank, StreamTracker& tracker) noexcept {
+  tracker.launched.store(++rank.launches, std::memory_order_release);
 }
 
 }  // namespace nccl_cpp::detail

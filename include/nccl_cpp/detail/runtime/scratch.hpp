@@ -19,8 +19,8 @@ inline void* allocate_for(const Rank& rank, std::size_t bytes, const Context& co
 
 /// Leases a block for work on `stream`. One that the stream has used is safe at once, since the
 /// stream orders its uses; any other is once the rank's work is known to be over.
-inline Lease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream,
-                           const Context& context) {
+inline ScratchLease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream,
+                                  const Context& context) {
   const void* key = key_of(stream);
   const bool is_captured = rank.backend.is_capturing(stream);
   const bool is_idle =
@@ -39,7 +39,7 @@ inline Lease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream,
     constexpr std::size_t least = 4096;
     const std::size_t roomy = std::max(least, bytes + bytes / 8);
     const ScratchBlock old = std::exchange(*best, {});
-    if (old.memory != nullptr) retire({&rank.backend, rank.device, old.memory, nullptr});
+    if (old.memory != nullptr) defer_release({&rank.backend, rank.device, old.memory, nullptr});
     best->memory = allocate_for(rank, roomy, context);
     best->bytes = roomy;
   }

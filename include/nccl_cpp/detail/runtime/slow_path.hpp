@@ -18,10 +18,10 @@ namespace nccl_cpp::detail {
                                                                       const char* name,
                                                                       const char* file, int line) {
   const Context context = rank->context(name, {file, line});
-  if (fault.is_refusal() && !rank->fate->failed()) context.raise(fault);
-  rank->given_up = true;
+  if (fault.is_refusal() && !rank->error_state->failed()) context.raise(fault);
+  rank->error_reported = true;
   rank->fail(fault);
-  stop_failed({rank});
+  abort_failed({rank});
   rank->raise_failure(context);
 }
 
@@ -53,16 +53,16 @@ inline Fault per_thread_stream_fault(Fault::Kind kind) {
 }
 
 /// The handle of a communicator that is ready for a call.
-inline ncclComm_t awake_handle(Rank& rank, const Context& context) {
+inline ncclComm_t ready_handle(Rank& rank, const Context& context) {
   ncclComm_t comm = rank.live_handle(context);
   if (rank.is_suspended) context.refuse("the communicator is suspended; resume it first");
-  if (rank.has_retired_handles) release_handles(rank, Which::retired, context);
+  if (rank.has_deferred_handles) release_handles(rank, HandleScope::deferred, context);
   return comm;
 }
 
 /// Refuses what the launch would, so that it is neither recorded nor compared.
 inline void admit(Rank& rank, Call& call, const StreamState& stream) {
-  call.comm = awake_handle(rank, call.context);
+  call.comm = ready_handle(rank, call.context);
   if (stream.handle == cudaStreamPerThread && rank.is_non_blocking)
     call.context.raise(per_thread_stream_fault(Fault::Kind::unsupported));
   call.context.attempt([&] { rank.backend.admit(call); });
@@ -80,7 +80,7 @@ inline void check_against_group(const Queue& queue, std::size_t count, const Cal
   }
 }
 
-inline void hold_back(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream) {
+inline void add_to_group(Queue& queue, const RankPtr& rank, Call& call, const StreamState& stream) {
   if (call.operation < Operation::barrier) call.extras.config = queue.config;
   admit(*rank, call, stream);
   check_against_group(queue, queue.calls.size(), call, 0, rank->backend.library());
@@ -88,9 +88,8 @@ inline void hold_back(Queue& queue, const RankPtr& rank, Call& call, const Strea
 }
 
 /// Returns once a launch that NCCL left pending is on its stream. Needs the gate.
-[[gnu::noinline]] inline void settle_launch(const Rank& rank, ncclComm_t comm,
-                                            cudaStream_t stream) {
-  rank.settle(comm);
+[[gnu::noinline]] inline void await_launch(const Rank& rank, ncclComm_t comm, cudaStream_t stream) {
+  rank.await_ready(comm);
   // Only now does an adopted handle turn out to be non-blocking.
   if (stream == cudaStreamPerThread) throw per_thread_stream_fault(Fault::Kind::error);
 }
@@ -100,12 +99,12 @@ template <class Implementation, class Then>
 void launch_alone(const RankPtr& owner, const Call& call, const StreamState& stream,
                   const Then& then) try {
   Rank& rank = *owner;
-  const std::lock_guard<Gate> inside(rank.gate, std::adopt_lock);
-  Lane& lane = label_lane(rank, stream, call.context);
-  rank.gate.begin_visit(rank.launches, Visit::call);
+  const std::lock_guard<CallLock> inside(rank.call_lock, std::adopt_lock);
+  StreamTracker& tracker = track_call(rank, stream, call.context);
+  rank.call_lock.begin_call(rank.launches, CallKind::call);
   if (launch_lowered(static_cast<Implementation&>(rank.backend), call) == Progress::pending)
-    settle_launch(rank, call.comm, lane.stream.handle);
-  note_launch(rank, lane);
+    await_launch(rank, call.comm, tracker.stream.handle);
+  note_launch(rank, tracker);
   then();
 } catch (const Fault& fault) {
   raise_launch_fault(owner, fault, call.context.name, call.context.site.file,
@@ -113,9 +112,9 @@ void launch_alone(const RankPtr& owner, const Call& call, const StreamState& str
 }
 
 /// The way of a call that needs more than a launch.
-[[gnu::noinline]] inline void dispatch_with_care(const RankPtr& owner, Call call,
-                                                 StreamState stream) try {
-  if (Queue* queue = process::open_queue) return hold_back(*queue, owner, call, stream);
+[[gnu::noinline]] inline void dispatch_slow(const RankPtr& owner, Call call,
+                                            StreamState stream) try {
+  if (Queue* queue = process::open_queue) return add_to_group(*queue, owner, call, stream);
   if (sends_to_self(call) || receives_from_self(call)) {
     check_self_transfer(sends_to_self(call) ? &call : nullptr,
                         receives_from_self(call) ? &call : nullptr);
@@ -124,23 +123,23 @@ void launch_alone(const RankPtr& owner, const Call& call, const StreamState& str
   admit(rank, call, stream);
   const ProfilerRange range(rank.options.profiler, call);
   if (rank.is_compared()) {
-    Comparison comparison(rank, call.context);
-    comparison.add(call);
-    comparison.submit();
-    comparison.await();
+    CallCheck call_check(rank, call.context);
+    call_check.add(call);
+    call_check.submit();
+    call_check.await();
   } else {
     rank.recorder.note(call);
   }
-  std::unique_lock<Gate> inside = rank.enter();
-  if (inside) check_for_contagion(rank, call.stream);
+  std::unique_lock<CallLock> inside = rank.enter();
+  if (inside) check_propagated_errors(rank, call.stream);
   call.comm = rank.live_handle(call.context);
-  if (!rank.needs_care) rank.calm_at = rank.failures_seen;
+  if (!rank.needs_slow_path) rank.fast_path_epoch = rank.failures_seen;
   inside.release();
   launch_alone<Backend>(owner, call, stream, [&] {
     if (rank.watchdog) rank.watchdog->follow(call.stream, call.context);
   });
 } catch (...) {
-  stop_failed({owner});
+  abort_failed({owner});
   throw;
 }
 
@@ -155,18 +154,18 @@ void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
   const bool is_plain =
       process::open_queue == nullptr && rank.backend.library().allows(call) &&
       (call.is_collective() || !(sends_to_self(call) || receives_from_self(call)));
-  if (__builtin_expect(is_plain && rank.gate.try_lock(), 1)) {
+  if (__builtin_expect(is_plain && rank.call_lock.try_lock(), 1)) {
     call.comm = rank.handle.load(std::memory_order_acquire);
-    const bool is_calm = rank.calm_at.load(std::memory_order_relaxed) ==
-                             process::failures.load(std::memory_order_relaxed) &&
-                         !rank.fate->failed();
-    if (__builtin_expect(is_calm, 1)) {
+    const bool is_current_epoch = rank.fast_path_epoch.load(std::memory_order_relaxed) ==
+                                      process::failures.load(std::memory_order_relaxed) &&
+                                  !rank.error_state->failed();
+    if (__builtin_expect(is_current_epoch, 1)) {
       rank.recorder.note(call);
       return launch_alone<Implementation>(owner, call, stream, [] {});
     }
-    rank.gate.unlock();
+    rank.call_lock.unlock();
   }
-  dispatch_with_care(owner, call.copy(), stream.copy());
+  dispatch_slow(owner, call.copy(), stream.copy());
 }
 
 }  // namespace nccl_cpp::detail

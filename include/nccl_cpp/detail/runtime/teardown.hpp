@@ -21,97 +21,98 @@ inline constexpr const char* slow_release =
     "captured it is destroyed, the GPU is idle and the other ranks close theirs";
 
 inline void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
-  rank->given_up = true;
+  rank->error_reported = true;
   rank->fail({Fault::Kind::error, concat(reason, " (", site, ")")});
-  stop_failed({rank});
+  abort_failed({rank});
 }
 
 /// Aborts a failed rank, even a revoked one. False if NCCL takes longer than `deadline` to free it.
 /// A free that has to wait for the caller's next steps is left to happen after them.
 inline bool dispose(const RankPtr& rank, const Deadline& deadline) {
-  if (!rank->let_go) stop_failed({rank});
+  if (!rank->released) abort_failed({rank});
   const unsigned deferrals = rank->deferrals;
   return deadline.poll([&] {
     Stage stage = Stage::revoked;
     if (rank->stage.compare_exchange_strong(stage, Stage::live) || stage == Stage::live)
-      stop_failed({rank});
+      abort_failed({rank});
     stage = rank->stage;
     if (stage == Stage::freed || stage == Stage::abandoned || process::registry().is_exiting)
       return true;
     // The first deferral may have been decided before the owner let go.
-    return stage == Stage::flagged && rank->handle == nullptr &&
-           (rank->deferrals - deferrals > 1 || Stop::is_held_up(*rank, false));
+    return stage == Stage::aborting && rank->handle == nullptr &&
+           (rank->deferrals - deferrals > 1 || AbortTask::must_defer_free(*rank, false));
   });
 }
 
 /// Takes the rank out of the library's care. A handle that it still has lives on.
 inline void detach(Rank& rank) noexcept {
   // NCCL's teardown would release them, but that of a borrowed handle is not for us to see.
-  if (rank.borrowed && !rank.fate->failed())
-    quietly([&] { release_handles(rank, Which::living_too, rank.context("~Communicator", {})); });
-  rank.let_go = true;
+  if (rank.borrowed && !rank.error_state->failed())
+    ignore_errors(
+        [&] { release_handles(rank, HandleScope::all, rank.context("~Communicator", {})); });
+  rank.released = true;
   dump_if_failed(rank);
-  quietly([&] { rank.leave(); });
+  ignore_errors([&] { rank.leave(); });
   const Stage stage = rank.stage;
   // One that has failed is still live if no thread could be started to stop it.
-  bool lives_on = stage == Stage::ordered || stage == Stage::abandoned || rank.leaked ||
-                  (stage == Stage::live && rank.fate->failed());
+  bool lives_on = stage == Stage::abort_requested || stage == Stage::abandoned || rank.leaked ||
+                  (stage == Stage::live && rank.error_state->failed());
   if (rank.borrowed) {
-    const std::unique_lock<Gate> inside = rank.enter();
+    const std::unique_lock<CallLock> inside = rank.enter();
     lives_on = rank.handle.exchange(nullptr) != nullptr;
   }
   process::registry().remove(rank, lives_on);
   if (rank.borrowed) process::registry().destroy_graphs(rank);
-  if (rank.watchdog) quietly([&] { rank.watchdog->release(); });
+  if (rank.watchdog) ignore_errors([&] { rank.watchdog->release(); });
   if (void* byte = std::exchange(rank.barrier_byte, nullptr)) {
-    retire({&rank.backend, rank.device, byte, nullptr});
+    defer_release({&rank.backend, rank.device, byte, nullptr});
   }
   for (ScratchBlock& block : rank.scratch) {
     if ((block.is_pinned || !block.graph.expired()) && lives_on) continue;  // So may its graph.
     if (void* memory = std::exchange(block.memory, nullptr))
-      retire({&rank.backend, rank.device, memory, nullptr});
+      defer_release({&rank.backend, rank.device, memory, nullptr});
   }
-  sweep();
+  reclaim();
 }
 
 /// NCCL 2.32's destroy waits for the machine's other ranks to call theirs, which a lost one never
 /// does.
-inline void await_destroy(const Errand& destroy, Rank& rank, const Context& context,
+inline void await_destroy(const AsyncCall& destroy, Rank& rank, const Context& context,
                           const Deadline& deadline) {
-  std::optional<Deadline> last_chance;
-  for (bool has_spoken = false; !context.attempt([&] { return destroy.await(); });) {
+  std::optional<Deadline> grace;
+  for (bool has_warned = false; !context.attempt([&] { return destroy.await(); });) {
     if (deadline.passed()) context.raise(deadline.fault(": ", slow_release, "; it is leaked"));
-    const int deserter = rank.circle->deserter(*rank.fate);
-    if (!last_chance && (deserter >= 0 || rank.fate->failed())) last_chance.emplace(Seconds(2));
-    if (last_chance && last_chance->passed()) {
-      if (rank.fate->failed())
+    const int exited_rank = rank.coordinator->exited_rank(*rank.error_state);
+    if (!grace && (exited_rank >= 0 || rank.error_state->failed())) grace.emplace(Seconds(2));
+    if (grace && grace->passed()) {
+      if (rank.error_state->failed())
         context.raise({Fault::Kind::error, rank.failure().text + "; the communicator is leaked"});
-      return warn(context, concat("rank ", deserter,
+      return warn(context, concat("rank ", exited_rank,
                                   " exited without closing the communicator; it is leaked"));
     }
-    if (deadline.waited() > Seconds(60) && !std::exchange(has_spoken, true))
+    if (deadline.waited() > Seconds(60) && !std::exchange(has_warned, true))
       warn(context, slow_release);
   }
 }
 
 /// Destroys the handle of a rank, unless it has failed.
 inline void destroy_handle(const RankPtr& rank, const Context& context, const Deadline& deadline) {
-  if (rank->fate->failed()) return;
+  if (rank->error_state->failed()) return;
   // NCCL refuses to destroy a communicator that has an error, and frees nothing.
   if (!process::registry().is_exiting) rank->poll();
-  if (rank->fate->failed()) rank->raise_failure(context);
+  if (rank->error_state->failed()) rank->raise_failure(context);
   Stage live = Stage::live;
   if (!rank->stage.compare_exchange_strong(live, Stage::freed)) return;
   rank->leave();
   const auto destroy = [self = rank->shared_from_this()] {
-    ncclComm_t comm = (std::lock_guard<Gate>(self->gate), self->handle.exchange(nullptr));
+    ncclComm_t comm = (std::lock_guard<CallLock>(self->call_lock), self->handle.exchange(nullptr));
     process::registry().unless_exiting([&] {
-      self->backend.serve(self->device);
+      self->backend.init_helper_thread(self->device);
       process::registry().destroy_graphs(*self);
       self->backend.destroy(comm);
     });
   };
-  await_destroy(context.attempt([&] { return Errand(destroy); }), *rank, context, deadline);
+  await_destroy(context.attempt([&] { return AsyncCall(destroy); }), *rank, context, deadline);
 }
 
 /// Flushes and releases. The rank is released, or leaked, even if this throws.
@@ -121,16 +122,16 @@ inline void close_rank(const RankPtr& rank, const Context& context) {
   std::exception_ptr error;
   try {
     const bool is_over =
-        rank->given_up ||
-        flush(rank, context, rank->borrowed ? Reach::our_streams : Reach::all_streams);
+        rank->error_reported ||
+        flush(rank, context, rank->borrowed ? FlushScope::our_streams : FlushScope::all_streams);
     if (!rank->borrowed) destroy_handle(rank, context, Deadline(rest()));
-    if (!is_over && rank->stage == Stage::freed && rank->fate->failed())
+    if (!is_over && rank->stage == Stage::freed && rank->error_state->failed())
       rank->raise_failure(context);
   } catch (const Error&) {
     error = std::current_exception();
   }
   std::string leak;
-  if (!rank->borrowed && rank->fate->failed() && rank->stage != Stage::freed) {
+  if (!rank->borrowed && rank->error_state->failed() && rank->stage != Stage::freed) {
     // An abort needs no other rank. What it waits for, such as a graph, may be next to be
     // destroyed.
     if (!dispose(rank, Deadline(std::min(rest(), Seconds(5))))) leak = slow_release;
@@ -143,14 +144,14 @@ inline void close_rank(const RankPtr& rank, const Context& context) {
 
 /// Registers a rank and returns the pointer through which it is owned. The `Communicator` and any
 /// open group that holds its calls share that pointer; the last of them closes the rank.
-inline RankPtr own(const RankPtr& rank, const Context& context) {
+inline RankPtr register_rank(const RankPtr& rank, const Context& context) {
   rank->dump_folder = dump_folder();
-  context.attempt([&] { Monitor::enlist(rank); });
+  context.attempt([&] { Monitor::add_rank(rank); });
   const int exceptions = std::uncaught_exceptions();
   const auto close = [rank, created = context.site, exceptions](Rank* /*same*/) noexcept {
     try {
-      if (rank->is_inherited()) return process::registry().bury(rank);
-      if (rank->departed) return;
+      if (rank->is_inherited()) return process::registry().leak_after_fork(rank);
+      if (rank->detached) return;
       if (rank->borrowed) return detach(*rank);
       // Its peers may never make the calls that its work is waiting for.
       if (std::uncaught_exceptions() > exceptions) {

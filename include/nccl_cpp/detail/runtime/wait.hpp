@@ -25,7 +25,7 @@ class Wait {
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;
   ~Wait() {
-    if (is_attending_) count_waiters(-1);
+    if (is_waiting_) count_waiters(-1);
     lists_->watches.clear();
     lists_->streams.clear();
   }
@@ -61,7 +61,7 @@ class Wait {
   /// afterwards.
   template <class Step>
   void until(const Step& step, bool proves_finished = true) {
-    is_attending_ = true;
+    is_waiting_ = true;
     count_waiters(1);
     const auto start = Clock::now();
     Seconds limit = Seconds::max();
@@ -72,7 +72,7 @@ class Wait {
         done = step(Waiting{waited, start.time_since_epoch() + limit});
       } catch (const Fault& fault) {
         if (!fault.is_refusal()) fail_all(fault);
-        stop_failed_ranks();
+        abort_failed_ranks();
         context_.raise(fault);
       }
       // Errors are read after the streams, because a failed operation drains its stream too.
@@ -115,7 +115,7 @@ class Wait {
     for (const Watch& watch : lists_->watches) {
       Rank& rank = *watch.rank;
       if (std::exchange(previous, &rank) == &rank) continue;
-      if (!rank.poll() || !(watch.known || rank.circle->is_current())) all = false;
+      if (!rank.poll() || !(watch.known || rank.coordinator->is_current())) all = false;
     }
     return all;
   }
@@ -123,7 +123,7 @@ class Wait {
   /// Empty if the wait covers no call of `rank`.
   [[nodiscard]] std::string last_call(const RankPtr& rank) const {
     for (const Watch& watch : lists_->watches) {
-      if (watch.rank == rank && watch.lane != nullptr) return watch.lane->last_call.text();
+      if (watch.rank == rank && watch.tracker != nullptr) return watch.tracker->last_call.text();
     }
     return {};
   }
@@ -137,9 +137,9 @@ class Wait {
     std::string text = timed_out(late->rank->timeout);
     const std::string call = last_call(late->rank);
     if (!call.empty()) text += "; the last call was " + call;
-    const int deserter = late->rank->circle->deserter(*late->rank->fate);
-    if (deserter >= 0) text += concat("; rank ", deserter, " has exited");
-    if (!late->rank->circle->is_current()) text += concat("; ", no_answer);
+    const int exited_rank = late->rank->coordinator->exited_rank(*late->rank->error_state);
+    if (exited_rank >= 0) text += concat("; rank ", exited_rank, " has exited");
+    if (!late->rank->coordinator->is_current()) text += concat("; ", no_answer);
     fail_all({Fault::Kind::timeout, text});
     for (Watch& watch : lists_->watches) watch.known = false;
   }
@@ -149,21 +149,21 @@ class Wait {
   }
 
   /// Returns the first failed rank, if there is one.
-  RankPtr stop_failed_ranks() {
+  RankPtr abort_failed_ranks() {
     std::vector<RankPtr> failed;
     for (const Watch& watch : lists_->watches) {
-      if (watch.known || !watch.rank->fate->failed()) continue;
+      if (watch.known || !watch.rank->error_state->failed()) continue;
       failed.push_back(watch.rank);
       process::registry().mark_reported(watch, false);
     }
     if (failed.empty()) return nullptr;
-    stop_failed(failed);
+    abort_failed(failed);
     return failed.front();
   }
 
   void raise_any_failure() {
-    if (const RankPtr rank = stop_failed_ranks()) {
-      rank->given_up = true;
+    if (const RankPtr rank = abort_failed_ranks()) {
+      rank->error_reported = true;
       rank->context(context_.name, context_.site)
           .raise(rank->with_history(rank->failure(last_call(rank))));
     }
@@ -173,12 +173,12 @@ class Wait {
     if (proves_finished) {
       for (const Watch& watch : lists_->watches) process::registry().mark_reported(watch, true);
     }
-    sweep();
+    reclaim();
   }
 
-  bool is_attending_ = false;
+  bool is_waiting_ = false;
   Context context_;
-  Spare<Lists> lists_;
+  ThreadCached<Lists> lists_;
 };
 /// Waits for a stream, under the deadline of the ranks that have work on it.
 inline void wait_for_stream(Backend& backend, int device, const StreamState& stream,
@@ -190,38 +190,40 @@ inline void wait_for_stream(Backend& backend, int device, const StreamState& str
 
 /// Which work a flush waits for. That on the user's own streams cannot be asked about, so it takes
 /// a wait for the whole device. That is left out while another communicator may have work there.
-enum class Reach : bool { our_streams, all_streams };
+enum class FlushScope : bool { our_streams, all_streams };
 
 /// Waits for the work of `rank` on every `Stream`, living or retired, and reports a failure of
 /// any of its work that the user has not heard of. Returns whether all of its work is known to be
 /// over.
-inline bool flush(const RankPtr& rank, const Context& context, Reach reach = Reach::our_streams) {
+inline bool flush(const RankPtr& rank, const Context& context,
+                  FlushScope scope = FlushScope::our_streams) {
   Registry& registry = process::registry();
   Wait wait(context);
   {
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    for (const auto& lane : rank->lanes) {
-      if (lane->unreported()) wait.watch({rank, lane.get(), lane->launched});
+    for (const auto& tracker : rank->trackers) {
+      if (tracker->unreported()) wait.watch({rank, tracker.get(), tracker->launched});
     }
   }
-  std::optional<Errand> device;
+  std::optional<AsyncCall> device;
   bool is_complete = false;
   const auto step = [&](const Waiting& waiting) {
     if (device) return is_complete = device->await();
     std::unique_lock<std::mutex> lock(registry.mutex);
-    if (rank->fate->failed()) return is_complete = true;  // The wait throws if that work matters.
+    if (rank->error_state->failed())
+      return is_complete = true;  // The wait throws if that work matters.
     if (Registry::is_seen_running(*rank)) {
       lock.unlock();
       rank->backend.await_peers(waiting);
       return false;
     }
     is_complete = !rank->may_be_running();
-    if (is_complete || reach == Reach::our_streams || registry.has_other_work(*rank, false))
+    if (is_complete || scope == FlushScope::our_streams || registry.has_other_work(*rank, false))
       return true;
     device.emplace([rank] {
       // A sticky CUDA error is for the destroy to report, and CUDA's shutdown for nobody.
-      quietly([&] {
-        rank->backend.serve(rank->device);
+      ignore_errors([&] {
+        rank->backend.init_helper_thread(rank->device);
         rank->backend.await_device();
       });
     });

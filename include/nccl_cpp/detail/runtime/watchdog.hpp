@@ -56,7 +56,7 @@ class Watchdog {
   void release() {
     const std::lock_guard<std::mutex> lock(mutex_);
     forget(marks_.end());
-    for (cudaEvent_t event : spare_) quietly([&] { backend_.destroy_event(event); });
+    for (cudaEvent_t event : spare_) ignore_errors([&] { backend_.destroy_event(event); });
     spare_.clear();
   }
 
