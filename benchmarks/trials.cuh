@@ -22,7 +22,7 @@ constexpr int steps_per_wait = 20;
 
 template <class... Fields>
 void print(const Fields&... fields) {
-  std::puts(nc::detail::json_object(" ", fields...).c_str());
+  std::puts(nc::detail::json_object(" ", {fields...}).c_str());
   std::fflush(stdout);
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/buffer.hpp"
 #include "nccl_cpp/detail/call/bucket_order.hpp"
 #include "nccl_cpp/operations/all_reduce.hpp"
 #include "nccl_cpp/registration.hpp"
@@ -29,7 +30,7 @@ struct BucketOptions {
 /// them, so one operation covers them with no copy. A pass from `start` to `finish` all-reduces
 /// them bucket by bucket instead, from the last tensor to the first, while others are still
 /// computed.
-template <class T, class B = Linked>
+template <class T, class B>
 class Buckets {
  public:
   using value_type = T;
@@ -101,8 +102,7 @@ class Buckets {
     if (has_pass()) context.refuse("the last pass is neither finished nor cancelled");
     order_.restart();
     pass_ = Pass{op};
-    if (detail::process::open_capture != nullptr)
-      pass_->graph = detail::process::open_capture->life;
+    if (const auto life = detail::capture_life()) pass_->graph = life;
   }
 
   /// Says that the work on `stream` so far completes a tensor. Each bucket that is then complete,
@@ -164,9 +164,7 @@ class Buckets {
   }
 
   void check_capture(const detail::Context& context) const {
-    const detail::CaptureState* capture = detail::process::open_capture;
-    if ((pass_->graph ? pass_->graph->lock() : nullptr) !=
-        (capture != nullptr ? capture->life : nullptr))
+    if ((pass_->graph ? pass_->graph->lock() : nullptr) != detail::capture_life())
       context.refuse("a Graph must capture all of a pass, or none of it");
   }
 
@@ -202,7 +200,7 @@ class Buckets {
     if (!order_.next(takes_all)) return;
     if (pass_->producer) catch_up(site);
     pass_->launched_before = order_.launched();
-    if (detail::Queue* queue = detail::process::open_queue) pass_->status = queue->track_launch();
+    pass_->status = detail::track_group_launch();
     for (; const auto bucket = order_.next(takes_all); order_.advance())
       all_reduce(comm_, memory_.subspan(bucket->offset, bucket->count), pass_->op, stream_, site);
   }
@@ -211,7 +209,7 @@ class Buckets {
     // A captured stream can wait only for one that has joined its capture.
     if (order_.launched() != 0) {
       event_.record(stream_, context.site);
-      detail::order_after(stream, detail::Access::state(event_), context);
+      detail::wait_event(stream, detail::Access::state(event_), context);
     }
     pass_.reset();
   }
@@ -224,8 +222,5 @@ class Buckets {
   Event<B> event_;
   std::optional<Pass> pass_;
 };
-
-template <class T, class B>
-inline constexpr bool detail::is_owner<Buckets<T, B>> = true;
 
 }  // namespace nccl_cpp

@@ -1,19 +1,17 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <string>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/base/access.hpp"
-#include "nccl_cpp/detail/bootstrap/children.hpp"
-#include "nccl_cpp/detail/call/entry.hpp"
-#include "nccl_cpp/linked.hpp"
+#include "nccl_cpp/detail/boundary.hpp"
+#include "nccl_cpp/diagnostics.hpp"
+#include "nccl_cpp/options.hpp"
 #include "nccl_cpp/unique_id.hpp"
 
 namespace nccl_cpp {
-
-template <class B>
-class Communicator;
 
 /// The color of a rank that takes part in a split but gets no communicator.
 inline constexpr int no_color = -1;
@@ -26,7 +24,7 @@ struct Reformed {
 };
 
 /// One rank of an NCCL communicator. One thread at a time uses it; `abort` may come from any.
-template <class B = Linked>
+template <class B>
 class Communicator {
  public:
   /// For generic code: `Buffer<float, typename Comm::Backend>`.
@@ -107,11 +105,7 @@ class Communicator {
   /// unwinds. Inside an open `Group` that happens after the group's end, and inside the capture of
   /// a `Graph` when that dies.
   ~Communicator() {
-    detail::Queue* queue = detail::process::open_queue;
-    if (state_ && queue != nullptr) detail::ignore_errors([&] { queue->kept.push_back(state_); });
-    detail::CaptureState* capture = detail::process::open_capture;
-    if (state_ && capture != nullptr)
-      detail::ignore_errors([&] { capture->owners.push_back(state_); });
+    if (state_) detail::keep_in_open_scopes(state_);
   }
 
   /// False if empty, moved-from, closed or failed.
@@ -153,9 +147,8 @@ class Communicator {
   /// Waits for all work on `stream`. If this or any other communicator with work there fails or
   /// outlasts its timeout, it is aborted and the cause is thrown.
   void wait(detail::StreamOn<B> stream, CallSite site = CallSite::current()) const {
-    detail::Wait waiting(checked("wait", site));
-    detail::add_to_wait(waiting, state_, stream, site);
-    waiting.run();
+    const detail::WaitTarget target = detail::wait_target(state_, stream, site);
+    state_->runtime.wait_for_targets(&target, 1, state_->context("wait", site));
   }
 
   /// Waits for this rank's work, then releases the communicator. It is left
@@ -165,20 +158,22 @@ class Communicator {
     if (!state_) return;
     const detail::Context context = checked("close", site);
     detail::refuse_inside_group_or_capture(context);
-    detail::close_rank(std::exchange(state_, nullptr), context);
+    const detail::RankPtr rank = std::exchange(state_, nullptr);
+    rank->runtime.close_rank(rank, context);
   }
 
   /// Stops this rank's work. From then on every use throws, here and on the ranks that were started
   /// with it. Aborting an empty communicator does nothing.
   void abort(CallSite site = CallSite::current()) const {
     if (state_ && !state_->is_inherited())
-      detail::abort_rank(state_, "the communicator was aborted", site);
+      state_->runtime.abort_rank(state_, "the communicator was aborted", site);
   }
 
   /// As `abort`, but keeps the handle so that NCCL can shrink it.
   void revoke(CallSite site = CallSite::current()) const {
     static_assert(detail::if_used<features::revoke, B>, "nccl_cpp: revoke needs NCCL 2.28.7");
-    detail::revoke(state_, checked("revoke", site));
+    const detail::Context context = checked("revoke", site);
+    state_->runtime.revoke(state_, context);
   }
 
   // Each of these makes a new communicator with this one's options, and waits for the other ranks.
@@ -226,7 +221,8 @@ class Communicator {
     detail::refuse_inside_group_or_capture(context);
     ncclComm_t handle = state_->live_handle(context);
     state_->borrowed = true;
-    detail::detach(*std::exchange(state_, nullptr));
+    const detail::RankPtr rank = std::exchange(state_, nullptr);
+    rank->runtime.detach(*rank);
     return handle;
   }
 
@@ -241,26 +237,15 @@ class Communicator {
 
   static Communicator wrap(const detail::Context& context, ncclComm_t handle, bool borrowed,
                            const Options& options) {
-    detail::RankPtr rank =
-        detail::wrap_handle(detail::backend_for<B>(context), handle, options, context);
-    // Not for NCCL_CPP_CHECK alone: the program may wrap its ranks one by one, or only some.
-    if (options.checked) rank = detail::bootstrap_checked({rank}, context).front();
-    rank->borrowed = borrowed;
-    return Communicator(std::move(rank));
-  }
-
-  static std::vector<Communicator> from_ranks(std::vector<detail::RankPtr> ranks) {
-    std::vector<Communicator> comms;
-    comms.reserve(ranks.size());
-    for (detail::RankPtr& rank : ranks) comms.push_back(Communicator(std::move(rank)));
-    return comms;
+    return Communicator(
+        detail::adopt_handle(detail::backend_for<B>(context), handle, borrowed, options, context));
   }
 
   static std::vector<Communicator> create_local(const char* name, const std::vector<int>& devices,
                                                 const Options& options, CallSite site) {
     const detail::Context context{name, site, -1, static_cast<int>(devices.size())};
-    const detail::InitArgs args{std::nullopt, 0, context.size, devices, options};
-    return from_ranks(detail::create_ranks(detail::backend_for<B>(context), args, context));
+    return detail::to_communicators<B>(
+        detail::create_local_ranks(detail::backend_for<B>(context), devices, options, context));
   }
 
   static std::vector<Communicator> join_ranks(const char* name, const std::vector<UniqueId>& ids,
@@ -269,13 +254,34 @@ class Communicator {
                                               const Options& options, CallSite site,
                                               bool joins_growth = false) {
     const detail::Context context{name, site, first_rank, size};
-    detail::InitArgs args{std::nullopt, first_rank, size, devices, options, joins_growth};
-    detail::set_ids(args, ids, context);
-    return from_ranks(detail::bootstrap_checked(
-        detail::create_ranks(detail::backend_for<B>(context), args, context), context));
+    std::vector<detail::NamedId> handles;
+    handles.reserve(ids.size());
+    for (const UniqueId& id : ids) handles.emplace_back(id.native_handle());
+    return detail::to_communicators<B>(detail::create_ranks_by_id(
+        detail::get_backend<B>, handles, devices, options, joins_growth, context));
   }
 
   detail::RankPtr state_;
 };
+
+/// `comms[i].split(colors[i], keys[i])` for one thread that drives several ranks, whose splits
+/// wait for each other. With no keys, the ranks keep their order.
+template <class B>
+std::vector<Communicator<B>> split(const std::vector<Communicator<B>>& comms,
+                                   const std::vector<int>& colors,
+                                   const std::vector<int>& keys = {},
+                                   CallSite site = CallSite::current()) {
+  static_assert(detail::if_used<features::split, B>, "nccl_cpp: split needs NCCL 2.18");
+  const detail::Context context{"split", site};
+  detail::check_one_each(comms.size(), colors.size(), "colors", context);
+  if (!keys.empty()) detail::check_one_each(comms.size(), keys.size(), "keys", context);
+  std::vector<detail::RankPtr> parents;
+  parents.reserve(comms.size());
+  for (const Communicator<B>& comm : comms) parents.push_back(detail::Access::state(comm));
+  return detail::to_communicators<B>(detail::split_all(parents, colors, keys, site));
+}
+
+/// For example "all_reduce #17 of 1024 x float, sum (train.cpp:88)".
+inline std::string to_string(const RecordedCall& call) { return detail::describe(call); }
 
 }  // namespace nccl_cpp

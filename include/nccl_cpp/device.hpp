@@ -32,7 +32,7 @@ template <class B>
 }
 
 /// What a kernel needs to communicate by itself.
-template <class B = Linked>
+template <class B>
 class DeviceCommunicator {
  public:
   DeviceCommunicator() noexcept = default;
@@ -92,7 +92,8 @@ class DeviceCommunicator {
       resources.back()->requirements = std::shared_ptr<void>(storage, &storage->requirements);
       resources.back()->handle = &storage->result;
     }
-    detail::record_collective(ranks, detail::Operation::device_communicator, context);
+    ranks.front()->runtime.record_collective(ranks, detail::Operation::device_communicator,
+                                             context);
     detail::run_resource_ops(ranks, resources, context);
     std::vector<DeviceCommunicator> made(ranks.size());
     for (std::size_t i = 0; i < ranks.size(); ++i)

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/fwd.hpp"
 
 namespace nccl_cpp {
 
@@ -25,33 +25,12 @@ struct RecordedCall {
   int line = 0;
 };
 
-namespace detail {
-
-/// For example "all_reduce #17".
-inline std::string title_of(const RecordedCall& call) {
-  return call.number == 0 ? call.operation : concat(call.operation, " #", call.number);
-}
-
-/// For example "1024 x float, sum, root 0"; empty for a barrier.
-inline std::string arguments_of(const RecordedCall& call) {
-  std::string text = call.type.empty() ? "" : concat(call.count, " x ", call.type);
-  if (!call.reduction.empty()) text += ", " + call.reduction;
-  if (call.root >= 0) text += concat(", root ", call.root);
-  if (call.to >= 0) text += concat(" to ", call.to);
-  if (call.from >= 0) text += concat(" from ", call.from);
-  return text;
-}
-
-inline std::string site_of(const RecordedCall& call) {
-  return concat("(", call.file, ":", call.line, ")");
-}
-
-}  // namespace detail
-
-/// For example "all_reduce #17 of 1024 x float, sum (train.cpp:88)".
-inline std::string to_string(const RecordedCall& call) {
-  return detail::concat(detail::title_of(call), call.type.empty() ? "" : " of ",
-                        detail::arguments_of(call), " ", detail::site_of(call));
-}
+/// The GPU memory that NCCL holds for one rank, in bytes.
+struct MemoryStats {
+  std::uint64_t total = 0;
+  std::uint64_t suspendable = 0;
+  std::uint64_t persistent = 0;
+  bool is_suspended = false;
+};
 
 }  // namespace nccl_cpp

@@ -3,7 +3,11 @@
 #include <string>
 
 #include "nccl_cpp.hpp"
+#include "nccl_cpp/detail/backend/dynamic.hpp"
+
+#if NCCL_CPP_DETAIL_HEADER_ONLY
 #include "nccl_cpp/detail/backend/loader.hpp"
+#endif
 
 namespace nccl_cpp {
 
@@ -13,7 +17,8 @@ struct Dynamic {
   /// Loads NCCL now, from `path` if one is given. Throws with what was tried, or if the process
   /// already has a different NCCL.
   static void load(const std::string& path = {}, CallSite site = CallSite::current()) {
-    detail::Context{"Dynamic::load", site}.attempt([&] { detail::process::loader().load(path); });
+    detail::Context{"Dynamic::load", site}.attempt(
+        [&] { detail::load_nccl(path, detail::linked_cuda_api); });
   }
 
   /// Whether `load()` succeeds. That needs no GPU.
@@ -25,11 +30,6 @@ struct Dynamic {
     });
     return loaded;
   }
-};
-
-template <>
-struct detail::BackendOf<Dynamic> {
-  static NcclBackend& get() { return process::loader().backend(); }
 };
 
 }  // namespace nccl_cpp

@@ -13,7 +13,7 @@ namespace nccl_cpp {
 /// A plan for all-reducing or broadcasting many buffers in place as if they were one. The buffers
 /// must outlive its operations, and all ranks list the same types and sizes in the same order.
 /// Making one involves no other rank.
-template <class B = Linked>
+template <class B>
 class Fused {
  public:
   Fused() noexcept = default;

@@ -1,23 +1,17 @@
 #pragma once
 
 #include "nccl_cpp.hpp"
-#include "nccl_cpp/detail/host/host_backend.hpp"
+#include "nccl_cpp/detail/host/instance.hpp"
+
+#if NCCL_CPP_DETAIL_HEADER_ONLY
+#include "nccl_cpp/detail/host/simulator.hpp"
+#endif
 
 namespace nccl_cpp {
 
 /// The backend for tests: ranks and streams are CPU threads of one process, and device memory is
 /// host memory. Any non-negative device index exists; `all_devices` gives four.
 struct Host {};
-
-template <>
-struct detail::BackendOf<Host> {
-  static host::HostBackend& get() { return process::host_backend(); }
-};
-
-template <>
-struct detail::HostOf<Host> {
-  using Type = host::HostBackend;
-};
 
 /// Makes the rank's `nth_call` go wrong, counting operations and graph launches on `comm` from 1
 /// and from now.
@@ -27,8 +21,8 @@ inline void inject_fault(const Communicator<Host>& comm, HostFault fault, long l
   const detail::Context context = rank.context("inject_fault", site);
   if (nth_call < 1) context.refuse("calls count from 1, not from ", nth_call);
   const std::lock_guard<detail::CallLock> inside(rank.call_lock);
-  detail::process::host_backend().inject(rank.live_handle(context), fault,
-                                         static_cast<std::uint64_t>(nth_call));
+  static_cast<detail::CpuBackend&>(rank.backend)
+      .inject(rank.live_handle(context), fault, static_cast<std::uint64_t>(nth_call));
 }
 
 }  // namespace nccl_cpp

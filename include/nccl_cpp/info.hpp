@@ -3,34 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "nccl_cpp/linked.hpp"
+#include "nccl_cpp/detail/boundary.hpp"
 
 namespace nccl_cpp {
 
-namespace detail {
-
-template <class B>
-const Library& library_of(const Context& context) {
-  return context.attempt([]() -> const Library& { return BackendOf<B>::get().library(); });
-}
-
-template <class B, class Action>
-auto with_feature(Feature feature, const Context& context, const Action& action) {
-  return context.attempt([&] {
-    Backend& backend = BackendOf<B>::get();
-    backend.library().require_with_header(feature);
-    return action(backend);
-  });
-}
-
-template <class B>
-void set_encryption(const char* key, const Context& context) {
-  static_assert(if_used<features::encryption, B>, "nccl_cpp: encryption needs NCCL 2.32");
-  with_feature<B>(Feature::encryption, context,
-                  [&](Backend& backend) { backend.set_encryption(key); });
-}
-
-}  // namespace detail
+/// The default backend: the NCCL that the program is linked with.
+struct Linked {};
 
 /// The release of the NCCL that is loaded, which may differ from `header_version`.
 template <class B = Linked>
@@ -43,6 +21,9 @@ template <class B = Linked>
 std::string library_path(CallSite site = CallSite::current()) {
   return detail::library_of<B>({"library_path", site}).path();
 }
+
+/// Its name, such as "send_recv".
+inline std::string to_string(Feature feature) { return detail::info(feature).name; }
 
 /// Whether the loaded NCCL has a feature. `features` answers the same for the header.
 template <class B = Linked>

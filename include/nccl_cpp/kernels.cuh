@@ -6,3 +6,14 @@
 #include "nccl_cpp.hpp"
 #include "nccl_cpp/detail/kernels/custom_reduction.cuh"
 #include "nccl_cpp/fused.cuh"
+
+namespace nccl_cpp {
+
+/// For integers and enums.
+inline constexpr detail::Bitwise<detail::ReductionCode::bit_and> bit_and{};
+inline constexpr detail::Bitwise<detail::ReductionCode::bit_or> bit_or{};
+inline constexpr detail::Bitwise<detail::ReductionCode::bit_xor> bit_xor{};
+/// A sum in rank order: the same bits in every run, whatever algorithm NCCL would choose.
+inline constexpr detail::OrderedSum ordered_sum{};
+
+}  // namespace nccl_cpp

@@ -2,50 +2,72 @@
 
 #include <unistd.h>
 
-#include <optional>
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <type_traits>
+#include <vector>
 
-#include "nccl_cpp/detail/base/hash.hpp"
-#include "nccl_cpp/detail/bootstrap/job.hpp"
-#include "nccl_cpp/detail/bootstrap/start.hpp"
+#include "nccl_cpp/communicator.hpp"
 
 namespace nccl_cpp {
-namespace detail {
 
-inline Endpoint endpoint_of(const Job& job, const Deadline& deadline) {
-  if (job.identity.size() > longest_token) {
-    throw Fault{Fault::Kind::invalid_argument,
-                concat("NCCL_CPP_TOKEN and the launcher's name for the job exceed ", longest_token,
-                       " bytes")};
-  }
-  if (job.root)
-    return {resolve(*job.root, !job.on_one_machine.value_or(true), deadline), job.identity};
-  return {{Address::on_this_machine(concat("nccl_cpp.", mix(geteuid(), job.identity)))},
-          job.identity};
+/// Calls `function(comm)` on one thread for each of `devices`, with that device selected, and
+/// returns when all have returned and their operations are done. The threads share `function`.
+/// If one throws, the others' calls throw too, and the first exception is rethrown.
+template <class B = Linked, class Function>
+void run_ranks(const std::vector<int>& devices, Function&& function, const Options& options = {},
+               CallSite site = CallSite::current()) {
+  std::vector<Communicator<B>> comms = Communicator<B>::for_devices(devices, options, site);
+  std::vector<const detail::RankPtr*> owners(comms.size());
+  for (std::size_t i = 0; i < comms.size(); ++i) owners[i] = &detail::Access::state(comms[i]);
+  detail::run_threads(
+      owners, [&](std::size_t i) { function(comms[i]); }, site);
+  for (Communicator<B>& comm : comms) comm.close(site);
 }
 
-}  // namespace detail
+/// The same with `count` ranks, rank r on device r. If there are fewer GPUs, ranks share them in
+/// turn, which NCCL allows only from 2.30.3 and with `NCCL_MULTI_RANK_GPU_ENABLE=1`.
+template <class B = Linked, class Count, class Function,
+          std::enable_if_t<std::is_integral_v<Count>, int> = 0>
+void run_ranks(Count count, Function&& function, const Options& options = {},
+               CallSite site = CallSite::current()) {
+  constexpr unsigned most_threads = 4096;
+  const detail::Context context{"run_ranks", site};
+  // That is what `device_count` gives with no GPU, and the backend can say why there is none.
+  if (count == 0) context.attempt([] { detail::BackendOf<B>::get().device_count(); });
+  detail::check_rank_count(count, most_threads, context);
+  std::vector<int> devices;
+  context.attempt([&] {
+    detail::Backend& backend = detail::BackendOf<B>::get();
+    for (int rank = 0; rank < static_cast<int>(count); ++rank) {
+      devices.push_back(detail::device_for(backend, rank));
+    }
+  });
+  run_ranks<B>(devices, function, options, site);
+}
 
 /// This process's rank of the job that torchrun, Open MPI, MPICH or Slurm started, or the only rank
 /// if none did. It selects the GPU of its local rank, and returns once all ranks have called it.
 template <class B = Linked>
 Communicator<B> from_launcher(const Options& options = {}, CallSite site = CallSite::current()) {
-  const detail::Deadline deadline(options.timeout);
-  const detail::Job job = detail::Context{"from_launcher", site}.attempt(
-      [] { return detail::JobReader(detail::variable).read(); });
-  const detail::Context context{"from_launcher", site, job.rank, job.size};
-  detail::Backend& backend = detail::backend_for<B>(context);
-  const int device = context.attempt([&] {
-    if (!job.local_rank && job.size > 1 && backend.device_count() > 1) {
-      context.refuse("there are several GPUs and no local rank to choose by; set LOCAL_RANK");
-    }
-    return detail::device_for(backend, job.local_rank.value_or(0));
-  });
-  detail::check_start(backend, job.rank, job.size, device, options, context);
-  std::optional<detail::Endpoint> endpoint;
-  const auto locate = [&] {
-    return endpoint ? endpoint : endpoint = detail::endpoint_of(job, deadline);
-  };
-  return detail::start<B>(locate, device, options, context, deadline);
+  return detail::Access::make<Communicator<B>>(
+      detail::start_from_launcher(detail::get_backend<B>, options, site));
+}
+
+/// Starts `rank` of `size` on `device`, which it selects, through one value in a key-value store.
+///
+/// Rank 0 calls `put` once with a line of text, which holds the job's token. The others call `get`
+/// until it leads to rank 0; it should return at once, with an empty string if there is no value
+/// yet.
+template <class B = Linked>
+Communicator<B> from_store(int rank, int size, int device,
+                           const std::function<void(const std::string&)>& put,
+                           const std::function<std::string()>& get, const Options& options = {},
+                           CallSite site = CallSite::current()) {
+  const detail::Context context{"from_store", site, rank, size};
+  return detail::Access::make<Communicator<B>>(detail::start_from_store(
+      detail::backend_for<B>(context), device, put, get, options, context));
 }
 
 }  // namespace nccl_cpp

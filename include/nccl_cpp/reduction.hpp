@@ -1,52 +1,13 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include "nccl_cpp/data_type.hpp"
-#include "nccl_cpp/detail/base/access.hpp"
-#include "nccl_cpp/error.hpp"
-#include "nccl_cpp/features.hpp"
+#include "nccl_cpp/detail/call/reduction_code.hpp"
+#include "nccl_cpp/span.hpp"
 
 namespace nccl_cpp {
-namespace detail {
-
-/// Those before `none` have the values of `ncclRedOp_t`, of which old headers name only some.
-enum class ReductionCode : std::uint8_t {
-  sum,
-  prod,
-  max,
-  min,
-  avg,
-  none,
-  any,
-  all,
-  pre_mul_sum,
-  bit_and,
-  bit_or,
-  bit_xor,
-  ordered_sum,
-  custom
-};
-
-constexpr const char* name(ReductionCode code) noexcept {
-  constexpr std::array<const char*, 14> names{
-      "sum", "prod",        "max",     "min",    "avg",     "none",        "any",
-      "all", "pre_mul_sum", "bit_and", "bit_or", "bit_xor", "ordered_sum", "custom"};
-  return names[static_cast<std::size_t>(code)];
-}
-
-/// Whether a built-in reduction makes sense for a type.
-constexpr bool suits(ReductionCode code, Type type) noexcept {
-  if (is_complex(type)) return code == ReductionCode::sum || code == ReductionCode::avg;
-  return (code == ReductionCode::any || code == ReductionCode::all) == (type == Type::boolean);
-}
-
-template <ReductionCode Code>
-struct ReductionTag {};
-
-}  // namespace detail
 
 /// NCCL's reductions. Integers wrap.
 inline constexpr detail::ReductionTag<detail::ReductionCode::sum> sum{};
@@ -90,5 +51,37 @@ class Reduction {
   friend struct detail::Access;
   detail::ReductionCode state_;
 };
+
+/// A sum of each rank's input times that rank's own factor. It belongs to no communicator.
+template <class T>
+class PreMulSum {
+  friend struct detail::Access;
+  explicit PreMulSum(detail::Factor factor) noexcept : state_(factor) {
+    static_assert(detail::if_used<features::pre_mul_sum, T>,
+                  "nccl_cpp: pre_mul_sum needs NCCL 2.11");
+    static_assert(
+        detail::type_of<T> != detail::Type::opaque,
+        "nccl_cpp: the factor must have one of NCCL's types, or be a Span of one element");
+  }
+
+  detail::Factor state_;
+};
+
+/// The sum of each rank's elements times that rank's `factor`, which is copied.
+template <class T>
+PreMulSum<T> pre_mul_sum(const T& factor) noexcept {
+  detail::Factor state;
+  std::memcpy(&state.bits, &factor, sizeof factor);
+  return detail::Access::make<PreMulSum<T>>(state);
+}
+
+/// With a factor in device memory, which is read when the operation runs.
+template <class T>
+PreMulSum<std::remove_cv_t<T>> pre_mul_sum(Span<T> factor, CallSite site = CallSite::current()) {
+  const detail::Context context{"pre_mul_sum", site};
+  if (factor.size() != 1) context.refuse("the factor must be 1 element, not ", factor.size());
+  if (factor.data() == nullptr) context.refuse("the factor is null");
+  return detail::Access::make<PreMulSum<std::remove_cv_t<T>>>(detail::Factor{0, factor.data()});
+}
 
 }  // namespace nccl_cpp

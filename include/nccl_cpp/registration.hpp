@@ -2,14 +2,15 @@
 
 #include <memory>
 
-#include "nccl_cpp/detail/compose/resources.hpp"
+#include "nccl_cpp/communicator.hpp"
+#include "nccl_cpp/detail/call/arguments.hpp"
 
 namespace nccl_cpp {
 
 /// Lets NCCL use a range of device memory without copying it, for as long as this lives. It
 /// involves no other rank, but if one rank's buffers in an operation are registered, all ranks'
 /// must be.
-template <class B = Linked>
+template <class B>
 class Registration {
  public:
   Registration() noexcept = default;
@@ -22,9 +23,9 @@ class Registration {
         detail::ranks_for(Feature::registration, detail::only(comm), {"Registration", site});
     detail::Rank& rank = *ranks.front();
     const detail::Context context = rank.context("Registration", site);
-    const auto resource = detail::registering<B, Range>(detail::ResourceOp::Kind::registration,
-                                                        rank, memory, context);
-    detail::ready_handle(rank, context);
+    const auto resource = detail::registering(detail::ResourceOp::Kind::registration, rank,
+                                              detail::as_input<B, Range>(memory), context);
+    rank.runtime.ready_handle(rank, context);
     detail::run_resource_ops(ranks, {resource}, context);
     state_ = std::make_unique<detail::Resource>(rank, resource);
   }

@@ -4,39 +4,9 @@
 #include <type_traits>
 
 #include "nccl_cpp/data_type.hpp"
-#include "nccl_cpp/detail/base/access.hpp"
-#include "nccl_cpp/detail/base/range.hpp"
-#include "nccl_cpp/detail/base/refusals.hpp"
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/call/region.hpp"
 
 namespace nccl_cpp {
-namespace detail {
-
-inline void check_subspan(std::size_t offset, std::size_t count, std::size_t size, CallSite site) {
-  if (offset > size || count > size - offset) {
-    Context{"subspan", site}.refuse(count, " elements at offset ", offset, " do not fit in ", size);
-  }
-}
-
-/// A buffer argument with its type erased.
-struct Region {
-  void* data = nullptr;
-  std::size_t count = 0;
-  Element element;
-  bool writable = false;
-  bool is_moved_from = false;  // An empty or moved-from `Buffer`.
-  int device = -1;             // Known only for a `Buffer`.
-  bool is_allocated = false;   // It lies in a `Buffer`, so its address and size need no check.
-
-  [[nodiscard]] Region part(std::size_t offset, std::size_t length) const noexcept {
-    Region result = *this;
-    result.data = data == nullptr ? nullptr : static_cast<char*>(data) + offset * element.size;
-    result.count = length;
-    return result;
-  }
-};
-
-}  // namespace detail
 
 /// A view of `count` elements of device memory that someone else owns.
 template <class T>

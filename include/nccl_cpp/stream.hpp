@@ -3,19 +3,16 @@
 #include <type_traits>
 #include <utility>
 
-#include "nccl_cpp/detail/base/refusals.hpp"
 #include "nccl_cpp/event.hpp"
 #include "nccl_cpp/stream_ref.hpp"
 
 namespace nccl_cpp {
 
-struct Host;
-
 /// Whether a stream synchronises with the legacy default stream.
 enum class StreamKind : bool { non_blocking, blocking };
 
 /// Owns a CUDA stream. If it dies under queued or running operations, it is destroyed after them.
-template <class B = Linked>
+template <class B>
 class Stream {
  public:
   Stream() noexcept = default;
@@ -24,12 +21,15 @@ class Stream {
   /// is clamped to the device's range.
   explicit Stream(detail::Placement<B> where, int priority = 0,
                   StreamKind kind = StreamKind::non_blocking, CallSite site = CallSite::current())
-      : state_(where.create("Stream", site, [&](detail::Backend& backend, const detail::Context&) {
-          const unsigned flags =
-              kind == StreamKind::blocking ? cudaStreamDefault : cudaStreamNonBlocking;
-          return detail::StreamState{backend.create_stream(priority, flags), &backend,
-                                     where.device()};
-        })) {}
+      : state_(where.create("Stream", site,
+                            [&](detail::Backend& backend, const detail::Context&) {
+                              const unsigned flags = kind == StreamKind::blocking
+                                                         ? cudaStreamDefault
+                                                         : cudaStreamNonBlocking;
+                              return detail::StreamState{backend.create_stream(priority, flags),
+                                                         &backend, where.device()};
+                            })),
+        runtime_(&where.runtime()) {}
 
   /// Takes ownership of a stream that was created on the device of `where`.
   static Stream adopt(cudaStream_t handle, detail::Placement<B> where,
@@ -43,19 +43,22 @@ class Stream {
           }
           return state;
         });
+    stream.runtime_ = &where.runtime();
     return stream;
   }
 
   Stream(const Stream&) = delete;             // nccl_cpp: a Stream has one owner; move it
   Stream& operator=(const Stream&) = delete;  // nccl_cpp: a Stream has one owner; move it
-  Stream(Stream&& other) noexcept : state_(std::exchange(other.state_, {})) {}
+  Stream(Stream&& other) noexcept
+      : state_(std::exchange(other.state_, {})), runtime_(other.runtime_) {}
   Stream& operator=(Stream&& other) noexcept {
     Stream old(std::move(other));
     std::swap(state_, old.state_);
+    std::swap(runtime_, old.runtime_);
     return *this;
   }
   ~Stream() {
-    if (*this) detail::defer_release({state_.backend, state_.device, nullptr, state_.handle});
+    if (*this) runtime_->release_stream(state_);
   }
 
   explicit operator bool() const noexcept { return state_.handle != nullptr; }
@@ -71,14 +74,14 @@ class Stream {
   void synchronize(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Stream::synchronize", site);
     detail::refuse_inside_group_or_capture(context);
-    detail::wait_for_stream(*state_.backend, device(), state_, context);
+    runtime_->wait_for_stream(*state_.backend, device(), state_, context);
   }
 
   /// Makes later work on this stream wait for `event`, without blocking the caller. Waits on this
   /// stream then also report the failure of an operation before the event.
   void wait_event(const Event<B>& event, CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Stream::wait_event", site);
-    detail::order_after(state_, detail::Access::state(event), context);
+    detail::wait_event(state_, detail::Access::state(event), context);
   }
 
   /// On `Host` only: runs `function()` in stream order, in place of a kernel. What it throws is
@@ -92,7 +95,8 @@ class Stream {
     detail::refuse_to_overtake(context, state_.handle);
     if constexpr (std::is_same_v<B, Host>) {
       context.attempt([&] {
-        detail::BackendOf<B>::get().enqueue(state_.handle, std::forward<Function>(function));
+        static_cast<detail::CpuBackend*>(state_.backend)
+            ->enqueue(state_.handle, std::forward<Function>(function));
       });
     }
   }
@@ -107,6 +111,7 @@ class Stream {
   }
 
   detail::StreamState state_;
+  const detail::Runtime* runtime_ = nullptr;
 };
 
 template <class B, class... Rest>

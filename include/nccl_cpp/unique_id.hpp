@@ -1,13 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstring>
 #include <iterator>
-#include <vector>
 
-#include "nccl_cpp/linked.hpp"
+#include "nccl_cpp/detail/boundary.hpp"
 
 namespace nccl_cpp {
 
@@ -60,20 +58,4 @@ class UniqueId {
   ncclUniqueId id_{};
 };
 
-namespace detail {
-
-inline void set_ids(InitArgs& args, const std::vector<UniqueId>& ids, const Context& context) {
-  if (ids.empty() || (ids.size() > 1 && static_cast<long long>(ids.size()) > args.size)) {
-    context.refuse("the number of ids must be in 1..", args.size, ", not ", ids.size());
-  }
-  for (auto id = ids.begin(); id != ids.end(); ++id) {
-    if (!*id) context.refuse("the id is empty; get one from UniqueId::create");
-    if (std::find(ids.begin(), id, *id) != id)
-      context.refuse("id ", id - ids.begin(), " repeats an earlier one");
-    args.ids.emplace_back(id->native_handle());
-  }
-  args.id = args.ids.front();
-}
-
-}  // namespace detail
 }  // namespace nccl_cpp

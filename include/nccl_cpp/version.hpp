@@ -1,10 +1,8 @@
 #pragma once
 
-#if __cplusplus < 201703L
-#error "nccl_cpp needs C++17: compile with -std=c++17, under nvcc too"
-#endif
-
 #include <string>
+
+#include "nccl_cpp/detail/base/text.hpp"
 
 namespace nccl_cpp {
 
@@ -33,8 +31,7 @@ struct Version {
 
 /// For example "2.28.3".
 inline std::string to_string(Version version) {
-  return std::to_string(version.major) + '.' + std::to_string(version.minor) + '.' +
-         std::to_string(version.patch);
+  return detail::concat(version.major, ".", version.minor, ".", version.patch);
 }
 
 }  // namespace nccl_cpp

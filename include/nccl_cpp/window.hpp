@@ -2,77 +2,21 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <iterator>
 #include <memory>
-#include <mutex>
-#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/base/checks.hpp"
-#include "nccl_cpp/detail/base/refusals.hpp"
-#include "nccl_cpp/detail/compose/gather_lines.hpp"
-#include "nccl_cpp/detail/compose/resources.hpp"
+#include "nccl_cpp/buffer.hpp"
+#include "nccl_cpp/communicator.hpp"
+#include "nccl_cpp/detail/call/arguments.hpp"
 
 namespace nccl_cpp {
-namespace detail {
-
-/// `NCCL_WIN_COLL_SYMMETRIC`.
-inline constexpr int symmetric_window = 1;
-
-struct WindowState : Resource {
-  using Resource::Resource;
-
-  std::vector<std::size_t> bytes;  // Of each rank.
-  bool is_granted = true;          // On every rank.
-};
-
-/// Registers `resources[i]` on `ranks[i]`, and then tells all ranks what each of them has got.
-inline std::vector<std::unique_ptr<WindowState>> open_windows(
-    const std::vector<RankPtr>& ranks, const std::vector<std::shared_ptr<ResourceOp>>& resources,
-    Element element, const Context& context) {
-  for (std::size_t i = 0; i < ranks.size(); ++i) {
-    const ResourceOp& wanted = *resources[i];
-    const std::lock_guard<std::mutex> lock(process::registry().mutex);
-    for (const ResourceOp* other : ranks[i]->resources) {
-      if (other->kind == wanted.kind &&
-          overlap(other->data, other->bytes, wanted.data, wanted.bytes)) {
-        context.refuse("the memory is already in a Window of this communicator");
-      }
-    }
-  }
-  record_collective(ranks, Operation::window, context);
-  run_resource_ops(ranks, resources, context);
-  const std::string type = concat(element);
-  std::vector<std::unique_ptr<WindowState>> windows;
-  std::vector<std::string> own;
-  for (std::size_t i = 0; i < ranks.size(); ++i) {
-    windows.push_back(std::make_unique<WindowState>(*ranks[i], resources[i]));
-    const bool is_granted = ranks[i]->backend.is_granted(resources[i]->handle);
-    own.push_back(concat(resources[i]->bytes, is_granted ? "+" : "-", type));
-  }
-  const auto lines =
-      context.attempt([&] { return gather_lines(ranks, own, "is not making a Window", context); });
-  for (std::size_t peer = 0; peer < lines.size(); ++peer) {
-    char* rest = nullptr;
-    const std::size_t bytes = std::strtoull(lines[peer].c_str(), &rest, 10);
-    if (*rest == '\0' || rest + 1 != type)
-      context.refuse("rank ", peer, "'s window does not hold ", type);
-    for (const auto& window : windows) {
-      window->bytes.push_back(bytes);
-      window->is_granted = window->is_granted && *rest == '+';
-    }
-  }
-  return windows;
-}
-
-}  // namespace detail
 
 /// Memory of each rank that the others can reach: with `put`, from a kernel, and in NCCL's faster
 /// collectives. It does not own the memory, which must be from NCCL's allocator or a like one.
-template <class T, class B = Linked>
+template <class T, class B>
 class Window {
  public:
   Window() noexcept = default;
@@ -158,8 +102,9 @@ class Window {
     context = detail::context_for(ranks, context);
     std::vector<std::shared_ptr<detail::ResourceOp>> resources;
     for (auto& memory : memories) {
-      resources.push_back(detail::registering<B, Range>(detail::ResourceOp::Kind::window,
-                                                        *ranks[resources.size()], memory, context));
+      resources.push_back(detail::registering(detail::ResourceOp::Kind::window,
+                                              *ranks[resources.size()],
+                                              detail::as_input<B, Range>(memory), context));
       resources.back()->flags = flags;
       if constexpr (detail::is_owner<detail::Plain<Range>>) {
         if (memory.kind() != BufferKind::nccl)

@@ -4,52 +4,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "nccl_cpp/detail/call/staging.hpp"
-#include "nccl_cpp/operations/all_gather_v.hpp"
 #include "nccl_cpp/operations/all_reduce.hpp"
 #include "nccl_cpp/operations/all_to_all.hpp"
 #include "nccl_cpp/operations/broadcast.hpp"
-#include "nccl_cpp/operations/gather_v.hpp"
 
 // Operations on values in host memory: a scalar, a trivially copyable struct, or a vector, string
 // or array of those. Each waits for its stream and returns the result.
 namespace nccl_cpp {
-namespace detail {
-
-/// To `root`, or else to all.
-template <class B, class Value>
-std::vector<Value> gather_values(const Communicator<B>& comm, const Value& value,
-                                 std::optional<int> root, StreamOn<B> stream,
-                                 const Context& context) {
-  if (root) checked_rank("root ", *root, context);
-  const Parts parts(sizes_of(value, comm, stream, context), context.site);
-  const bool gets_all = root.value_or(context.rank) == context.rank;
-  const auto own = elements_of(value);
-  const Staging<ElementIn<Value>, B> staging(comm, gets_all ? parts.extent() : own.size(), stream,
-                                             context);
-  staging.write(gets_all ? parts.offset(context.rank) : 0, own);
-  if (!gets_all) {
-    gather_v(comm, staging.span(), {}, {}, *root, stream, context.site);
-    comm.wait(stream, context.site);
-    return {};
-  }
-  root ? gather_v(comm, staging.span(), parts, *root, stream, context.site)
-       : all_gather_v(comm, staging.span(), parts, stream, context.site);
-  std::vector<Value> values;
-  values.reserve(static_cast<std::size_t>(context.size));
-  for (int rank = 0; rank < context.size; ++rank) {
-    Value next = value;
-    if constexpr (is_resizable<Value>) next.resize(parts.count(rank));
-    staging.read(parts.offset(rank), elements_of(next));
-    values.push_back(std::move(next));
-  }
-  return values;
-}
-
-}  // namespace detail
 
 /// The reduction of all ranks' values; of a vector or array, element by element.
 template <class B, class Value, class Op>

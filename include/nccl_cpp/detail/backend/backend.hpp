@@ -4,18 +4,16 @@
 #include <cstdint>
 #include <cstdlib>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "nccl_cpp/detail/backend/library.hpp"
-#include "nccl_cpp/detail/backend/maybe_id.hpp"
-#include "nccl_cpp/detail/backend/resource_op.hpp"
-#include "nccl_cpp/detail/base/config.hpp"
 #include "nccl_cpp/detail/base/deadline.hpp"
-#include "nccl_cpp/detail/call/call.hpp"
-#include "nccl_cpp/options.hpp"
+#include "nccl_cpp/diagnostics.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -28,39 +26,20 @@ struct Membership {
   int device = 0;
 };
 
-/// Consecutive ranks of one communicator, to be created by one thread.
-struct InitArgs {
-  MaybeId id;  // Empty if these are all of the ranks.
-  int first_rank;
-  int size;
-  std::vector<int> devices;
-  Options options;
-  bool joins_growth = false;   // The id is that of a communicator that grows.
-  std::vector<NamedId> ids{};  // All of them, if the start has several.
+/// Gives NCCL's id a class name. An `optional` of a struct without one crashes nvcc 13.0.
+struct NamedId : ncclUniqueId {
+  NamedId(const ncclUniqueId& id = {}) noexcept : ncclUniqueId(id) {}
 };
 
-/// One rank's part in making a communicator from another.
-struct ChildArgs {
-  enum class Kind : std::uint8_t { split, shrink, grow };
+using MaybeId = std::optional<NamedId>;
 
-  Kind kind;
-  Options options;
-  int color = 0;  // To split; negative for no child.
-  int key = 0;
-  std::vector<int> excluded{};  // To shrink.
-  int size = 0;                 // To grow.
-  MaybeId id{};                 // To grow, on the rank that made it.
-};
+enum class ChildKind : std::uint8_t { split, shrink, grow };
 
-/// Where new handles go. NCCL keeps their addresses, and may write them late.
-struct PendingInit {
-  std::vector<ncclComm_t> handles;
-  /// Hands the handles over, as early as they can be aborted. It is called at most once; from then
-  /// on they are the caller's, even if the backend throws.
-  std::function<void()> publish;
-  /// Waits for a non-blocking communicator, or throws.
-  std::function<void(ncclComm_t)> await_ready;
-};
+struct ChildArgs;
+struct InitArgs;
+struct NcclApi;
+struct PendingInit;
+struct ResourceOp;
 
 /// What a backend knows of an address.
 struct Memory {
@@ -80,13 +59,16 @@ class Backend {
 
   [[nodiscard]] const Library& library() const noexcept { return library_; }
 
+  /// NCCL 2's functions, which the fast path calls without a virtual call. Null for other backends.
+  [[nodiscard]] const NcclApi* nccl2_api() const noexcept { return nccl2_api_; }
+
   /// Positive; having no GPU is a fault.
   virtual int device_count() = 0;
   virtual bool has_device(int device) = 0;
   virtual int current_device() = 0;
   virtual void select_device(int device) = 0;
   /// Selects a device on a thread of the library's, whose calls must disturb no graph capture.
-  virtual void init_helper_thread(int device) { select_device(device); }
+  virtual void init_helper_thread(int device) = 0;
   /// Blocks until all work on the current device is done.
   virtual void await_device() = 0;
 
@@ -103,7 +85,7 @@ class Backend {
   virtual void destroy_stream(cudaStream_t stream) = 0;
   /// Of a stream that is not a default one; -1 if that cannot be told.
   virtual int device_of(cudaStream_t stream) = 0;
-  virtual bool is_capturing(cudaStream_t /*stream*/) noexcept { return false; }
+  virtual bool is_capturing(cudaStream_t stream) noexcept = 0;
   /// Answers at once and disturbs nothing, so any thread may ask.
   virtual bool stream_is_idle(cudaStream_t stream) noexcept = 0;
   /// One step of a wait: gives up after a few milliseconds.
@@ -123,13 +105,8 @@ class Backend {
   virtual void create_child(ncclComm_t parent, const ChildArgs& child_args,
                             PendingInit& pending_init) = 0;
   /// Whether an abort of such a child or of its parent also ends the other's kernels.
-  [[nodiscard]] virtual bool shares_abort_flag(ChildArgs::Kind /*kind*/,
-                                               const Options& /*parent*/) const {
-    return false;
-  }
-  [[nodiscard]] virtual bool is_non_blocking(const Options& options) const {
-    return !options.blocking.value_or(true);
-  }
+  [[nodiscard]] virtual bool shares_abort_flag(ChildKind kind, const Options& parent) const = 0;
+  [[nodiscard]] virtual bool is_non_blocking(const Options& options) const = 0;
   virtual Membership membership(ncclComm_t comm) = 0;
   /// Throws the communicator's asynchronous error.
   virtual Progress poll(ncclComm_t comm) = 0;
@@ -141,11 +118,11 @@ class Backend {
   virtual void revoke(ncclComm_t comm) = 0;
 
   /// The rank will make no more calls.
-  virtual void note_return(ncclComm_t /*comm*/) {}
+  virtual void note_return(ncclComm_t comm) = 0;
   /// One step of a wait that only a call on another rank can end.
-  virtual void await_peers(const Waiting& waiting) { back_off(waiting.waited); }
+  virtual void await_peers(const Waiting& waiting) = 0;
   /// Whether grouped calls that depend on each other are refused even outside checked mode.
-  [[nodiscard]] virtual bool is_strict() const noexcept { return false; }
+  [[nodiscard]] virtual bool is_strict() const noexcept = 0;
 
   virtual void group_start() = 0;
   virtual Progress group_end() = 0;
@@ -153,45 +130,47 @@ class Backend {
   virtual void admit(const Call& call) = 0;
   virtual Progress launch(const Call& call) = 0;
 
-  // Each of these is called only if the library has its feature.
+  // Each of these is called only if the library has its feature. A backend that lacks one refuses.
 
-  virtual void begin_capture(cudaStream_t /*stream*/) {}
+  virtual void begin_capture(cudaStream_t stream) = 0;
   /// Equal for the streams of one capture, and 0 outside one.
-  virtual std::uint64_t capture_of(cudaStream_t /*stream*/) noexcept { return 0; }
+  virtual std::uint64_t capture_of(cudaStream_t stream) noexcept = 0;
   /// Ends the capture even if it throws. Returns a graph that is ready to launch, if one is wanted.
-  virtual void* end_capture(cudaStream_t /*stream*/, bool /*is_wanted*/) { return nullptr; }
+  virtual void* end_capture(cudaStream_t stream, bool is_wanted) = 0;
   /// A graph with calls of `comm` is about to be launched.
-  virtual void note_graph_launch(ncclComm_t /*comm*/) {}
-  virtual void launch_graph(void* /*graph*/, cudaStream_t /*stream*/) {}
+  virtual void note_graph_launch(ncclComm_t comm) = 0;
+  virtual void launch_graph(void* graph, cudaStream_t stream) = 0;
   /// Safe under its launches.
-  virtual void destroy_graph(void* /*graph*/) {}
-  virtual void* allocate_registrable(std::size_t bytes) { return allocate(bytes); }
-  virtual void deallocate_registrable(void* memory) { deallocate(memory); }
+  virtual void destroy_graph(void* graph) = 0;
+  virtual void* allocate_registrable(std::size_t bytes) = 0;
+  virtual void deallocate_registrable(void* memory) = 0;
   /// Inside a group; it is done once the communicator has settled after the group's end.
-  virtual void begin_resource_op(ncclComm_t /*comm*/, ResourceOp& /*chore*/) {}
+  virtual void begin_resource_op(ncclComm_t comm, ResourceOp& chore) = 0;
   /// Releases its handle. The device is idle.
-  virtual void release_resource(ncclComm_t /*comm*/, const ResourceOp& /*chore*/) {}
-  virtual bool is_granted(void* window) { return window != nullptr; }
-  virtual void* peer_address(void* /*window*/, int /*peer*/) { return nullptr; }
-  virtual MemoryStats memory_stats(ncclComm_t /*comm*/) { return {}; }
+  virtual void release_resource(ncclComm_t comm, const ResourceOp& chore) = 0;
+  virtual bool is_granted(void* window) = 0;
+  virtual void* peer_address(void* window, int peer) = 0;
+  virtual MemoryStats memory_stats(ncclComm_t comm) = 0;
   /// Fills an `ncclCommProperties_t`.
-  virtual void query_properties(ncclComm_t /*comm*/, void* /*properties*/) {}
+  virtual void query_properties(ncclComm_t comm, void* properties) = 0;
   /// Launches nothing.
-  virtual Seconds estimate(const std::vector<Call>& /*calls*/) { return Seconds(0); }
+  virtual Seconds estimate(const std::vector<Call>& calls) = 0;
   /// Null turns it off.
-  virtual void set_encryption(const char* /*key*/) {}
-  virtual std::string parameter(const std::string& /*name*/) { return {}; }
-  virtual std::vector<std::string> parameter_names() { return {}; }
+  virtual void set_encryption(const char* key) = 0;
+  virtual std::string parameter(const std::string& name) = 0;
+  virtual std::vector<std::string> parameter_names() = 0;
+
+ protected:
+  void set_nccl2_api(const NcclApi& api) noexcept { nccl2_api_ = &api; }
 
  private:
   Library library_;
+  const NcclApi* nccl2_api_ = nullptr;
 };
 
 /// Launches a call in the terms that NCCL has for it.
-template <class Implementation>
-Progress launch_lowered(Implementation& backend, const Call& call) {
-  if (call.needs_lowering()) return static_cast<Backend&>(backend).launch(call.lowered());
-  return backend.launch(call);
+inline Progress launch_lowered(Backend& backend, const Call& call) {
+  return call.needs_lowering() ? backend.launch(call.lowered()) : backend.launch(call);
 }
 
 /// Leads from a backend's public name to its one instance, through `static Backend& get()`.
@@ -201,6 +180,38 @@ struct BackendOf {
     static_assert(std::is_void_v<B>, "nccl_cpp: unknown backend (Host needs <nccl_cpp/host.hpp>)");
     std::abort();
   }
+};
+
+/// Gives a backend's instance, or throws a `Fault`.
+using BackendGetter = Backend& (*)();
+
+template <class B>
+Backend& get_backend() {
+  return BackendOf<B>::get();
+}
+
+template <class B>
+Backend& backend_for(const Context& context) {
+  return context.attempt(get_backend<B>);
+}
+
+/// A backend whose streams run functions on the CPU in place of kernels.
+class CpuBackend : public Backend {
+ public:
+  using Backend::Backend;
+
+  template <class Function>
+  void enqueue(cudaStream_t stream, Function&& function) {
+    // Shared, because std::function cannot hold a function that is move-only.
+    auto shared = std::make_shared<std::decay_t<Function>>(std::forward<Function>(function));
+    push(stream, [shared = std::move(shared)] { (*shared)(); });
+  }
+
+  /// Makes the `nth_call` of `comm` from now go wrong.
+  virtual void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) = 0;
+
+ protected:
+  virtual void push(cudaStream_t stream, std::function<void()> task) = 0;
 };
 
 /// The class whose `enqueue` runs a function in place of a kernel; void for a backend on a GPU.

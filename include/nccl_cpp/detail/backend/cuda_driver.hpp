@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "nccl_cpp/detail/base/config.hpp"
+
 // What only CUDA's driver API can tell. The runtime has loaded the driver by now, so a program need
 // not link it.
 namespace nccl_cpp::detail::driver {

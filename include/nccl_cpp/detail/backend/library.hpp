@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
+#include "nccl_cpp/detail/base/feature_table.hpp"
 #include "nccl_cpp/detail/call/call.hpp"
-#include "nccl_cpp/features.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -39,11 +39,7 @@ class Library {
     if (!has(feature) || !release_has(header_version, feature)) refuse(feature);
   }
 
-  void require_option(const char* option, Version first) const {
-    if (version_ >= first && header_version >= first) return;
-    throw Fault{Fault::Kind::unsupported,
-                concat(needed(first), "the option ", option, "; ", describe())};
-  }
+  NCCL_CPP_DETAIL_API void require_option(const char* option, Version first) const;
 
   [[nodiscard]] bool allows(const Call& call) const noexcept {
     bool has_all = true;
@@ -72,19 +68,10 @@ class Library {
     }
   }
 
-  [[noreturn, gnu::cold, gnu::noinline]] void refuse(Feature feature) const {
-    const bool is_old = !release_has(version_, feature) || !release_has(header_version, feature);
-    throw Fault{
-        Fault::Kind::unsupported,
-        concat(needed({2, info(feature).minor, info(feature).patch}), info(feature).what, "; ",
-               describe(), is_old ? "" : ", but that part of NCCL was not built or linked in")};
-  }
+  [[noreturn, gnu::cold, gnu::noinline]] NCCL_CPP_DETAIL_API void refuse(Feature feature) const;
 
   /// The major release decides the layout of every call.
-  void check_major() const {
-    if (version_.major == header_version.major) return;
-    throw Fault{Fault::Kind::unsupported, "the major releases differ: " + describe()};
-  }
+  NCCL_CPP_DETAIL_API void check_major() const;
 
  private:
   template <class Visit>
@@ -105,20 +92,6 @@ class Library {
 
   static constexpr std::uint64_t bit(Feature feature) noexcept {
     return std::uint64_t{1} << static_cast<unsigned>(feature);
-  }
-
-  static std::string needed(Version first) {
-    return concat("NCCL 2.", first.minor, first.patch != 0 ? concat(".", first.patch) : "",
-                  " is needed for ");
-  }
-
-  static std::string name(Version version) {
-    return version.major == 1 ? "1.x" : to_string(version);
-  }
-
-  [[nodiscard]] std::string describe() const {
-    return concat("the library is ", name(version_), " (", path_, ") and the header was ",
-                  name(header_version));
   }
 
   Version version_;

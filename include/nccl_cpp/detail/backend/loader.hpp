@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "nccl_cpp/detail/backend/dynamic.hpp"
 #include "nccl_cpp/detail/backend/nccl1_backend.hpp"
 #include "nccl_cpp/detail/backend/nccl2_backend.hpp"
 
@@ -16,6 +17,8 @@ namespace nccl_cpp::detail {
 /// Binds the `Dynamic` backend to one NCCL, for the rest of the process. A failure binds nothing.
 class Loader {
  public:
+  explicit Loader(const CudaApi& cuda) noexcept : cuda_(cuda) {}
+
   NcclBackend& backend() {
     if (backend_ == nullptr) load("");
     return *backend_;
@@ -99,24 +102,34 @@ class Loader {
 #undef NCCL_CPP_DETAIL_BIND
 #undef NCCL_CPP_DETAIL_CHECK
     // Another major release lacks functions too, and deserves its own message.
-    if (api.ncclGetErrorString != nullptr) static_cast<void>(api.identify());
+    if (api.ncclGetErrorString != nullptr) static_cast<void>(identify(api));
     if (missing != nullptr) {
       throw Fault{Fault::Kind::error, concat(file, " is not NCCL: it has no ", missing)};
     }
-    backend_ = new NcclBackend(api);
+    backend_ = new NcclBackend(api, cuda_);
     handle_ = std::move(handle);
   }
 
+  const CudaApi cuda_;
   std::mutex mutex_;
   Handle handle_;
   std::atomic<NcclBackend*> backend_{nullptr};
 };
 
 namespace process {
-NCCL_CPP_DETAIL_SHARED inline Loader& loader() {
-  static auto* const instance = new Loader();
+NCCL_CPP_DETAIL_SHARED inline Loader& loader(CudaApi (*cuda)()) {
+  static auto* const instance = new Loader(cuda());
   return *instance;
 }
+
 }  // namespace process
+
+NCCL_CPP_DETAIL_API Backend& dynamic_backend(CudaApi (*cuda)()) {
+  return process::loader(cuda).backend();
+}
+
+NCCL_CPP_DETAIL_API void load_nccl(const std::string& path, CudaApi (*cuda)()) {
+  process::loader(cuda).load(path);
+}
 
 }  // namespace nccl_cpp::detail

@@ -44,13 +44,48 @@ class NcclBackend final : public NcclCommon {
   }
   void revoke(ncclComm_t /*comm*/) override { library().refuse(Feature::revoke); }
 
+  [[nodiscard]] bool shares_abort_flag(ChildKind /*kind*/,
+                                       const Options& /*parent*/) const override {
+    return false;
+  }
+  [[nodiscard]] bool is_non_blocking(const Options& /*options*/) const override { return false; }
+
+  void* allocate_registrable(std::size_t /*bytes*/) override {
+    library().refuse(Feature::registration);
+  }
+  void deallocate_registrable(void* /*memory*/) override {
+    library().refuse(Feature::registration);
+  }
+  void begin_resource_op(ncclComm_t /*comm*/, ResourceOp& /*resource*/) override {
+    library().refuse(Feature::registration);
+  }
+  void release_resource(ncclComm_t /*comm*/, const ResourceOp& /*resource*/) override {
+    library().refuse(Feature::registration);
+  }
+  bool is_granted(void* /*window*/) override { library().refuse(Feature::windows); }
+  void* peer_address(void* /*window*/, int /*peer*/) override {
+    library().refuse(Feature::one_sided);
+  }
+  MemoryStats memory_stats(ncclComm_t /*comm*/) override { library().refuse(Feature::suspend); }
+  Seconds estimate(const std::vector<Call>& /*calls*/) override {
+    library().refuse(Feature::estimates);
+  }
+  void query_properties(ncclComm_t /*comm*/, void* /*properties*/) override {
+    library().refuse(Feature::device_api);
+  }
+  void set_encryption(const char* /*key*/) override { library().refuse(Feature::encryption); }
+  std::string parameter(const std::string& /*name*/) override {
+    library().refuse(Feature::parameters);
+  }
+  std::vector<std::string> parameter_names() override { library().refuse(Feature::parameters); }
+
   Progress poll(ncclComm_t /*comm*/) override { return Progress::done; }
   void destroy(ncclComm_t comm) override { api.ncclCommDestroy(comm); }
   void abort(ncclComm_t /*comm*/) override { library().refuse(Feature::abort); }
   void group_start() override {}
   Progress group_end() override { return Progress::done; }
 
-  [[gnu::noinline]] Progress launch(const Call& c) override {
+  Progress launch(const Call& c) override {
     if (c.count == 0) return Progress::done;  // NCCL 1 refuses a null pointer even then.
     const DeviceGuard guard(*this, c.device);
     const auto ranks = static_cast<std::size_t>(c.context.size);

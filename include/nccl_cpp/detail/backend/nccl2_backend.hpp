@@ -13,7 +13,10 @@ namespace nccl_cpp::detail {
 /// The seam over NCCL 2. Fallbacks go by the loaded library, not by the header.
 class NcclBackend final : public NcclServices {
  public:
-  using NcclServices::NcclServices;
+  NcclBackend(const NcclApi& functions, const CudaApi& cuda_functions)
+      : NcclServices(functions, cuda_functions) {
+    set_nccl2_api(api);
+  }
 
   void group_start() override { check(api.ncclGroupStart(), "ncclGroupStart"); }
   Progress group_end() override { return check(api.ncclGroupEnd(), "ncclGroupEnd"); }
@@ -21,31 +24,22 @@ class NcclBackend final : public NcclServices {
   Progress launch(const Call& call) override {
     // Releases before 2.20 do not drop an empty collective themselves.
     if (call.count == 0 && call.is_collective()) return Progress::done;
-    return uses_current_device(call) ? issue_on_its_device(call.copy()) : issue(call);
+    return uses_current_device(call) ? issue_on_its_device(call) : issue(call);
   }
 
  private:
-  /// NCCL selects the communicator's device itself, except to look up a default stream and for
-  /// the copy or kernel that stands in for a one-rank collective.
-  static bool uses_current_device(const Call& call) noexcept {
-    return call.stream == cudaStreamLegacy || call.stream == cudaStreamPerThread ||
-           (call.context.size == 1 &&
-            (call.in != call.out || call.reduction == ReductionCode::avg ||
-             call.reduction == ReductionCode::pre_mul_sum));
-  }
-
-  [[gnu::noinline]] Progress issue_on_its_device(Call call) {
+  Progress issue_on_its_device(const Call& call) {
     const DeviceGuard guard(*this, call.device);
     return issue(call);
   }
 
   Progress issue(const Call& c) {
-    if (c.reduction == ReductionCode::pre_mul_sum) return issue_pre_mul_sum(c.copy());
+    if (c.reduction == ReductionCode::pre_mul_sum) return issue_pre_mul_sum(c);
     return issue(c, static_cast<ncclRedOp_t>(c.reduction));
   }
 
   /// NCCL copies an operator during the call, so none has to outlive it.
-  [[gnu::noinline]] Progress issue_pre_mul_sum(Call c) {
+  Progress issue_pre_mul_sum(Call c) {
     Factor& factor = c.extras.factor;
     const bool on_host = factor.on_device == nullptr;
     ncclRedOp_t op{};
@@ -64,55 +58,17 @@ class NcclBackend final : public NcclServices {
     });
   }
 
-  /// Data that is only moved goes as bytes, as it does inside NCCL, so every type works.
   Progress issue(const Call& c, ncclRedOp_t op) {
-    const ncclDataType_t type = to_nccl(c.element.type);
 #if NCCL_CPP_HAS_CALL_CONFIG
-    if (c.extras.config != nullptr) return issue_configured(c.copy(), op);
+    if (c.extras.config != nullptr) return issue_configured(c, op);
 #endif
-    switch (c.operation) {
-      case Operation::all_reduce:
-        return check(api.ncclAllReduce(c.in, c.out, c.count, type, op, c.comm, c.stream),
-                     "ncclAllReduce");
-      case Operation::barrier:
-        return check(api.ncclAllReduce(c.out, c.out, 1, ncclChar, ncclMax, c.comm, c.stream),
-                     "ncclAllReduce");
-      case Operation::reduce:
-        return check(api.ncclReduce(c.in, c.out, c.count, type, op, c.root, c.comm, c.stream),
-                     "ncclReduce");
-      case Operation::reduce_scatter:
-        return check(api.ncclReduceScatter(c.in, c.out, c.count, type, op, c.comm, c.stream),
-                     "ncclReduceScatter");
-      case Operation::broadcast:
-        if (!library().has(Feature::native_broadcast)) return issue_as_bcast(c.copy());
-        return check(api.ncclBroadcast(c.in != nullptr ? c.in : c.out, c.out, c.bytes(), ncclChar,
-                                       c.root, c.comm, c.stream),
-                     "ncclBroadcast");
-      case Operation::all_gather:
-        return check(api.ncclAllGather(c.in, c.out, c.bytes(), ncclChar, c.comm, c.stream),
-                     "ncclAllGather");
-      case Operation::gather:
-        if (!library().has(Feature::native_gather)) break;
-        return check(api.ncclGather(c.in, c.out, c.bytes(), ncclChar, c.root, c.comm, c.stream),
-                     "ncclGather");
-      case Operation::scatter:
-        if (!library().has(Feature::native_gather)) break;
-        return check(api.ncclScatter(c.in, c.out, c.bytes(), ncclChar, c.root, c.comm, c.stream),
-                     "ncclScatter");
-      case Operation::all_to_all:
-        if (!library().has(Feature::native_gather)) break;
-        return check(api.ncclAlltoAll(c.in, c.out, c.bytes(), ncclChar, c.comm, c.stream),
-                     "ncclAlltoAll");
-      case Operation::send: return send(c, 0, c.in_bytes(), c.to);
-      case Operation::recv: return recv(c, 0, c.out_bytes(), c.from);
-      case Operation::send_recv: break;
-      default: return issue_one_sided(c.copy());
-    }
-    return issue_as_group(c.copy());
+    if (has_nccl_function(library(), c)) return call_nccl(api, library(), c, op);
+    if (c.operation == Operation::broadcast) return issue_as_bcast(c);
+    return c.is_one_sided() ? issue_one_sided(c) : issue_as_group(c);
   }
 
 #if NCCL_CPP_HAS_CALL_CONFIG
-  [[gnu::noinline]] Progress issue_configured(Call c, ncclRedOp_t op) {
+  Progress issue_configured(const Call& c, ncclRedOp_t op) {
     const ncclCollConfig_t config = to_config(*c.extras.config);
     const ncclDataType_t type = to_nccl(c.element.type);
     const void* in = c.in != nullptr || c.operation != Operation::broadcast ? c.in : c.out;
@@ -133,7 +89,7 @@ class NcclBackend final : public NcclServices {
   }
 #endif
 
-  [[gnu::noinline]] Progress issue_one_sided([[maybe_unused]] Call c) {
+  Progress issue_one_sided([[maybe_unused]] const Call& c) {
 #if NCCL_CPP_HAS_ONE_SIDED
     const int index = c.extras.signal_index;
     const int context = c.extras.signal_context;
@@ -151,42 +107,30 @@ class NcclBackend final : public NcclServices {
 #endif
   }
 
-  [[gnu::noinline]] Progress issue_as_bcast(Call c) {
+  Progress issue_as_bcast(const Call& c) {
     const DeviceGuard guard(*this, c.device);
     copy_at_root(c.in, c.out, c.bytes(), c.stream);
     return check(api.ncclBcast(c.out, c.bytes(), ncclChar, c.root, c.comm, c.stream), "ncclBcast");
   }
 
-  [[gnu::noinline]] Progress issue_as_group(Call call) {
+  Progress issue_as_group(const Call& call) {
     return grouped(*this, [&] { issue_as_transfers(call); });
   }
 
   void issue_as_transfers(const Call& c) const {
     if (c.operation == Operation::send_recv) {
-      send(c, 0, c.in_bytes(), c.to);
-      recv(c, 0, c.out_bytes(), c.from);
+      nccl_send(api, library(), c, 0, c.in_bytes(), c.to);
+      nccl_recv(api, library(), c, 0, c.out_bytes(), c.from);
       return;
     }
-    if (c.operation == Operation::gather) send(c, 0, c.bytes(), c.root);
-    if (c.operation == Operation::scatter) recv(c, 0, c.bytes(), c.root);
+    if (c.operation == Operation::gather) nccl_send(api, library(), c, 0, c.bytes(), c.root);
+    if (c.operation == Operation::scatter) nccl_recv(api, library(), c, 0, c.bytes(), c.root);
     if (c.operation != Operation::all_to_all && c.context.rank != c.root) return;
     for (int peer = 0; peer < c.context.size; ++peer) {
       const std::size_t offset = static_cast<std::size_t>(peer) * c.bytes();
-      if (c.operation != Operation::gather) send(c, offset, c.bytes(), peer);
-      if (c.operation != Operation::scatter) recv(c, offset, c.bytes(), peer);
+      if (c.operation != Operation::gather) nccl_send(api, library(), c, offset, c.bytes(), peer);
+      if (c.operation != Operation::scatter) nccl_recv(api, library(), c, offset, c.bytes(), peer);
     }
-  }
-
-  Progress send(const Call& c, std::size_t offset, std::size_t bytes, int peer) const {
-    const char* data = static_cast<const char*>(c.in) + offset;
-    return check(api.ncclSend(data, bytes, ncclChar, peer, c.comm, c.stream), "ncclSend");
-  }
-  Progress recv(const Call& c, std::size_t offset, std::size_t bytes, int peer) const {
-    char* data = static_cast<char*>(c.out) + offset;
-    // NCCL 2.7 takes a receive into null, even an empty one, for a send. Any other address will do.
-    if (data == nullptr && !library().has(Feature::repeated_transfers))
-      data = reinterpret_cast<char*>(c.comm);
-    return check(api.ncclRecv(data, bytes, ncclChar, peer, c.comm, c.stream), "ncclRecv");
   }
 };
 

@@ -91,7 +91,7 @@ class NcclLifecycle : public NcclCommon {
   [[nodiscard]] bool is_non_blocking(const Options& options) const override {
     const std::string forced = variable("NCCL_COMM_BLOCKING");
     if (forced == "0" && library().version() >= Version{2, 17}) return true;
-    return forced != "1" && NcclCommon::is_non_blocking(options);
+    return forced != "1" && !options.blocking.value_or(true);
   }
 
   Progress poll(ncclComm_t comm) override {

@@ -84,6 +84,8 @@ class NcclServices : public NcclLifecycle {
     return {get(ncclStatGpuMemTotal), get(ncclStatGpuMemSuspend), get(ncclStatGpuMemPersist),
             get(ncclStatGpuMemSuspended) != 0};
   }
+#else
+  MemoryStats memory_stats(ncclComm_t /*comm*/) override { library().refuse(Feature::suspend); }
 #endif
 
 #if NCCL_CPP_HAS_ESTIMATES
@@ -99,6 +101,10 @@ class NcclServices : public NcclLifecycle {
     check(api.ncclGroupSimulateEnd(&result), "ncclGroupSimulateEnd");
     return Seconds(result.estimatedTime > 0 ? static_cast<double>(result.estimatedTime) * 1e-6 : 0);
   }
+#else
+  Seconds estimate(const std::vector<Call>& /*calls*/) override {
+    library().refuse(Feature::estimates);
+  }
 #endif
 
 #if NCCL_CPP_HAS_ENCRYPTION
@@ -108,6 +114,8 @@ class NcclServices : public NcclLifecycle {
     config.psk = key;
     check(api.ncclSetEncryption(&config), "ncclSetEncryption");
   }
+#else
+  void set_encryption(const char* /*key*/) override { library().refuse(Feature::encryption); }
 #endif
 
   std::string parameter(const std::string& name) override {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <dlfcn.h>
-
 #include <cstddef>
 #include <cstdint>
 
@@ -108,45 +106,9 @@ struct NcclApi {
   NCCL_CPP_DETAIL_OPTIONAL(NCCL_CPP_DETAIL_MEMBER)
 #undef NCCL_CPP_DETAIL_MEMBER
 
-  /// Says what the library is, and refuses one of another major release.
-  [[nodiscard]] Library identify() const {
-    Version version{ncclGroupStart != nullptr ? 2 : 1};  // ncclGetVersion came with 2.3.
-    int code = 0;
-    if (ncclGetVersion != nullptr && ncclGetVersion(&code) == ncclSuccess) {
-      version = Version::from_code(code);
-    }
-    // By a string of NCCL's, since the address of a function can be a stub in the program.
-    Dl_info file{};
-    dladdr(ncclGetErrorString(ncclSuccess), &file);
-    Library library(version, file.dli_fname != nullptr ? file.dli_fname : "linked statically");
-    library.check_major();
-#if NCCL_CPP_HAS_GROUPS
-    library.confirm(Feature::abort, ncclCommAbort != nullptr);
-    library.confirm(Feature::revoke, ncclCommRevoke != nullptr);
-    library.confirm(Feature::split, ncclCommSplit != nullptr);
-    library.confirm(Feature::shrink, ncclCommShrink != nullptr);
-    library.confirm(Feature::grow, ncclCommGrow != nullptr && ncclCommGetUniqueId != nullptr);
-    library.confirm(Feature::async_errors, ncclCommGetAsyncError != nullptr);
-    library.confirm(Feature::last_error, ncclGetLastError != nullptr);
-    library.confirm(Feature::native_broadcast, ncclBroadcast != nullptr);
-    library.confirm(Feature::send_recv, ncclSend != nullptr && ncclRecv != nullptr);
-    library.confirm(Feature::native_gather,
-                    ncclGather != nullptr && ncclScatter != nullptr && ncclAlltoAll != nullptr);
-    library.confirm(Feature::pre_mul_sum, ncclRedOpCreatePreMulSum != nullptr);
-    library.confirm(Feature::registration, ncclMemAlloc != nullptr && ncclCommRegister != nullptr);
-    library.confirm(Feature::estimates, ncclGroupSimulateEnd != nullptr);
-    library.confirm(Feature::scalable_init, ncclCommInitRankScalable != nullptr);
-    library.confirm(Feature::windows, ncclCommWindowRegister != nullptr);
-    library.confirm(Feature::one_sided,
-                    ncclPutSignal != nullptr && ncclGetPeerDevicePointer != nullptr);
-    library.confirm(Feature::device_api, ncclCommQueryProperties != nullptr);
-    library.confirm(Feature::suspend, ncclCommSuspend != nullptr);
-    library.confirm(Feature::parameters, ncclParamGetParameter != nullptr);
-    library.confirm(Feature::call_config, ncclAllReduceConfig != nullptr);
-    library.confirm(Feature::encryption, ncclSetEncryption != nullptr);
-#endif
-    return library;
-  }
+  /// Throws the `Fault` for a call of `what` that returned `result`.
+  [[noreturn, gnu::cold, gnu::noinline]] NCCL_CPP_DETAIL_API void throw_error(
+      const Library& library, ncclResult_t result, const char* what) const;
 };
 
 }  // namespace nccl_cpp::detail

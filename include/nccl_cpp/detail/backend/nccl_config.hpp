@@ -7,7 +7,7 @@
 #include <string>
 
 #include "nccl_cpp/detail/backend/nccl_api.hpp"
-#include "nccl_cpp/options.hpp"
+#include "nccl_cpp/detail/backend/options.hpp"
 
 namespace nccl_cpp::detail {
 

@@ -4,17 +4,9 @@
 #include <cstdint>
 #include <memory>
 
-namespace nccl_cpp {
+#include "nccl_cpp/detail/base/config.hpp"
 
-/// The GPU memory that NCCL holds for one rank, in bytes.
-struct MemoryStats {
-  std::uint64_t total = 0;
-  std::uint64_t suspendable = 0;
-  std::uint64_t persistent = 0;
-  bool is_suspended = false;
-};
-
-namespace detail {
+namespace nccl_cpp::detail {
 
 /// A change to one rank of a communicator that is on no stream. NCCL may write the result late.
 struct ResourceOp {
@@ -28,5 +20,4 @@ struct ResourceOp {
   void* handle = nullptr;                // The result, or where a device communicator goes.
 };
 
-}  // namespace detail
-}  // namespace nccl_cpp
+}  // namespace nccl_cpp::detail

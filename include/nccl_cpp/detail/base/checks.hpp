@@ -1,12 +1,26 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"
 
-// The checks of an argument that more than one place makes.
+// The refusals and the checks of arguments that more than one place makes.
 namespace nccl_cpp::detail {
+
+namespace refusals {
+inline constexpr const char* empty_buffer = "the buffer is empty or moved-from";
+inline constexpr const char* empty_communicator = "the communicator is empty, moved-from or closed";
+inline constexpr const char* empty_stream = "the stream is empty or moved-from";
+inline constexpr const char* empty_window = "the window is empty or moved-from";
+inline constexpr const char* const_output = "the output is a view of const memory";
+inline constexpr const char* captured_twice = "the stream is already being captured";
+inline constexpr const char* counts_overflow = "the sum of the counts overflows";
+}  // namespace refusals
+
+/// The most bytes that one buffer can have.
+inline constexpr std::size_t max_bytes = PTRDIFF_MAX;
 
 /// Refuses an index outside 0..size-1. `role` ends in a space, and `hint` ends the message.
 template <class Index, class... Hint>
@@ -38,6 +52,7 @@ struct Misplaced {
   int device;
   int wanted;
 };
+
 inline void append(std::string& text, Misplaced thing) {
   text +=
       concat("the ", thing.role, " is on device ", thing.device, ", not on device ", thing.wanted);

@@ -5,7 +5,7 @@
 #include <string>
 #include <thread>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"
 
 namespace nccl_cpp::detail {
 

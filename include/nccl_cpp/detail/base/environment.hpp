@@ -1,10 +1,13 @@
 #pragma once
 
+#include <chrono>
+#include <cstddef>
 #include <cstdlib>
+#include <limits>
 #include <optional>
 #include <string>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -55,6 +58,15 @@ inline std::optional<double> to_decimal(const std::string& text) {
     }
   }
   return divisor == 0 ? value : value / divisor;
+}
+
+/// Not a number if the variable is malformed, which the call that uses it then reports.
+inline std::chrono::duration<double> default_timeout() {
+  const std::string text = variable("NCCL_CPP_TIMEOUT");
+  if (text.empty()) return std::chrono::minutes(10);
+  const double seconds = to_decimal(text).value_or(0);
+  return std::chrono::duration<double>(seconds > 0 ? seconds
+                                                   : std::numeric_limits<double>::quiet_NaN());
 }
 
 }  // namespace nccl_cpp::detail

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"
 
 // Numbers that name things.
 namespace nccl_cpp::detail {

@@ -2,6 +2,11 @@
 
 #include <pthread.h>
 
+#include <atomic>
+#include <cstdint>
+
+#include "nccl_cpp/detail/base/config.hpp"
+
 namespace nccl_cpp::detail {
 
 /// The one `T` of this process. A forked child gets a new one, since the threads that looked after
@@ -24,5 +29,14 @@ class PerProcess {
   };
   Node* current_ = new Node{{}, nullptr};
 };
+
+namespace process {
+/// Names the calling thread, from 1. Unlike its id, this is never given to a later one.
+NCCL_CPP_DETAIL_SHARED inline std::uint64_t thread_serial() noexcept {
+  static std::atomic<std::uint64_t> last{0};
+  static thread_local const std::uint64_t own = ++last;
+  return own;
+}
+}  // namespace process
 
 }  // namespace nccl_cpp::detail

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "nccl_cpp/detail/base/config.hpp"
+
 namespace nccl_cpp::detail {
 
 /// Lends a thread's spare `T`, so that its vectors allocate only while they warm up.

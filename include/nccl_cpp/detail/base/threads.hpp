@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <exception>
 #include <functional>
@@ -8,7 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"
+#include "nccl_cpp/detail/base/process_state.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -54,5 +56,23 @@ void run_together(std::size_t count, const std::function<void(std::size_t)>& cal
     if (error) std::rethrow_exception(error);
   }
 }
+
+namespace process {
+NCCL_CPP_DETAIL_SHARED inline std::atomic<int>& joining_threads() {
+  static PerProcess<std::atomic<int>> count([] { count.renew(); });
+  return count.get();
+}
+}  // namespace process
+
+/// While this lives, its thread only waits for ranks to end. `Host` needs to know that to prove
+/// that no thread is left to make a call.
+struct JoiningThread {
+  JoiningThread() { ++count; }
+  JoiningThread(const JoiningThread&) = delete;
+  JoiningThread& operator=(const JoiningThread&) = delete;
+  ~JoiningThread() { --count; }
+
+  std::atomic<int>& count = process::joining_threads();
+};
 
 }  // namespace nccl_cpp::detail

@@ -40,13 +40,22 @@ inline void run_on_parent(const RankPtr& parent, const RankPtr& child, const Con
   }
 }
 
+/// Counts one more child of this kind, and returns how many there now are.
+inline std::uint64_t count_child(Rank& parent, std::uint64_t kind) {
+  for (ChildCount& children : parent.children) {
+    if (children.kind == kind) return ++children.count;
+  }
+  parent.children.push_back({kind, 1});
+  return 1;
+}
+
 /// Has NCCL make a child. Null if this rank gets none. `kind` tells apart calls that different
 /// sets of ranks make, so that each set arrives at the same name for its child.
 inline RankPtr create_child(const RankPtr& parent, const ChildArgs& how, std::uint64_t kind,
                             const Context& context) {
   Backend& backend = parent->backend;
   const std::uint64_t name =
-      mix(mix(mix(parent->error_state->name, kind), ++parent->children[kind]),
+      mix(mix(mix(parent->error_state->name, kind), count_child(*parent, kind)),
           static_cast<std::uint64_t>(how.color));
   const Coordination coordination{parent->coordinator, parent->coordinator->error_state_of(name),
                                   parent->is_whole && how.kind != ChildArgs::Kind::grow,
@@ -92,14 +101,32 @@ inline void check_split(const RankPtr& parent, int color, const Options& options
   require_healthy(parent, context);
 }
 
-inline RankPtr split(const RankPtr& parent, int color, int key, Options options,
-                     const Context& context) {
+NCCL_CPP_DETAIL_API RankPtr split(const RankPtr& parent, int color, int key, Options options,
+                                  const Context& context) {
   check_split(parent, color, options, context);
   options.checked |= parent->options.checked;
   return create_child(parent, {ChildArgs::Kind::split, options, color, key}, 0, context);
 }
 
-inline RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Context& context) {
+NCCL_CPP_DETAIL_API std::vector<RankPtr> split_all(const std::vector<RankPtr>& parents,
+                                                   const std::vector<int>& colors,
+                                                   const std::vector<int>& keys, CallSite site) {
+  for (std::size_t i = 0; i < parents.size(); ++i) {
+    const Context context = context_of(parents[i], "split", site);
+    check_split(parents[i], colors[i], inherited_options(*parents[i]), context);
+  }
+  std::vector<RankPtr> children(parents.size());
+  Context{"split", site}.attempt([&] {
+    run_together(parents.size(), [&](std::size_t i) {
+      children[i] = split(parents[i], colors[i], keys.empty() ? 0 : keys[i],
+                          inherited_options(*parents[i]), parents[i]->context("split", site));
+    });
+  });
+  return children;
+}
+
+NCCL_CPP_DETAIL_API RankPtr shrink(const RankPtr& parent, std::vector<int> excluded,
+                                   const Context& context) {
   const Options options = inherited_options(*parent);
   check_child(parent, Feature::shrink, options, context);
   std::sort(excluded.begin(), excluded.end());
@@ -137,7 +164,7 @@ inline RankPtr shrink(const RankPtr& parent, std::vector<int> excluded, const Co
   return std::move(child);
 }
 
-inline ncclUniqueId make_growth_id(const RankPtr& parent, const Context& context) {
+NCCL_CPP_DETAIL_API ncclUniqueId make_growth_id(const RankPtr& parent, const Context& context) {
   check_child(parent, Feature::grow, inherited_options(*parent), context);
   require_healthy(parent, context);
   if (!parent->growth_id) {
@@ -150,7 +177,7 @@ inline ncclUniqueId make_growth_id(const RankPtr& parent, const Context& context
   return *parent->growth_id;
 }
 
-inline RankPtr grow(const RankPtr& parent, int size, const Context& context) {
+NCCL_CPP_DETAIL_API RankPtr grow(const RankPtr& parent, int size, const Context& context) {
   ChildArgs how{ChildArgs::Kind::grow, inherited_options(*parent)};
   check_child(parent, Feature::grow, how.options, context);
   if (size <= parent->size)
@@ -159,16 +186,6 @@ inline RankPtr grow(const RankPtr& parent, int size, const Context& context) {
   how.size = size;
   how.id = std::exchange(parent->growth_id, std::nullopt);
   return create_child(parent, how, 2, context);
-}
-
-inline void revoke(const RankPtr& rank, const Context& context) {
-  context.attempt([&] { rank->backend.library().require_with_header(Feature::revoke); });
-  if (rank->borrowed) context.refuse("a borrowed handle is for its owner to revoke");
-  AbortTask task(rank, AbortMode::revoke);
-  rank->error_reported = true;
-  rank->fail({Fault::Kind::error, concat("the communicator was revoked (", context.site, ")")});
-  context.attempt([&] { std::move(task).start(); });
-  abort_failed({rank});
 }
 
 }  // namespace nccl_cpp::detail

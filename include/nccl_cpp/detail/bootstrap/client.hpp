@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/threads.hpp"
 #include "nccl_cpp/detail/bootstrap/connection_registry.hpp"
 #include "nccl_cpp/detail/bootstrap/coordinator_client.hpp"
@@ -195,8 +196,7 @@ class BootstrapClient final : public CoordinatorClient {
   }
 
   [[nodiscard]] bool holds_any() const {
-    return std::any_of(entries.begin(), entries.end(),
-                       [](const auto& named) { return !named.second.held.empty(); });
+    return any_of(entries, [](const auto& named) { return !named.second.held.empty(); });
   }
 
   const Address address_;

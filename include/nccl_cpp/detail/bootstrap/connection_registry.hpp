@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/process_state.hpp"
 #include "nccl_cpp/detail/bootstrap/server.hpp"
 
@@ -25,7 +26,7 @@ class ConnectionRegistry {
     const auto closed = [](const std::weak_ptr<BootstrapServer>& server) {
       return server.expired();
     };
-    servers_.erase(std::remove_if(servers_.begin(), servers_.end(), closed), servers_.end());
+    erase_where(servers_, closed);
     for (const std::weak_ptr<BootstrapServer>& weak : servers_) {
       const std::shared_ptr<BootstrapServer> server = weak.lock();
       if (server && server->token == token && server->address.text() == address.text() &&

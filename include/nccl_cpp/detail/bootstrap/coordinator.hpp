@@ -89,7 +89,8 @@ class Coordinator {
     std::set<int> gone;
     std::optional<Message> failure;
     std::optional<Message> host;
-    std::map<std::uint64_t, int> modes;  // A rank for each `Mode`.
+    int checked_rank = -1;    // The first that is in checked mode.
+    int unchecked_rank = -1;  // The first that is not.
     CollectiveChecker checker;
   };
 
@@ -105,15 +106,17 @@ class Coordinator {
   }
 
   void compare_modes(const Message& hold) {
-    std::map<std::uint64_t, int>& modes = records_[hold.subject].modes;
-    modes.emplace(hold.value, hold.rank);
-    const auto on = modes.find(static_cast<std::uint64_t>(Mode::checked));
-    const auto off = modes.find(static_cast<std::uint64_t>(Mode::unchecked));
-    if (on == modes.end() || off == modes.end()) return;
+    Record& record = records_[hold.subject];
+    const auto note = [&](Mode mode, int& first) {
+      if (hold.value == static_cast<std::uint64_t>(mode) && first < 0) first = hold.rank;
+    };
+    note(Mode::checked, record.checked_rank);
+    note(Mode::unchecked, record.unchecked_rank);
+    if (record.checked_rank < 0 || record.unchecked_rank < 0) return;
     fail(Message::of(Kind::failure, hold.subject, hold.rank,
                      {Fault::Kind::mismatch,
-                      concat("ranks disagree on checked mode: it is on for rank ", on->second,
-                             " and off for rank ", off->second,
+                      concat("ranks disagree on checked mode: it is on for rank ",
+                             record.checked_rank, " and off for rank ", record.unchecked_rank,
                              "; give all the same NCCL_CPP_CHECK and Options::checked")}));
   }
 
@@ -196,7 +199,7 @@ class Coordinator {
       return true;
     }
     if (mistake.empty()) {
-      round.joins.emplace(rank, client);
+      round.joins[rank] = client;
       close(message.subject, false);
     } else {
       const Fault fault{Fault::Kind::mismatch, mistake};

@@ -12,7 +12,8 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/backend/maybe_id.hpp"
+#include "nccl_cpp/detail/backend/backend.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/bootstrap/coordinator.hpp"
 #include "nccl_cpp/detail/call/error_state.hpp"
 
@@ -120,7 +121,7 @@ class CoordinatorClient {
     const std::pair key(join.subject, join.rank);
     if (join.kind == Kind::rejoin) {
       const std::vector<int>& gone = entry(join.subject).gone;
-      if (std::count(gone.begin(), gone.end(), join.rank) != 0) throw left_behind();
+      if (contains(gone, join.rank)) throw left_behind();
       join.text += pack_ranks(gone);
     }
     const JoinRequest& entry_of_rank = joins[key] = {join, std::nullopt, std::nullopt};
@@ -222,8 +223,7 @@ class CoordinatorClient {
       if (message.rank < 0 && known.host >= 0) known.gone.push_back(known.host);
       known.host = message.rank;
     }
-    if (message.kind == Kind::gone &&
-        std::count(known.gone.begin(), known.gone.end(), message.rank) == 0) {
+    if (message.kind == Kind::gone && !contains(known.gone, message.rank)) {
       known.gone.push_back(message.rank);
       if (message.value == 0) known.exited_rank = message.rank;
     }
@@ -257,6 +257,7 @@ class CoordinatorClient {
     return done();
   }
 };
+
 /// A circle within one process, which has its own desk.
 class LocalClient final : public CoordinatorClient {
  public:

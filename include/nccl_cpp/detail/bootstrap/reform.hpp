@@ -1,12 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <memory>
 #include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/runtime/creation.hpp"
 
 // Communicators that start from a roll call.
@@ -45,11 +47,6 @@ class RankReservation {
  private:
   std::shared_ptr<CoordinatorClient> coordinator_;
 };
-inline Options inherited_options(const Rank& parent) {
-  Options options = parent.options;
-  options.timeout = parent.timeout;
-  return options;
-}
 
 inline void check_reform(Rank& parent, const Context& context) {
   refuse_inside_group_or_capture(context);
@@ -66,11 +63,9 @@ inline void check_reform(Rank& parent, const Context& context) {
     parent.raise_failure(context);
 }
 
-/// Gives up `parent` and starts anew with those of its ranks that do the same in time.
-/// Returns the new rank and the old ranks that are not in it.
-inline std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent,
-                                                   const std::vector<int>& excluded,
-                                                   const Context& context) {
+NCCL_CPP_DETAIL_API std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent,
+                                                                const std::vector<int>& excluded,
+                                                                const Context& context) {
   check_reform(*parent, context);
   abort_rank(parent, "it was given up for a new one", context.site);
   const Options options = inherited_options(*parent);
@@ -91,7 +86,7 @@ inline std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent,
     for (const int absent : assignment.absent) {
       lost.push_back(std::exchange(left.at(static_cast<std::size_t>(absent)), -1));
     }
-    left.erase(std::remove(left.begin(), left.end(), -1), left.end());
+    erase_where(left, [](int each) { return each == -1; });
     std::sort(lost.begin(), lost.end());
     // The roll call may have used all of the timeout, so the start gets its own.
     const Deadline deadline(options.timeout);

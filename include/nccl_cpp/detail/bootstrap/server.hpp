@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/hash.hpp"
 #include "nccl_cpp/detail/base/threads.hpp"
 #include "nccl_cpp/detail/bootstrap/coordinator.hpp"
@@ -178,9 +179,7 @@ class BootstrapServer {
       close_connection(number);
       return true;
     };
-    unauthenticated_.erase(
-        std::remove_if(unauthenticated_.begin(), unauthenticated_.end(), settled),
-        unauthenticated_.end());
+    erase_where(unauthenticated_, settled);
   }
 
   void close_connection(int number) {

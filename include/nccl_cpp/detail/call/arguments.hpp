@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "nccl_cpp/buffer.hpp"
 #include "nccl_cpp/span.hpp"
 
 // The compile-time half of validation: typed arguments go in, `Region`s come out.
@@ -18,10 +17,12 @@ template <class Range, bool = is_range<Range> && !is_dynamic<Range>>
 struct Value {
   using Type = void;
 };
+
 template <class Range>
 struct Value<Range, true> {
   using Type = std::remove_cv_t<ElementOf<Range>>;
 };
+
 template <class Range>
 using ValueOf = typename Value<Range>::Type;
 

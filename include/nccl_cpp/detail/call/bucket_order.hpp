@@ -7,8 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "nccl_cpp/detail/base/refusals.hpp"
-#include "nccl_cpp/parts.hpp"
+#include "nccl_cpp/detail/call/layout.hpp"
 
 namespace nccl_cpp::detail {
 

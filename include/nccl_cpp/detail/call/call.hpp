@@ -5,11 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "nccl_cpp/call_config.hpp"
-#include "nccl_cpp/data_type.hpp"
-#include "nccl_cpp/error.hpp"
-#include "nccl_cpp/pre_mul_sum.hpp"
-#include "nccl_cpp/reduction.hpp"
+#include "nccl_cpp/detail/call/reduction_code.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -157,6 +153,7 @@ struct Call {
   }
   [[nodiscard]] Call lowered() const noexcept {
     Call call = copy();
+    if (!needs_lowering()) return call;
     if (element.type == Type::boolean) {
       call.element.type = Type::int8;
       call.reduction = reduction == ReductionCode::any ? ReductionCode::max : ReductionCode::min;

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <mutex>
 
-#include "nccl_cpp/detail/base/config.hpp"
 #include "nccl_cpp/detail/base/deadline.hpp"
 
 namespace nccl_cpp::detail {

@@ -2,38 +2,40 @@
 
 #include <type_traits>
 
-#include "nccl_cpp/detail/backend/backend.hpp"
-#include "nccl_cpp/detail/base/access.hpp"
-#include "nccl_cpp/detail/base/refusals.hpp"
+#include "nccl_cpp/detail/base/traits.hpp"
+#include "nccl_cpp/detail/call/rank.hpp"
 
-namespace nccl_cpp {
-
-template <class B>
-class Communicator;
-
-namespace detail {
+namespace nccl_cpp::detail {
 
 /// Where a `Stream`, `Event` or `Buffer` is made: a device index, or a communicator's device.
 template <class B>
 class Placement {
  public:
-  Placement(int device) noexcept : place_{-1, 0, device} {}
+  Placement(int device) noexcept
+      : place_{-1, 0, device}, runtime_(&runtime_table()), get_backend_(get_backend<B>) {}
 
   template <class Other>
-  Placement(const Communicator<Other>& comm) noexcept : valid_(Access::state(comm) != nullptr) {
+  Placement(const Communicator<Other>& comm) noexcept {
     static_assert(std::is_same_v<Other, B>, "nccl_cpp: the communicator has another backend");
-    if (valid_) place_ = *Access::state(comm);
+    const Rank* rank = Access::state(comm).get();
+    if (rank == nullptr) return;
+    place_ = *rank;
+    runtime_ = &rank->runtime;
+    backend_ = &rank->backend;
   }
 
   [[nodiscard]] int device() const noexcept { return place_.device; }
+
+  /// Valid inside `create`, and once that has returned.
+  [[nodiscard]] const Runtime& runtime() const noexcept { return *runtime_; }
 
   /// Returns `make(backend, context)`, run with the device selected.
   template <class Make>
   auto create(const char* name, CallSite site, const Make& make) const {
     const Context context{name, site, place_.rank, place_.size};
-    if (!valid_) context.refuse(refusals::empty_communicator);
+    if (runtime_ == nullptr) context.refuse(refusals::empty_communicator);
     return context.attempt([&] {
-      Backend& backend = BackendOf<B>::get();
+      Backend& backend = backend_ != nullptr ? *backend_ : get_backend_();
       check_device(backend, device(), context);
       const DeviceGuard guard(backend, device());
       return make(backend, context);
@@ -42,8 +44,10 @@ class Placement {
 
  private:
   Membership place_{-1, 0, -1};
-  bool valid_ = true;
+  const Runtime* runtime_ = nullptr;  // Null for an empty communicator.
+  // A communicator has its backend. Only a device index needs to find it, and so to name it.
+  Backend* backend_ = nullptr;
+  BackendGetter get_backend_ = nullptr;
 };
 
-}  // namespace detail
-}  // namespace nccl_cpp
+}  // namespace nccl_cpp::detail

@@ -1,24 +1,20 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/backend/backend.hpp"
-#include "nccl_cpp/detail/base/thread_serial.hpp"
-#include "nccl_cpp/detail/bootstrap/coordinator_client.hpp"
 #include "nccl_cpp/detail/call/call_lock.hpp"
+#include "nccl_cpp/detail/call/error_state.hpp"
 #include "nccl_cpp/detail/call/recorder.hpp"
-#include "nccl_cpp/detail/runtime/graph_exec.hpp"
-#include "nccl_cpp/detail/runtime/watchdog.hpp"
-#include "nccl_cpp/stream_ref.hpp"
+#include "nccl_cpp/detail/call/runtime.hpp"
+#include "nccl_cpp/options.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -26,6 +22,10 @@ namespace process {
 /// How many forks lie between the first process and this one.
 NCCL_CPP_DETAIL_SHARED inline unsigned forks = 0;
 }  // namespace process
+
+class CoordinatorClient;
+struct GraphExec;
+class Watchdog;
 
 /// The work of one rank on one stream. Launches are numbered per rank, from 1.
 struct StreamTracker {
@@ -56,6 +56,12 @@ struct ScratchBlock {
   std::weak_ptr<const void> graph{};  // Or else this one has.
 };
 
+/// How many communicators of one kind have been made from a rank.
+struct ChildCount {
+  std::uint64_t kind;
+  std::uint64_t count;
+};
+
 /// Whom a rank tells of its failure.
 struct Coordination {
   std::shared_ptr<CoordinatorClient> coordinator;
@@ -76,22 +82,18 @@ enum class Stage : std::uint8_t {
 
 /// One rank of a communicator, as everything below `Communicator` sees it.
 struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
-  Rank(Backend& its_backend, Membership membership, Coordination coordination,
-       const Options& its_options)
-      : Membership(membership),
-        Coordination(std::move(coordination)),
-        backend(its_backend),
-        options(its_options),
-        timeout(its_options.timeout),
-        watchdog(options.watchdog ? std::make_unique<Watchdog>(backend, device) : nullptr) {}
+  NCCL_CPP_DETAIL_API Rank(Backend& its_backend, Membership membership, Coordination coordination,
+                           const Options& its_options);
+  NCCL_CPP_DETAIL_API ~Rank();
 
   Backend& backend;
+  const Runtime& runtime;
   const Options options;  // As given; `timeout` is the one in force.
   const unsigned forks = process::forks;
   std::atomic<Seconds> timeout;
   const std::unique_ptr<Watchdog> watchdog;
-  const bool is_non_blocking = backend.is_non_blocking(options);
-  const bool is_checked = detail::is_checked(options);
+  const bool is_non_blocking;
+  const bool is_checked;
   const bool needs_slow_path =
       watchdog || is_checked || is_non_blocking || options.profiler.begin != nullptr;
   std::atomic<bool> borrowed{false};  // The handle is for someone else to end.
@@ -132,11 +134,11 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   // For comparing its calls with the other ranks'.
   std::atomic<std::uint64_t> calling_thread{0};  // The thread that made its last call, if known.
   std::uint64_t signatures = 0;                  // How many messages it has sent.
-  const std::shared_ptr<Passed> passed = std::make_shared<Passed>(0);
+  const std::shared_ptr<std::atomic<std::uint64_t>> passed;
   bool has_warned_unchecked = false;
 
   // For making communicators from this one.
-  std::map<std::uint64_t, std::uint64_t> children;  // How many there are of each kind.
+  std::vector<ChildCount> children;
   MaybeId growth_id;
   bool is_reformed = false;
   std::shared_ptr<PendingInit> pending_init;  // NCCL may write there until this rank is aborted.
@@ -170,114 +172,56 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   }
 
   /// Needs the registry's mutex.
-  [[nodiscard]] bool may_be_running() const noexcept {
-    return std::any_of(trackers.begin(), trackers.end(),
-                       [](const auto& tracker) { return tracker->running(); });
-  }
+  [[nodiscard]] NCCL_CPP_DETAIL_API bool may_be_running() const noexcept;
 
   /// Fails the communicator, and tells the other ranks.
-  void fail(Fault cause) {
-    const bool may_be_mistake = cause.kind == Fault::Kind::timeout || cause.nccl != ncclSuccess;
-    if (is_compared() && may_be_mistake && !error_state->failed())
-      cause.text += coordinator->diagnose(*error_state);
-    coordinator->fail(*error_state, cause, rank);
-    if (cause.kind == Fault::Kind::death) leave();
-  }
+  NCCL_CPP_DETAIL_API void fail(Fault cause);
 
-  void join() {
-    coordinator->hold(*error_state, rank, is_checked ? Mode::checked : Mode::unchecked);
-    is_held = true;
-  }
+  NCCL_CPP_DETAIL_API void join();
 
   /// Tells the other ranks that it will make no more calls.
-  void leave() {
-    if (is_held.exchange(false)) coordinator->drop(*error_state, rank);
-  }
+  NCCL_CPP_DETAIL_API void leave();
 
   /// Takes the gate, unless the communicator fails first: its holder may never come back.
   [[nodiscard]] std::unique_lock<CallLock> enter() noexcept {
     if (call_lock.try_lock() || wait_for_lock()) return {call_lock, std::adopt_lock};
     return {};
   }
-  [[gnu::cold, gnu::noinline]] bool wait_for_lock() noexcept {
-    bool taken = false;
-    Deadline::never().poll([&] { return (taken = call_lock.try_lock()) || error_state->failed(); });
-    return taken;
-  }
+  [[gnu::cold]] NCCL_CPP_DETAIL_API bool wait_for_lock() noexcept;
 
   /// Turns NCCL's asynchronous error into a failure. False if it could not be asked just now.
-  bool poll() {
-    const std::unique_lock<CallLock> inside(call_lock, std::try_to_lock);
-    if (!inside) return false;
-    ncclComm_t comm = handle;
-    try {
-      return comm == nullptr || error_state->failed() || backend.poll(comm) == Progress::done;
-    } catch (const Fault& fault) {
-      fail(fault);
-      return true;
-    }
-  }
+  NCCL_CPP_DETAIL_API bool poll();
 
   /// Returns once a non-blocking communicator is ready, or throws its failure. Needs the gate.
-  [[gnu::noinline]] void await_ready(ncclComm_t comm) const {
-    const auto start = Clock::now();
-    while (!error_state->failed()) {
-      if (backend.poll(comm) == Progress::done) return;
-      const Seconds waited = Clock::now() - start;
-      waited < std::chrono::milliseconds(10) ? std::this_thread::yield() : back_off(waited);
-    }
-    throw error_state->as_seen_by(rank);
-  }
+  NCCL_CPP_DETAIL_API void await_ready(ncclComm_t comm) const;
 
-  [[nodiscard]] Fault failure(const std::string& pending = {}) const {
-    Fault fault = error_state->as_seen_by(rank);
-    std::string more;
-    if (!pending.empty() && fault.kind != Fault::Kind::mismatch &&
-        fault.text.find(pending) == std::string::npos) {
-      more += "; this rank's last call was " + pending;
-    }
-    if (leaked) more += "; it cannot be aborted from here and keeps running, so it is leaked";
-    fault.text.insert(std::min(fault.text.find('\n'), fault.text.size()), more);
-    return fault;
-  }
+  [[nodiscard]] NCCL_CPP_DETAIL_API Fault failure(const std::string& pending = {}) const;
 
   /// A fault for this rank's user: a timeout quotes the recorder.
-  [[nodiscard]] Fault with_history(Fault fault) const {
-    constexpr std::uint64_t quoted_calls = 4;
-    if (fault.kind != Fault::Kind::timeout || recorder.total() == 0) return fault;
-    fault.text += concat("\nthe latest calls of rank ", rank, ":");
-    for (const RecordedCall& call : recorder.last(quoted_calls))
-      fault.text += "\n  " + to_string(call);
-    return fault;
-  }
+  [[nodiscard]] NCCL_CPP_DETAIL_API Fault with_history(Fault fault) const;
 
-  [[nodiscard]] Fault failure_for_dependants() const {
-    Fault fault = error_state->as_seen_by(rank);
-    if (fault.kind != Fault::Kind::timeout) fault.kind = Fault::Kind::error;
-    fault.text = "its work depends on another communicator, which failed: " + fault.text;
-    return fault;
-  }
+  [[nodiscard]] NCCL_CPP_DETAIL_API Fault failure_for_dependants() const;
 
-  [[noreturn, gnu::cold, gnu::noinline]] void raise_failure(Context context) {
-    error_reported = true;
-    context.raise(with_history(failure()));
+  /// Throws the failure, which then counts as reported.
+  [[noreturn]] void raise_failure(const Context& context) {
+    runtime.raise_failure(*this, context.copy());
+    __builtin_unreachable();
   }
 
   /// As `enter`, but throws the failure.
   [[nodiscard]] std::lock_guard<CallLock> enter(const Context& context) {
-    if (!call_lock.try_lock() && !wait_for_lock()) raise_failure(context.copy());
+    if (!call_lock.try_lock() && !wait_for_lock()) raise_failure(context);
     return {call_lock, std::adopt_lock};
   }
 
   /// The handle of a communicator that is neither failed nor closed.
   [[nodiscard]] ncclComm_t live_handle(const Context& context) {
     ncclComm_t comm = handle.load(std::memory_order_acquire);
-    if (error_state->failed()) raise_failure(context.copy());
+    if (error_state->failed()) raise_failure(context);
     if (comm == nullptr) context.refuse("the communicator is closed");
     return comm;
   }
 };
-using RankPtr = std::shared_ptr<Rank>;
 
 /// Holds the gates of several ranks, up to the first that `Rank::enter` gives up on.
 class CallLocks {
@@ -296,6 +240,28 @@ class CallLocks {
  private:
   const std::vector<RankPtr>& ranks_;
   std::size_t held_ = 0;
+};
+
+/// Keeps a block of a rank's scratch memory from being given out again.
+class ScratchLease {
+ public:
+  ScratchLease(Rank& rank, std::size_t block) noexcept : rank_(&rank), block_(block) {
+    rank.scratch[block].is_leased = true;
+  }
+  ScratchLease(ScratchLease&& other) noexcept
+      : rank_(std::exchange(other.rank_, nullptr)), block_(other.block_) {}
+  ScratchLease& operator=(ScratchLease&&) = delete;
+  ~ScratchLease() {
+    if (rank_ != nullptr) rank_->scratch[block_].is_leased = false;
+  }
+
+  [[nodiscard]] char* memory() const noexcept {
+    return static_cast<char*>(rank_->scratch[block_].memory);
+  }
+
+ private:
+  Rank* rank_;
+  std::size_t block_;
 };
 
 }  // namespace nccl_cpp::detail

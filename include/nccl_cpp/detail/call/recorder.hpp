@@ -45,20 +45,7 @@ class Recorder {
   }
 
   /// Up to `most` of the latest calls, oldest first.
-  [[nodiscard]] std::vector<RecordedCall> last(std::uint64_t most = kept) const {
-    std::vector<RecordedCall> calls;
-    const std::uint64_t end = total();
-    for (std::uint64_t i = end - std::min({end, most, kept}); i < end; ++i) {
-      const Slot& slot = slots_[i % (kept + 1)];
-      const Words words{slot.file, slot.what, slot.number, slot.count, slot.size_and_peer};
-      if (total() - i <= kept) {
-        calls.push_back(decode(words));
-      } else {
-        calls.clear();  // The writer has come round.
-      }
-    }
-    return calls;
-  }
+  [[nodiscard]] NCCL_CPP_DETAIL_API std::vector<RecordedCall> last(std::uint64_t most = kept) const;
 
  private:
   enum class Role : std::uint8_t { collective, send, recv };
@@ -114,26 +101,7 @@ class Recorder {
     total_.store(index + 1, order);
   }
 
-  static RecordedCall decode(const Words& words) {
-    const auto byte = [&](unsigned i) { return static_cast<std::uint8_t>(words.what >> (8 * i)); };
-    const auto operation = static_cast<Operation>(byte(0));
-    const auto reduction = static_cast<ReductionCode>(byte(1));
-    const Element element{static_cast<Type>(byte(2)), words.size_and_peer & UINT32_MAX};
-    const auto peer_as = [&](Role role) {
-      return static_cast<Role>(byte(3)) == role ? static_cast<int>(words.size_and_peer >> 32U) : -1;
-    };
-    const bool is_sized = has_data(operation, static_cast<Role>(byte(3)) == Role::collective);
-    return {name(operation),
-            words.number,
-            is_sized ? words.count : 0,
-            is_sized ? concat(element) : "",
-            reduction == ReductionCode::none ? "" : name(reduction),
-            peer_as(Role::collective),
-            peer_as(Role::send),
-            peer_as(Role::recv),
-            words.file,
-            static_cast<int>(words.what >> 32U)};
-  }
+  NCCL_CPP_DETAIL_API static RecordedCall decode(const Words& words);
 
   std::atomic<std::uint64_t> total_{0};
   std::atomic<std::uint64_t> collectives_{0};

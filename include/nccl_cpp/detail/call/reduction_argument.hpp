@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "nccl_cpp/detail/call/arguments.hpp"
-#include "nccl_cpp/pre_mul_sum.hpp"
+#include "nccl_cpp/detail/call/runtime.hpp"
 #include "nccl_cpp/reduction.hpp"
 
 // The compile-time half of validating a reduction.

@@ -1,39 +1,17 @@
 #pragma once
 
+#include <climits>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "nccl_cpp/communicator.hpp"
-#include "nccl_cpp/detail/base/checks.hpp"
-#include "nccl_cpp/detail/base/refusals.hpp"
 #include "nccl_cpp/detail/call/reduction_argument.hpp"
-#include "nccl_cpp/detail/runtime/slow_path.hpp"
 
 namespace nccl_cpp::detail {
 
 /// How much of a collective's data a buffer holds: one rank's part, or one part for each rank.
 enum class Extent : bool { part, whole };
-
-/// `alignment` is a power of two.
-inline void check_region(const Region& region, const char* role, int device, std::size_t alignment,
-                         const Context& context) {
-  if (region.is_moved_from) context.refuse("the ", role, " is an empty or moved-from Buffer");
-  check_same_device(role, region.device, device, context);
-  if (region.is_allocated) return;
-  const auto address = reinterpret_cast<std::uintptr_t>(region.data);
-  std::size_t bytes = 0;
-  if (__builtin_mul_overflow(region.count, region.element.size, &bytes) || bytes > max_bytes ||
-      address + bytes < address) {
-    context.refuse("the size of the ", role, ", ", region.count, " x ", region.element,
-                   ", overflows");
-  }
-  if (address == 0 && bytes != 0) {
-    context.refuse("the ", role, " is null but has ", region.count, " elements");
-  }
-  if ((address & (alignment - 1)) != 0) {
-    context.refuse("the ", role, " is not aligned for ", region.element);
-  }
-}
 
 /// The run-time half of validation: builds a `Call`, refusing each argument that does not fit.
 template <class B>
@@ -97,7 +75,7 @@ class Request {
     return whole.part(count * static_cast<std::size_t>(context().rank), count);
   }
 
-  void submit() { dispatch<Plain<decltype(BackendOf<B>::get())>>(rank_, call_, stream_); }
+  void submit() { dispatch(rank_, call_, stream_); }
 
   template <class T, class Op>
   void submit_reduction([[maybe_unused]] const Op& op) {
@@ -194,5 +172,23 @@ class Request {
   bool has_input_ = false;
   Extent input_extent_ = Extent::part;
 };
+
+/// Names the peer of a one-sided call, and its signal. `SignalPeer` is the public `Peer`.
+template <class B, class SignalPeer>
+void name_signal(Request<B>& request, const Rank& rank, const SignalPeer& peer) {
+  static_assert(if_used<features::one_sided, B>, "nccl_cpp: one-sided calls need NCCL 2.29");
+  Call& call = request.call();
+  call.operation == Operation::wait_signal ? request.from(peer.rank) : request.to(peer.rank);
+  const auto check = [&](const char* what, int index, const char* option,
+                         std::optional<int> count) {
+    // The config of an existing handle is unknown.
+    const int limit = rank.pending_init ? count.value_or(1) : INT_MAX;
+    checked_index(what, index, limit, call.context, "; see Options::", option);
+  };
+  check("signal ", peer.signal, "rma_signals", rank.options.rma_signals);
+  check("context ", peer.context, "rma_contexts", rank.options.rma_contexts);
+  call.extras.signal_index = peer.signal;
+  call.extras.signal_context = peer.context;
+}
 
 }  // namespace nccl_cpp::detail

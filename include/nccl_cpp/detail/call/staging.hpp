@@ -2,12 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/compose/composite.hpp"
+#include "nccl_cpp/detail/call/buffer_state.hpp"
 #include "nccl_cpp/operations/all_gather.hpp"
+#include "nccl_cpp/operations/all_gather_v.hpp"
+#include "nccl_cpp/operations/gather_v.hpp"
 
 // Takes host values to a rank's scratch memory and back.
 namespace nccl_cpp::detail {
@@ -49,7 +52,8 @@ class Staging {
         stream_(stream),
         context_(context),
         count_(count),
-        lease_(lease_scratch(rank_, bytes_of(count, context), stream.handle, context)) {}
+        lease_(
+            rank_.runtime.lease_scratch(rank_, bytes_of(count, context), stream.handle, context)) {}
 
   [[nodiscard]] Span<T> span() const noexcept {
     return {reinterpret_cast<T*>(lease_.memory()), count_};
@@ -69,8 +73,8 @@ class Staging {
     return count * sizeof(T);
   }
   void copy(void* to, const void* from, std::size_t count) const {
-    BufferState{nullptr, 0, &rank_.backend, rank_}.copy(to, from, count * sizeof(T), stream_,
-                                                        context_);
+    BufferState{nullptr, 0, &rank_.backend, &rank_.runtime, rank_}.copy(to, from, count * sizeof(T),
+                                                                        stream_, context_);
   }
 
   Rank& rank_;
@@ -105,6 +109,36 @@ std::vector<std::uint64_t> sizes_of(const Value& value, const Communicator<B>& c
     staging.read(0, elements_of(sizes));
   }
   return sizes;
+}
+
+/// To `root`, or else to all.
+template <class B, class Value>
+std::vector<Value> gather_values(const Communicator<B>& comm, const Value& value,
+                                 std::optional<int> root, StreamOn<B> stream,
+                                 const Context& context) {
+  if (root) checked_rank("root ", *root, context);
+  const Parts parts(sizes_of(value, comm, stream, context), context.site);
+  const bool gets_all = root.value_or(context.rank) == context.rank;
+  const auto own = elements_of(value);
+  const Staging<ElementIn<Value>, B> staging(comm, gets_all ? parts.extent() : own.size(), stream,
+                                             context);
+  staging.write(gets_all ? parts.offset(context.rank) : 0, own);
+  if (!gets_all) {
+    gather_v(comm, staging.span(), {}, {}, *root, stream, context.site);
+    comm.wait(stream, context.site);
+    return {};
+  }
+  root ? gather_v(comm, staging.span(), parts, *root, stream, context.site)
+       : all_gather_v(comm, staging.span(), parts, stream, context.site);
+  std::vector<Value> values;
+  values.reserve(static_cast<std::size_t>(context.size));
+  for (int rank = 0; rank < context.size; ++rank) {
+    Value next = value;
+    if constexpr (is_resizable<Value>) next.resize(parts.count(rank));
+    staging.read(parts.offset(rank), elements_of(next));
+    values.push_back(std::move(next));
+  }
+  return values;
 }
 
 }  // namespace nccl_cpp::detail

@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "nccl_cpp/buffer.hpp"
-#include "nccl_cpp/group.hpp"
+#include "nccl_cpp/detail/call/group.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -17,6 +16,7 @@ inline std::vector<std::string> gather_lines(const std::vector<RankPtr>& ranks,
   constexpr std::size_t width = 256;
   const std::string mark = "nccl_cpp:";
   Backend& backend = ranks.front()->backend;
+  const Runtime& runtime = ranks.front()->runtime;
   const std::size_t bytes = width * static_cast<std::size_t>(ranks.front()->size);
   std::string all(bytes, '\0');
   for (std::size_t i = 0; i < ranks.size(); ++i) {
@@ -24,40 +24,43 @@ inline std::vector<std::string> gather_lines(const std::vector<RankPtr>& ranks,
   }
 
   struct Scratch {
-    DeferredRelease memory;
-    DeferredRelease stream;
+    const Runtime* runtime = nullptr;
+    StreamState stream;
+    void* memory = nullptr;
     ~Scratch() {
-      if (stream.stream != nullptr) defer_release(stream);
-      if (memory.memory != nullptr) defer_release(memory);
+      if (stream.handle != nullptr) runtime->release_stream(stream);
+      if (memory != nullptr)
+        runtime->release_memory(*stream.backend, stream.device, memory, 0, false);
     }
   };
   std::vector<Scratch> scratch(ranks.size());
   const auto each = [&](const auto& step) {
     for (std::size_t i = 0; i < ranks.size(); ++i) {
       const DeviceGuard guard(backend, ranks[i]->device);
-      step(ranks[i], scratch[i], StreamState{scratch[i].stream.stream, &backend, ranks[i]->device});
+      step(ranks[i], scratch[i]);
     }
   };
-  each([&](const RankPtr& rank, Scratch& its, const StreamState& /*none*/) {
-    its.stream = {&backend, rank->device, nullptr, backend.create_stream(0, cudaStreamNonBlocking)};
-    its.memory = {&backend, rank->device, allocate(backend, rank->device, bytes, context), nullptr};
-    backend.copy(its.memory.memory, all.data(), bytes, its.stream.stream);
+  each([&](const RankPtr& rank, Scratch& its) {
+    its.runtime = &runtime;
+    its.stream = {backend.create_stream(0, cudaStreamNonBlocking), &backend, rank->device};
+    its.memory = runtime.allocate(backend, rank->device, bytes, context, false);
+    backend.copy(its.memory, all.data(), bytes, its.stream.handle);
   });
   GroupLevel group(backend, context.site);
-  each([&](const RankPtr& rank, const Scratch& its, const StreamState& stream) {
+  each([&](const RankPtr& rank, const Scratch& its) {
     Call call{rank->context(context.name, context.site), Operation::all_gather};
     call.device = rank->device;
-    call.stream = stream.handle;
-    call.in = static_cast<char*>(its.memory.memory) + width * static_cast<std::size_t>(rank->rank);
-    call.out = its.memory.memory;
+    call.stream = its.stream.handle;
+    call.in = static_cast<char*>(its.memory) + width * static_cast<std::size_t>(rank->rank);
+    call.out = its.memory;
     call.in_count = call.count = width;
     call.out_count = bytes;
-    add_to_group(*process::open_queue, rank, call, stream);
+    runtime.dispatch_slow(rank, call, its.stream, process::open_queue);
   });
   group.end(context);
-  each([&](const RankPtr& rank, const Scratch& its, const StreamState& stream) {
-    wait_for_stream(backend, rank->device, stream, context);
-    backend.copy(all.data(), its.memory.memory, bytes, stream.handle);
+  each([&](const RankPtr& rank, const Scratch& its) {
+    runtime.wait_for_stream(backend, rank->device, its.stream, context);
+    backend.copy(all.data(), its.memory, bytes, its.stream.handle);
   });
 
   std::vector<std::string> lines;

@@ -1,96 +1,51 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/call/request.hpp"
-#include "nccl_cpp/detail/compose/blocking_calls.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
+#include "nccl_cpp/detail/call/resources.hpp"
+#include "nccl_cpp/detail/compose/gather_lines.hpp"
+#include "nccl_cpp/detail/runtime/registry.hpp"
 
+// Registrations, windows and suspension.
 namespace nccl_cpp::detail {
 
-/// A range of one.
-template <class T>
-struct Only {
-  T& value;
-  [[nodiscard]] T* begin() const noexcept { return &value; }
-  [[nodiscard]] T* end() const noexcept { return &value + 1; }
-};
-template <class T>
-Only<T> only(T& value) noexcept {
-  return {value};
+NCCL_CPP_DETAIL_API Resource::Resource(Rank& its_rank, std::shared_ptr<ResourceOp> its_resource)
+    : rank(its_rank.shared_from_this()), resource(std::move(its_resource)) {
+  const std::lock_guard<std::mutex> lock(process::registry().mutex);
+  rank->resources.push_back(resource.get());
 }
 
-/// The ranks of a range of communicators that one thread drives. They must be able
-/// to do `feature` here and now.
-template <class Communicators>
-std::vector<RankPtr> ranks_for(Feature feature, const Communicators& comms,
-                               const Context& context) {
-  std::vector<RankPtr> ranks;
-  for (const auto& comm : comms) {
-    Rank& rank = require(Access::state(comm), context.name, context.site);
-    context.attempt([&] { rank.backend.library().require_with_header(feature); });
-    if (!ranks.empty() && rank.error_state->name != ranks.front()->error_state->name)
-      context.refuse("the ranks must be of one communicator");
-    ranks.push_back(Access::state(comm));
+NCCL_CPP_DETAIL_API Resource::~Resource() {
+  if (rank->is_inherited()) return;
+  if (CaptureState* capture = process::open_capture) {
+    ignore_errors([&] { capture->owners.push_back(std::make_shared<Resource>(*rank, resource)); });
+  } else if (resource->handle != nullptr && rank->handle != nullptr) {
+    rank->has_deferred_handles = true;
+    rank->fast_path_epoch = UINT64_MAX;
+    rank->runtime.defer_release(
+        {&rank->backend, rank->device, nullptr, nullptr, 0, false, rank, resource});
   }
-  if (ranks.empty()) context.refuse("the list of communicators is empty");
-  refuse_inside_group_or_capture(context);
-  return ranks;
-}
-
-/// Names the rank if there is only one.
-inline Context context_for(const std::vector<RankPtr>& ranks, const Context& context) noexcept {
-  return ranks.size() == 1 ? ranks.front()->context(context.name, context.site) : context;
-}
-
-/// Owns the handle that a chore has made. Before its communicator it is released once the device is
-/// quiet or the rank makes its next call, and after it NCCL's teardown has done that.
-class Resource {
- public:
-  Resource(Rank& its_rank, std::shared_ptr<ResourceOp> its_resource)
-      : rank(its_rank.shared_from_this()), resource(std::move(its_resource)) {
+  {
+    // Only now may its memory go, which a sweep frees after the handle.
     const std::lock_guard<std::mutex> lock(process::registry().mutex);
-    rank->resources.push_back(resource.get());
+    rank->resources.erase(
+        find_if(rank->resources, [&](const ResourceOp* one) { return one == resource.get(); }));
   }
-  Resource(const Resource&) = delete;
-  Resource& operator=(const Resource&) = delete;
-  ~Resource() {
-    if (rank->is_inherited()) return;
-    if (CaptureState* capture = process::open_capture) {
-      ignore_errors(
-          [&] { capture->owners.push_back(std::make_shared<Resource>(*rank, resource)); });
-    } else if (resource->handle != nullptr && rank->handle != nullptr) {
-      rank->has_deferred_handles = true;
-      rank->fast_path_epoch = UINT64_MAX;
-      defer_release({&rank->backend, rank->device, nullptr, nullptr, 0, false, rank, resource});
-    }
-    {
-      // Only now may its memory go, which a sweep frees after the handle.
-      const std::lock_guard<std::mutex> lock(process::registry().mutex);
-      rank->resources.erase(
-          std::find(rank->resources.begin(), rank->resources.end(), resource.get()));
-    }
-    reclaim();
-  }
+  rank->runtime.reclaim_idle();
+}
 
-  /// Refuses a handle that has died with its communicator.
-  void* handle(const Context& context) const {
-    static_cast<void>(rank->live_handle(context));
-    return resource->handle;
-  }
-
-  const RankPtr rank;  // It does not keep the communicator open.
-  const std::shared_ptr<ResourceOp> resource;
-};
-/// The chore that registers a range of device memory.
-template <class B, class Range>
-std::shared_ptr<ResourceOp> registering(ResourceOp::Kind kind, const Rank& rank,
-                                        std::remove_reference_t<Range>& range,
-                                        const Context& context) {
-  const Region region = as_input<B, Range>(range);
+NCCL_CPP_DETAIL_API std::shared_ptr<ResourceOp> registering(ResourceOp::Kind kind, const Rank& rank,
+                                                            const Region& region,
+                                                            const Context& context) {
   check_region(region, "memory", rank.device, 1, context);
   if (region.count == 0) context.refuse("the memory has no elements");
   const std::size_t bytes = region.count * region.element.size;
@@ -99,10 +54,116 @@ std::shared_ptr<ResourceOp> registering(ResourceOp::Kind kind, const Rank& rank,
     call.device = rank.device;
     call.stream = cudaStreamLegacy;
     call.element = region.element;
-    context.attempt(
-        [&] { inspect_buffer(rank.backend, call, "memory", region.data, region.count); });
+    context.attempt([&] {
+      rank.runtime.inspect_buffer(rank.backend, call, "memory", region.data, region.count);
+    });
   }
   return std::make_shared<ResourceOp>(ResourceOp{kind, region.data, bytes});
+}
+
+NCCL_CPP_DETAIL_API void run_resource_ops(const std::vector<RankPtr>& ranks,
+                                          std::vector<std::shared_ptr<ResourceOp>> resources,
+                                          const Context& context) {
+  // Under the gates an abort can take a handle, but not free it.
+  std::vector<std::pair<Rank*, ncclComm_t>> targets;
+  targets.reserve(ranks.size());
+  for (const RankPtr& rank : ranks) targets.emplace_back(rank.get(), rank->handle);
+  ranks.front()->runtime.run_blocking(ranks, context, [targets, resources = std::move(resources)] {
+    Backend& backend = targets.front().first->backend;
+    grouped(backend, [&] {
+      for (std::size_t i = 0; i < targets.size(); ++i) {
+        backend.select_device(targets[i].first->device);
+        backend.begin_resource_op(targets[i].second, *resources[i]);
+      }
+    });
+    for (const auto& [rank, comm] : targets) rank->await_ready(comm);
+  });
+}
+
+NCCL_CPP_DETAIL_API std::vector<std::unique_ptr<WindowState>> open_windows(
+    const std::vector<RankPtr>& ranks, const std::vector<std::shared_ptr<ResourceOp>>& resources,
+    Element element, const Context& context) {
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    const ResourceOp& wanted = *resources[i];
+    const std::lock_guard<std::mutex> lock(process::registry().mutex);
+    for (const ResourceOp* other : ranks[i]->resources) {
+      if (other->kind == wanted.kind &&
+          overlap(other->data, other->bytes, wanted.data, wanted.bytes)) {
+        context.refuse("the memory is already in a Window of this communicator");
+      }
+    }
+  }
+  ranks.front()->runtime.record_collective(ranks, Operation::window, context);
+  run_resource_ops(ranks, resources, context);
+  const std::string type = concat(element);
+  std::vector<std::unique_ptr<WindowState>> windows;
+  std::vector<std::string> own;
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    windows.push_back(std::make_unique<WindowState>(*ranks[i], resources[i]));
+    const bool is_granted = ranks[i]->backend.is_granted(resources[i]->handle);
+    own.push_back(concat(resources[i]->bytes, is_granted ? "+" : "-", type));
+  }
+  const auto lines =
+      context.attempt([&] { return gather_lines(ranks, own, "is not making a Window", context); });
+  for (std::size_t peer = 0; peer < lines.size(); ++peer) {
+    char* rest = nullptr;
+    const std::size_t bytes = std::strtoull(lines[peer].c_str(), &rest, 10);
+    if (*rest == '\0' || rest + 1 != type)
+      context.refuse("rank ", peer, "'s window does not hold ", type);
+    for (const auto& window : windows) {
+      window->bytes.push_back(bytes);
+      window->is_granted = window->is_granted && *rest == '+';
+    }
+  }
+  return windows;
+}
+
+NCCL_CPP_DETAIL_API void set_put_target(Call& call, const Rank& rank, const WindowState* window,
+                                        Element element, std::size_t offset) {
+  const Context& context = call.context;
+  if (window == nullptr) context.refuse(refusals::empty_window);
+  if (window->rank.get() != &rank)
+    context.refuse("the window belongs to another communicator or rank");
+  if (call.element != element)
+    context.refuse("the input is ", call.element, " but the window holds ", element);
+  if (!window->is_granted)
+    context.raise(
+        {Fault::Kind::unsupported, "NCCL did not grant this window; see Window::is_granted"});
+  const std::size_t size = window->bytes[static_cast<std::size_t>(call.to)] / element.size;
+  if (offset > size || call.count > size - offset) {
+    context.refuse(call.count, " elements at offset ", offset, " do not fit in the ", size,
+                   " of rank ", call.to, "'s window");
+  }
+  const auto holds_input = [&](const ResourceOp* resource) {
+    const auto start = reinterpret_cast<std::uintptr_t>(call.in) -
+                       reinterpret_cast<std::uintptr_t>(resource->data);
+    return (resource->flags & symmetric_window) != 0 && start < resource->bytes &&
+           call.bytes() <= resource->bytes - start;
+  };
+  const std::lock_guard<std::mutex> lock(process::registry().mutex);
+  if (call.count != 0 && !any_of(rank.resources, holds_input)) {
+    context.refuse("the input must lie in a Window of this communicator too");
+  }
+  call.extras.target = window->resource->handle;
+  call.extras.offset = offset * element.size;
+}
+
+NCCL_CPP_DETAIL_API void suspend_or_resume(const std::vector<RankPtr>& ranks, Operation operation,
+                                           const Context& context) {
+  const bool suspends = operation == Operation::suspend;
+  std::vector<std::shared_ptr<ResourceOp>> resources;
+  for (const RankPtr& rank : ranks) {
+    if (!suspends && !rank->is_suspended) context.refuse("the communicator is not suspended");
+    if (suspends) rank->runtime.flush(rank, context, FlushScope::all_streams);
+    resources.push_back(std::make_shared<ResourceOp>(
+        ResourceOp{suspends ? ResourceOp::Kind::suspend : ResourceOp::Kind::resume}));
+  }
+  ranks.front()->runtime.record_collective(ranks, operation, context);
+  run_resource_ops(ranks, resources, context);
+  for (const RankPtr& rank : ranks) {
+    rank->is_suspended = suspends;
+    rank->fast_path_epoch = UINT64_MAX;
+  }
 }
 
 }  // namespace nccl_cpp::detail

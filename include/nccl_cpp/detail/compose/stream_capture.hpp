@@ -3,42 +3,18 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/runtime/slow_path.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
+#include "nccl_cpp/detail/call/composed.hpp"
+#include "nccl_cpp/detail/compose/graph_state.hpp"
 
 namespace nccl_cpp::detail {
 
-/// What a `Graph` owns. The ranks do not keep their communicators open.
-struct GraphState : CaptureState {
-  /// The collectives that it has of one rank.
-  struct Share {
-    std::uint64_t first;
-    std::size_t count;
-  };
-
-  explicit GraphState(Backend& backend) : CaptureState{std::make_shared<GraphExec>(backend)} {}
-  GraphState(const GraphState&) = delete;
-  GraphState& operator=(const GraphState&) = delete;
-  ~GraphState() {
-    if (!ranks.empty() && ranks.front()->is_inherited()) return;
-    // As for memory, that is left until no rank's kernel is running on the device.
-    if (exec->handle != nullptr)
-      defer_release(
-          {&exec->backend, ranks.front()->device, nullptr, nullptr, 0, false, {}, {}, exec});
-    if (CaptureState* other = process::open_capture)
-      ignore_errors(
-          [&] { other->owners.insert(other->owners.end(), owners.begin(), owners.end()); });
-    owners.clear();
-    for (const DeferredRelease& item : kept) defer_release(item);
-  }
-
-  std::vector<RankPtr> ranks;
-  std::vector<Share> shares;
-};
 /// An open capture, which is dropped unless it is finished. Calls take their usual path meanwhile,
 /// so what was captured is read from the ranks' lanes afterwards.
 class StreamCapture {
@@ -83,7 +59,7 @@ class StreamCapture {
       for (const RankPtr& rank : graph_.ranks) {
         auto& all = rank->graphs;
         const auto is_gone = [](const std::weak_ptr<GraphExec>& other) { return other.expired(); };
-        all.erase(std::remove_if(all.begin(), all.end(), is_gone), all.end());
+        erase_where(all, is_gone);
         all.emplace_back(graph_.exec);
       }
     }
@@ -111,8 +87,7 @@ class StreamCapture {
   bool sync_local_peers(unsigned barrier) const {
     const std::uint64_t collectives = rank_.recorder.collectives();
     const auto is_own = [&](const Before& before) { return before.rank.get() == &rank_; };
-    if (std::find_if(before_.begin(), before_.end(), is_own)->collectives == collectives)
-      return false;
+    if (find_if(before_, is_own)->collectives == collectives) return false;
     rank_.capture_barrier = 2 * collectives + barrier;
     const auto is_late = [&](const Before& before) {
       const Rank& other = *before.rank;
@@ -120,7 +95,7 @@ class StreamCapture {
              !other.error_state->failed() && other.capture_barrier < rank_.capture_barrier;
     };
     return Deadline(std::min(rank_.timeout.load(), Seconds(10))).poll([&] {
-      return std::none_of(before_.begin(), before_.end(), is_late);
+      return !any_of(before_, is_late);
     });
   }
 
@@ -151,7 +126,7 @@ class StreamCapture {
     const auto is_it = [&](const StreamState& stream) {
       return key_of(stream.handle) == tracker.key;
     };
-    if (std::any_of(streams_.begin(), streams_.end(), is_it)) return true;
+    if (any_of(streams_, is_it)) return true;
     return tracker.can_query() && tracker.running() &&
            rank_.backend.capture_of(tracker.stream.handle) == id_;
   }
@@ -182,4 +157,43 @@ class StreamCapture {
   std::vector<Before> before_;
   std::uint64_t id_ = 0;
 };
+
+/// Refuses a capture that cannot be made.
+inline void admit_capture(Rank& rank, const std::vector<StreamState>& streams,
+                          const Context& context) {
+  refuse_inside_group_or_capture(context);
+  context.attempt([&] { rank.backend.library().require(Feature::graphs); });
+  rank.runtime.ready_handle(rank, context);
+  if (streams.empty()) context.refuse("the list of streams is empty");
+  for (const StreamState& stream : streams) {
+    stream.check(rank.backend, rank.device, context);
+    if (stream.handle == cudaStreamLegacy)
+      context.refuse("the legacy default stream cannot be captured");
+    if (rank.backend.is_capturing(stream.handle)) context.refuse(refusals::captured_twice);
+  }
+}
+
+NCCL_CPP_DETAIL_API void DeleteGraph::operator()(GraphState* graph) const noexcept { delete graph; }
+
+NCCL_CPP_DETAIL_API GraphPtr capture_graph(Rank& rank, std::vector<StreamState> streams,
+                                           const std::function<void()>& body,
+                                           const Context& context) {
+  admit_capture(rank, streams, context);
+  GraphPtr graph(new GraphState(rank));
+  StreamCapture capture(*graph, rank, std::move(streams), context);
+  capture.begin();
+  body();
+  capture.finish();
+  return graph;
+}
+
+NCCL_CPP_DETAIL_API bool is_alive(const GraphState& graph) noexcept {
+  return graph.exec->handle != nullptr;
+}
+
+NCCL_CPP_DETAIL_API void replay(const GraphState& graph, const StreamState& stream,
+                                const char* name, CallSite site) {
+  graph.runtime.launch_graph(graph, stream, context_of(graph.ranks.front(), name, site));
+}
+
 }  // namespace nccl_cpp::detail

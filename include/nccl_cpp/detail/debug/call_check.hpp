@@ -33,18 +33,18 @@ class CallCheck {
     const bool is_captured = rank_->backend.is_capturing(call.stream);
     for (RecordedCall& recorded : recorder.last(recorder.total() - before)) {
       if (recorded.number == 0) continue;
-      signatures_.push_back(
-          {std::move(recorded), rank_->rank, rank_->signatures + 1, 0, false, is_captured});
+      CallSignature signature{std::move(recorded), rank_->rank, rank_->signatures + 1, 0, false,
+                              is_captured};
+      (signature.is_collective() ? collectives_ : signatures_).push_back(std::move(signature));
     }
   }
 
   void submit() {
-    if (signatures_.empty()) return;
+    if (signatures_.empty() && collectives_.empty()) return;
     // A message must fit a socket's buffer, so each is answered before the next is sent.
     constexpr std::size_t enough_bytes = 8192;
-    std::stable_partition(
-        signatures_.begin(), signatures_.end(),
-        [](const CallSignature& signature) { return !signature.is_collective(); });
+    // Transfers go first, so that the answer to the last collective is the last one.
+    for (CallSignature& collective : collectives_) signatures_.push_back(std::move(collective));
     is_new_thread_ =
         rank_->calling_thread.exchange(process::thread_serial()) != process::thread_serial();
     signatures_.front().follows_wait =
@@ -146,6 +146,7 @@ class CallCheck {
   Context context_;
   std::uint64_t earlier_;  // How many collectives the rank made before this launch.
   std::vector<CallSignature> signatures_;
+  std::vector<CallSignature> collectives_;  // Until `submit` appends them to the others.
   bool is_new_thread_ = false;
 };
 }  // namespace nccl_cpp::detail

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "nccl_cpp/detail/bootstrap/message.hpp"
-#include "nccl_cpp/diagnostics.hpp"
+#include "nccl_cpp/detail/debug/call_text.hpp"
 
 namespace nccl_cpp::detail {
 

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/debug/disagreement.hpp"
 
 namespace nccl_cpp::detail {
@@ -32,19 +33,19 @@ class CollectiveChecker {
         {client, {Message::Kind::approval, message.subject, message.rank, 0, message.value}}};
     const std::vector<CallSignature> signatures = unpack_signatures(message);
     for (const CallSignature& signature : signatures) {
-      last_[signature.rank] = signature.call;
-      if (signature.follows_wait) ungrouped_.erase(signature.rank);
+      History& history = ranks_[signature.rank];
+      history.last = signature.call;
+      if (signature.follows_wait) history.ungrouped.clear();
       if (!signature.is_collective()) {
         take_half(signature);
         continue;
       }
-      const auto open = collectives_.try_emplace(signature.call.number).first;
-      Collective& collective = open->second;
+      Collective& collective = collectives_[signature.call.number];
       collective.signatures.push_back(signature);
       if (collective.signatures.size() >= static_cast<std::size_t>(size_)) {
         require_agreement(collective.signatures);
         for (Approval& approval : collective.held) due.push_back(std::move(approval));
-        collectives_.erase(open);
+        collectives_.erase(signature.call.number);
       } else if (&signature == &signatures.back() && signature.followers == 0) {
         collective.held.push_back(std::move(due.front()));
         due.erase(due.begin());
@@ -58,9 +59,7 @@ class CollectiveChecker {
     if (gone.empty() || collectives_.empty()) return;
     const std::vector<CallSignature>& signatures = collectives_.rbegin()->second.signatures;
     std::vector<int> lost = absent_from(signatures);
-    lost.erase(
-        std::remove_if(lost.begin(), lost.end(), [&](int rank) { return gone.count(rank) == 0; }),
-        lost.end());
+    erase_where(lost, [&](int rank) { return gone.count(rank) == 0; });
     if (lost.empty()) return;
     throw Fault{Fault::Kind::timeout,
                 describe(signatures, lost, " left the communicator without making this call")};
@@ -86,12 +85,17 @@ class CollectiveChecker {
     std::uint64_t partner = UINT64_MAX;  // The peer's launch that has the other half.
   };
 
+  struct History {
+    RecordedCall last;
+    std::deque<UngroupedTransfer> ungrouped;  // Those that may be running.
+  };
+
   void take_half(const CallSignature& signature) {
     // The other half of a transfer may be a raw call, and then never comes.
     constexpr std::size_t most_halves = 100000;
     constexpr std::size_t most_ungrouped = 1024;  // About then, a stuck stream blocks its host.
     if (signature.is_alone) {
-      std::deque<UngroupedTransfer>& transfer = ungrouped_[signature.rank];
+      std::deque<UngroupedTransfer>& transfer = ranks_[signature.rank].ungrouped;
       if (transfer.size() == most_ungrouped) transfer.pop_front();
       transfer.push_back({signature});
     }
@@ -100,7 +104,7 @@ class CollectiveChecker {
                          sends ? signature.peer() : signature.rank, signature.call.number);
     const auto other = halves_.find(key);
     if (other == halves_.end()) {
-      if (halves_.size() < most_halves) halves_.emplace(key, signature);
+      if (halves_.size() < most_halves) halves_[key] = signature;
       return;
     }
     require_agreement({other->second, signature});
@@ -110,7 +114,7 @@ class CollectiveChecker {
   }
 
   void pair(const CallSignature& own, const CallSignature& other) {
-    std::deque<UngroupedTransfer>& all = ungrouped_[own.rank];
+    std::deque<UngroupedTransfer>& all = ranks_[own.rank].ungrouped;
     for (auto transfer = all.rbegin();
          transfer != all.rend() && transfer->signature.launch >= own.launch; ++transfer) {
       if (transfer->signature.launch == own.launch) transfer->partner = other.launch;
@@ -132,10 +136,10 @@ class CollectiveChecker {
     std::string text =
         concat(subject_of(signatures), ": ", name_ranks(absent), fault, tabulate(signatures));
     for (std::size_t i = 0; i < std::min(absent.size(), most_rows); ++i) {
-      const auto last = last_.find(absent[i]);
-      text += concat(
-          "\n  rank ", absent[i],
-          last == last_.end() ? " has made no call" : " last called " + to_string(last->second));
+      const auto last = ranks_.find(absent[i]);
+      text += concat("\n  rank ", absent[i],
+                     last == ranks_.end() ? " has made no call"
+                                          : " last called " + detail::describe(last->second.last));
     }
     return text;
   }
@@ -155,11 +159,11 @@ class CollectiveChecker {
   [[nodiscard]] std::string describe_cycle() const {
     std::map<int, std::size_t> ended;
     const auto next_of = [&](int rank) -> const UngroupedTransfer* {
-      const auto found = ungrouped_.find(rank);
-      const bool is_over = found == ungrouped_.end() || ended[rank] == found->second.size();
-      return is_over ? nullptr : &found->second[ended[rank]];
+      const auto found = ranks_.find(rank);
+      const bool is_over = found == ranks_.end() || ended[rank] == found->second.ungrouped.size();
+      return is_over ? nullptr : &found->second.ungrouped[ended[rank]];
     };
-    for (const auto& start : ungrouped_) {
+    for (const auto& start : ranks_) {
       for (std::vector<const UngroupedTransfer*> path; next_of(start.first) != nullptr;) {
         if (path.empty()) path.push_back(next_of(start.first));
         const UngroupedTransfer* ahead = next_of(path.back()->signature.peer());
@@ -168,7 +172,8 @@ class CollectiveChecker {
           path.pop_back();
           continue;
         }
-        const auto again = std::find(path.begin(), path.end(), ahead);
+        const auto again =
+            find_if(path, [&](const UngroupedTransfer* step) { return step == ahead; });
         if (again == path.end()) {
           path.push_back(ahead);
           continue;
@@ -188,8 +193,7 @@ class CollectiveChecker {
   int size_ = 0;
   std::map<std::uint64_t, Collective> collectives_;  // Those that some rank lacks.
   std::map<std::tuple<int, int, std::uint64_t>, CallSignature>
-      halves_;                                              // By sender, receiver and number.
-  std::map<int, std::deque<UngroupedTransfer>> ungrouped_;  // Those that may be running.
-  std::map<int, RecordedCall> last_;
+      halves_;  // By sender, receiver and number.
+  std::map<int, History> ranks_;
 };
 }  // namespace nccl_cpp::detail

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/debug/call_signature.hpp"
 
 namespace nccl_cpp::detail {
@@ -16,7 +17,7 @@ inline constexpr std::size_t most_rows = 12;
 /// What the claims of one collective, or the two of a transfer, disagree on; or null.
 inline const char* disagreement(const std::vector<CallSignature>& signatures) {
   const auto differ = [&](const auto& term) {
-    return std::any_of(signatures.begin(), signatures.end(), [&](const CallSignature& signature) {
+    return any_of(signatures, [&](const CallSignature& signature) {
       return term(signature) != term(signatures.front());
     });
   };
@@ -43,26 +44,24 @@ inline const char* disagreement(const std::vector<CallSignature>& signatures) {
 }
 
 /// A line for each set of ranks that claim the same. It names the operation unless all share one.
-inline std::string tabulate(std::vector<CallSignature> signatures) {
-  const auto by_rank = [](const CallSignature& a, const CallSignature& b) {
-    return a.rank < b.rank;
-  };
-  std::sort(signatures.begin(), signatures.end(), by_rank);
-  const bool is_named =
-      std::any_of(signatures.begin(), signatures.end(), [&](const CallSignature& signature) {
-        return signature.call.operation != signatures.front().call.operation ||
-               signature.call.type.empty();
-      });
+inline std::string tabulate(const std::vector<CallSignature>& signatures) {
+  std::multimap<int, std::size_t> by_rank;
+  for (std::size_t i = 0; i < signatures.size(); ++i) by_rank.insert({signatures[i].rank, i});
+  const bool is_named = any_of(signatures, [&](const CallSignature& signature) {
+    return signature.call.operation != signatures.front().call.operation ||
+           signature.call.type.empty();
+  });
   std::vector<std::pair<std::string, std::vector<int>>> rows;
   std::size_t left_out = 0;
-  for (const CallSignature& signature : signatures) {
+  for (const auto& entry : by_rank) {
+    const CallSignature& signature = signatures[entry.second];
     const RecordedCall& call = signature.call;
     std::string text = is_named ? call.operation + (call.type.empty() ? "" : " of ") : "";
     text += arguments_of(call);
     if (signature.followers != 0)
       text += concat(", grouped with ", signature.followers, " more after it");
     text += concat(signature.is_captured ? ", captured " : " ", site_of(call));
-    auto row = std::find_if(rows.begin(), rows.end(), [&](auto& old) { return old.first == text; });
+    auto row = find_if(rows, [&](auto& old) { return old.first == text; });
     if (row != rows.end()) {
       row->second.push_back(signature.rank);
     } else if (rows.size() < most_rows) {
@@ -89,10 +88,9 @@ inline std::string subject_of(const std::vector<CallSignature>& signatures) {
     return concat("transfer #", first.call.number, " from rank ", sends ? first.rank : first.peer(),
                   " to rank ", sends ? first.peer() : first.rank);
   }
-  const bool is_one =
-      std::all_of(signatures.begin(), signatures.end(), [&](const CallSignature& signature) {
-        return signature.call.operation == first.call.operation;
-      });
+  const bool is_one = all_of(signatures, [&](const CallSignature& signature) {
+    return signature.call.operation == first.call.operation;
+  });
   return is_one ? title_of(first.call) : concat("collective #", first.call.number);
 }
 

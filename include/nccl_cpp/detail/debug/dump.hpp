@@ -45,10 +45,16 @@ inline std::string to_json(const RecordedCall& call) {
     return value.empty() ? "null" : json_string(value);
   };
   const auto rank = [](int value) { return value < 0 ? "null" : concat(value); };
-  return json_object(" ", "operation", json_string(call.operation), "number", call.number, "count",
-                     call.count, "type", text(call.type), "reduction", text(call.reduction), "root",
-                     rank(call.root), "to", rank(call.to), "from", rank(call.from), "file",
-                     json_string(call.file), "line", call.line);
+  return json_object(" ", {"operation", json_string(call.operation),
+                           "number",    call.number,
+                           "count",     call.count,
+                           "type",      text(call.type),
+                           "reduction", text(call.reduction),
+                           "root",      rank(call.root),
+                           "to",        rank(call.to),
+                           "from",      rank(call.from),
+                           "file",      json_string(call.file),
+                           "line",      call.line});
 }
 
 inline void write_dump(const Rank& rank) {
@@ -62,14 +68,19 @@ inline void write_dump(const Rank& rank) {
   std::string transfers;
   rank.recorder.for_each_peer([&](std::size_t peer, std::uint64_t sends, std::uint64_t receives) {
     transfers += concat(transfers.empty() ? "" : ",", "\n  ",
-                        json_object(" ", "peer", peer, "sends", sends, "receives", receives));
+                        json_object(" ", {"peer", peer, "sends", sends, "receives", receives}));
   });
-  const std::string json =
-      json_object("\n ", "format", json_string("nccl_cpp.calls"), "version", 1, "communicator",
-                  json_string(id.data()), "name", json_string(rank.options.comm_name), "rank",
-                  rank.rank, "size", rank.size, "device", rank.device, "error",
-                  json_string(rank.failure().text), "collectives", rank.recorder.collectives(),
-                  "transfers", "[" + transfers + "]", "calls", "[" + calls + "]");
+  const std::string json = json_object("\n ", {"format",       json_string("nccl_cpp.calls"),
+                                               "version",      1,
+                                               "communicator", json_string(id.data()),
+                                               "name",         json_string(rank.options.comm_name),
+                                               "rank",         rank.rank,
+                                               "size",         rank.size,
+                                               "device",       rank.device,
+                                               "error",        json_string(rank.failure().text),
+                                               "collectives",  rank.recorder.collectives(),
+                                               "transfers",    "[" + transfers + "]",
+                                               "calls",        "[" + calls + "]"});
 
   const std::string path =
       concat(rank.dump_folder, "/nccl_cpp-", id.data(), "-rank", rank.rank, ".json");

@@ -3,8 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "nccl_cpp/detail/base/checks.hpp"
-#include "nccl_cpp/stream_ref.hpp"
+#include "nccl_cpp/detail/call/stream_state.hpp"
 
 // What checked mode can tell from one rank's call alone.
 namespace nccl_cpp::detail {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <string>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -41,15 +41,16 @@ inline std::string json_string(const std::string& text) {
 }
 
 /// Takes keys and values in turn. A value is a number, or JSON already. `gap` follows each comma.
-template <class... Parts>
-std::string json_object(const char* gap, const Parts&... parts) {
+inline std::string json_object(const char* gap, TextParts parts) {
   std::string json;
-  bool is_key = false;
-  const auto add = [&](const std::string& part) {
+  bool is_key = true;
+  for (const TextPart& part : parts) {
+    const std::string text = join_text({part});
+    json += is_key
+                ? concat(json.empty() ? "{" : ",", json.empty() ? "" : gap, json_string(text), ": ")
+                : text;
     is_key = !is_key;
-    json += is_key ? concat(json.empty() ? "{" : concat(",", gap), json_string(part), ": ") : part;
-  };
-  (add(concat(parts)), ...);
+  }
   return json + '}';
 }
 

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/deadline.hpp"
 
 // Who waits for whom, among the tasks at the heads of Host's streams.
@@ -56,8 +57,8 @@ struct Deadlock {
   explicit Deadlock(const WaitReasons& all) {
     std::vector<std::string> lines;
     for (const auto& [stream, own] : all) {
-      const auto lost = std::find_if(own.needs.begin(), own.needs.end(),
-                                     [](const WaitReason::Need& need) { return need.is_lost; });
+      const auto lost =
+          find_if(own.needs, [](const WaitReason::Need& need) { return need.is_lost; });
       if (lost == own.needs.end()) continue;
       lines.push_back(own.line(*lost));
       tasks.emplace_back(stream, own.task);
@@ -108,7 +109,7 @@ struct Deadlock {
         const auto seen = is_on_path.find(next);
         if (seen != is_on_path.end() && seen->second) {
           const auto is_next = [&](const auto& step) { return step.first == next; };
-          return {std::find_if(path.begin(), path.end(), is_next), path.end()};
+          return {find_if(path, is_next), path.end()};
         }
         seen != is_on_path.end() || all.count(next) == 0 ? void(++need) : enter(next);
       }

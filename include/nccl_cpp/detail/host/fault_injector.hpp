@@ -2,18 +2,9 @@
 
 #include <cstdint>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"
 
-namespace nccl_cpp {
-
-/// What `inject_fault` makes a `Host` rank do.
-enum class HostFault : std::uint8_t {
-  dies,    ///< The call throws `RankDied`. The others learn of it, and `reform` leaves it out.
-  stalls,  ///< The call returns, but it and all later ones never start.
-  fails,   ///< The call throws `Error`, as when NCCL fails.
-};
-
-namespace detail::host {
+namespace nccl_cpp::detail::host {
 
 /// A fault that lies in wait for one of a rank's calls.
 class FaultInjector {
@@ -40,5 +31,4 @@ class FaultInjector {
   bool is_stalled_ = false;
 };
 
-}  // namespace detail::host
-}  // namespace nccl_cpp
+}  // namespace nccl_cpp::detail::host

@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "nccl_cpp/detail/base/thread_serial.hpp"
+#include "nccl_cpp/detail/base/process_state.hpp"
 #include "nccl_cpp/detail/call/call.hpp"
 
 namespace nccl_cpp::detail::host {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"
 
 namespace nccl_cpp::detail::host {
 

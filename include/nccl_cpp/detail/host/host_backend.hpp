@@ -61,7 +61,7 @@ class HostBackend : public HostLifecycle {
     member->communicator->matcher.one_sided.close_all(member->place.rank);
   }
 
-  void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) {
+  void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) override {
     members.find(comm)->fault_injector.arm(fault, nth_call);
   }
   void note_graph_launch(ncclComm_t comm) override {
@@ -189,12 +189,5 @@ class HostBackend : public HostLifecycle {
 };
 
 }  // namespace host
-
-namespace process {
-NCCL_CPP_DETAIL_SHARED inline host::HostBackend& host_backend() {
-  static auto* const backend = new host::HostBackend();
-  return *backend;
-}
-}  // namespace process
 
 }  // namespace nccl_cpp::detail

@@ -25,14 +25,16 @@ NCCL_CPP_DETAIL_SHARED inline thread_local int host_device = 0;
 namespace host {
 
 /// The half of the seam that stands in for the CUDA runtime.
-class HostDevices : public Backend {
+class HostDevices : public CpuBackend {
  public:
-  using Backend::Backend;
+  using CpuBackend::CpuBackend;
 
   int device_count() override { return 4; }
   bool has_device(int /*device*/) override { return true; }
   int current_device() override { return process::host_device; }
   void select_device(int device) override { process::host_device = device; }
+
+  void init_helper_thread(int device) override { select_device(device); }
 
   void await_device() override {
     std::vector<std::shared_ptr<Mark>> marks;
@@ -66,6 +68,8 @@ class HostDevices : public Backend {
       if (stream.device() == current_device() && !stream.is_idle()) stream.push([until_passed] {});
     });
   }
+  void deallocate_registrable(void* memory) override { deallocate(memory); }
+
   /// Any memory will do as device memory, but only that of a `Buffer` has a device and an end.
   Memory locate(const void* address) override {
     const auto at = reinterpret_cast<std::uintptr_t>(address);
@@ -102,13 +106,6 @@ class HostDevices : public Backend {
     return sleep(waiting, [&] { return worker(stream, current_device())->await(); });
   }
 
-  template <class Function>
-  void enqueue(cudaStream_t stream, Function&& function) {
-    // Shared, because std::function cannot hold a function that is move-only.
-    auto shared = std::make_shared<std::decay_t<Function>>(std::forward<Function>(function));
-    push(stream, [shared = std::move(shared)] { (*shared)(); });
-  }
-
   cudaEvent_t create_event(unsigned flags) override {
     return events_.add(std::make_shared<HostEvent>(HostEvent{flags, nullptr}));
   }
@@ -139,7 +136,7 @@ class HostDevices : public Backend {
   }
 
  protected:
-  virtual void push(cudaStream_t stream, std::function<void()> task) {
+  void push(cudaStream_t stream, std::function<void()> task) override {
     worker(stream, current_device())->push(std::move(task));
   }
 

@@ -11,8 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/base/refusals.hpp"
-#include "nccl_cpp/detail/base/thread_serial.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
+#include "nccl_cpp/detail/base/checks.hpp"
+#include "nccl_cpp/detail/base/process_state.hpp"
 #include "nccl_cpp/detail/host/host_devices.hpp"
 
 namespace nccl_cpp::detail::host {
@@ -112,9 +113,8 @@ class HostGraphs : public HostDevices {
     const auto is_captured = [&](const Call& call) {
       return branches_.count(key(call.stream)) != 0;
     };
-    if (std::none_of(calls.begin(), calls.end(), is_captured)) return lock.unlock(), start(calls);
-    if (!std::all_of(calls.begin(), calls.end(), is_captured))
-      throw mistake("a group has both captured streams and others");
+    if (!any_of(calls, is_captured)) return lock.unlock(), start(calls);
+    if (!all_of(calls, is_captured)) throw mistake("a group has both captured streams and others");
     Recording& recording = *branches_.at(key(calls.front().stream)).recording;
     for (Call& call : calls) {
       Branch& branch = branches_.at(key(call.stream));

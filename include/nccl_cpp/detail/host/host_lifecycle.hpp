@@ -1,16 +1,19 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/backend/resource_op.hpp"
 #include "nccl_cpp/detail/host/fault_injector.hpp"
 #include "nccl_cpp/detail/host/group_rule.hpp"
 #include "nccl_cpp/detail/host/host_graphs.hpp"
@@ -75,6 +78,14 @@ class HostLifecycle : public HostGraphs {
     pending_init.publish();
   }
 
+  [[nodiscard]] bool shares_abort_flag(ChildKind /*kind*/,
+                                       const Options& /*parent*/) const override {
+    return false;
+  }
+  [[nodiscard]] bool is_non_blocking(const Options& options) const override {
+    return !options.blocking.value_or(true);
+  }
+
   Membership membership(ncclComm_t comm) override { return members.find(comm)->place; }
 
   void begin_resource_op(ncclComm_t comm, ResourceOp& resource) override {
@@ -87,12 +98,26 @@ class HostLifecycle : public HostGraphs {
   void release_resource(ncclComm_t comm, const ResourceOp& resource) override {
     static_cast<OneSided::Bases*>(resource.handle)->set(members.find(comm)->place.rank, nullptr);
   }
+  bool is_granted(void* window) override { return window != nullptr; }
+
   void* peer_address(void* window, int peer) override {
     return static_cast<OneSided::Bases*>(window)->of(peer);
   }
   MemoryStats memory_stats(ncclComm_t comm) override {
     return {0, 0, 0, members.find(comm)->is_suspended};
   }
+
+  /// `Host` has no model of time.
+  Seconds estimate(const std::vector<Call>& /*calls*/) override { return Seconds(0); }
+
+  void query_properties(ncclComm_t /*comm*/, void* /*properties*/) override {
+    library().refuse(Feature::device_api);
+  }
+  void set_encryption(const char* /*key*/) override { library().refuse(Feature::encryption); }
+  std::string parameter(const std::string& /*name*/) override {
+    library().refuse(Feature::parameters);
+  }
+  std::vector<std::string> parameter_names() override { library().refuse(Feature::parameters); }
 
  protected:
   struct SplitRound;

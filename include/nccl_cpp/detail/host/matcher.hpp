@@ -11,7 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/backend/backend.hpp"
+#include "nccl_cpp/detail/backend/init_args.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/host/collectives.hpp"
 #include "nccl_cpp/detail/host/deadlock.hpp"
 #include "nccl_cpp/detail/host/one_sided.hpp"
@@ -54,8 +55,7 @@ class Matcher {
     const auto over = [&] { return fault_ || joined_ == ranks_.size() || state_of(rank).aborted; };
     // A longer wait would overflow the clock.
     if (!changed_.wait_for(lock, std::min(timeout, Seconds(1e9)), over)) {
-      const auto absent = std::find_if(ranks_.begin(), ranks_.end(),
-                                       [](const RankState& state) { return !state.taken; });
+      const auto absent = find_if(ranks_, [](const RankState& state) { return !state.taken; });
       fail_locked({Fault::Kind::timeout,
                    concat("timed out: ", joined_, " of ", ranks_.size(), " ranks joined, and rank ",
                           absent - ranks_.begin(), " did not")});

@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "nccl_cpp/detail/base/deadline.hpp"
-#include "nccl_cpp/detail/base/dormant.hpp"
+#include "nccl_cpp/detail/base/threads.hpp"
 
 namespace nccl_cpp::detail {
 namespace host {

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "nccl_cpp/detail/kernels/functors.cuh"
 #include "nccl_cpp/detail/kernels/launch.cuh"
-#include "nccl_cpp/functors.cuh"
 
 // The local step of a reduction that NCCL lacks.
 namespace nccl_cpp::detail {

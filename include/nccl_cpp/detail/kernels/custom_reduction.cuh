@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-#include "nccl_cpp/detail/compose/composite.hpp"
+#include "nccl_cpp/detail/boundary.hpp"
 #include "nccl_cpp/detail/kernels/combine.cuh"
 
 // Each rank collects one part of all inputs and combines it, and then hands on the result. So it

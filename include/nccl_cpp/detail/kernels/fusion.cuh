@@ -9,7 +9,6 @@
 
 #include "nccl_cpp/detail/base/hash.hpp"
 #include "nccl_cpp/detail/call/request.hpp"
-#include "nccl_cpp/detail/compose/composite.hpp"
 #include "nccl_cpp/detail/kernels/pack.cuh"
 
 // The checks of a fused operation, and its steps.

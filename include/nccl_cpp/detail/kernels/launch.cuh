@@ -3,7 +3,7 @@
 #include <array>
 #include <type_traits>
 
-#include "nccl_cpp/error.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"
 
 // Our kernels do not go through the backend, which may belong to a library with a CUDA runtime of
 // its own.

@@ -11,27 +11,12 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/base/checks.hpp"
+#include "nccl_cpp/buffer.hpp"
 #include "nccl_cpp/detail/kernels/fusion.cuh"
+#include "nccl_cpp/fused_options.hpp"
 #include "nccl_cpp/stream.hpp"
 
-namespace nccl_cpp {
-
-/// The type in which a fused all-reduce sends and reduces its `float` tensors.
-enum class Wire : std::uint8_t { float32, bfloat16, half };
-
-/// All but `scale` must be the same on all ranks.
-struct FusedOptions {
-  /// The most scratch memory, from 16 KiB. What does not fit goes in several rounds.
-  std::size_t scratch_bytes = std::size_t{64} << 20U;
-  /// Tensors of at least this size are not copied, unless `wire` converts them.
-  std::size_t direct_bytes = std::size_t{2} << 20U;
-  /// Multiplies this rank's input to an all-reduce.
-  double scale = 1;
-  Wire wire = Wire::float32;
-};
-
-namespace detail {
+namespace nccl_cpp::detail {
 
 /// `Range` is a reference unless the argument is a temporary.
 template <class Range>
@@ -166,6 +151,4 @@ Plan<B>& require(const std::unique_ptr<Plan<B>>& plan, const Context& context) {
   return *plan;
 }
 
-}  // namespace detail
-
-}  // namespace nccl_cpp
+}  // namespace nccl_cpp::detail

@@ -1,15 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
-#include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/threads.hpp"
-#include "nccl_cpp/detail/call/capture.hpp"
 #include "nccl_cpp/detail/debug/dump.hpp"
 #include "nccl_cpp/detail/runtime/error_propagation.hpp"
 
@@ -55,8 +55,7 @@ class AbortTask {
     const auto is_kept = [&](const RankPtr& other) {
       return other->error_state == rank.error_state && !other->released;
     };
-    return std::any_of(registry.ranks.begin(), registry.ranks.end(), is_kept) ||
-           registry.has_other_work(rank, only_if_seen);
+    return any_of(registry.ranks, is_kept) || registry.has_other_work(rank, only_if_seen);
   }
 
  private:
@@ -181,8 +180,7 @@ class AbortTask {
 
   template <class Predicate>
   [[nodiscard]] bool all(const Predicate& holds) const {
-    return std::all_of(ranks_.begin(), ranks_.end(),
-                       [&](const RankPtr& rank) { return holds(*rank); });
+    return all_of(ranks_, [&](const RankPtr& rank) { return holds(*rank); });
   }
 
   template <class Predicate>
@@ -199,12 +197,13 @@ class AbortTask {
   AbortMode mode_;
   std::vector<RankPtr> ranks_;
 };
+
 /// For the owner of ranks, of which some have failed: stops those, and returns once their kernels
 /// have ended or are found to be leaked. They must not spin on while an exception unwinds, since
 /// a destructor that calls `cudaFree` would wait for them for ever.
 [[gnu::cold, gnu::noinline]] inline void abort_failed(std::vector<RankPtr> ranks) noexcept {
   const auto healthy = [](const RankPtr& rank) { return !rank->error_state->failed(); };
-  ranks.erase(std::remove_if(ranks.begin(), ranks.end(), healthy), ranks.end());
+  erase_where(ranks, healthy);
   for (const RankPtr& rank : ranks) rank->released = true;
   ignore_errors([&] {
     for (const RankPtr& rank : ranks) AbortTask(rank).start();
@@ -225,5 +224,7 @@ class AbortTask {
     }
   });
 }
+
+inline void abort_if_failed(const RankPtr& rank) noexcept { abort_failed({rank}); }
 
 }  // namespace nccl_cpp::detail

@@ -2,24 +2,18 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/base/checks.hpp"
+#include "nccl_cpp/detail/backend/init_args.hpp"
+#include "nccl_cpp/detail/backend/options.hpp"
 #include "nccl_cpp/detail/base/hash.hpp"
+#include "nccl_cpp/detail/call/creation.hpp"
+#include "nccl_cpp/detail/runtime/blocking_calls.hpp"
 #include "nccl_cpp/detail/runtime/teardown.hpp"
-#include "nccl_cpp/options.hpp"
 
 namespace nccl_cpp::detail {
-
-template <class B>
-Backend& backend_for(const Context& context) {
-  return context.attempt([]() -> Backend& { return BackendOf<B>::get(); });
-}
 
 /// Refuses what is wrong with the options and variables that are ours, not NCCL's.
 inline void check_settings(const Options& options, const Context& context) {
@@ -58,35 +52,6 @@ inline void check_ranks(int first_rank, std::size_t count, int size, const Conte
 inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
   const auto coordinator = std::make_shared<LocalClient>(name);
   return {coordinator, coordinator->error_state_of(name), is_whole};
-}
-
-/// Makes a call in which NCCL waits for other ranks, on a thread that holds the gates of `inside`.
-/// Throws its fault, the failure of one of `watched`, or a timeout; the caller must then stop
-/// `inside`, which is what ends the call.
-inline void run_with_deadline(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
-                              const Deadline& deadline, std::function<void()> call) {
-  for (RankPtr& rank : inside) rank = rank->shared_from_this();
-  for (RankPtr& rank : watched) rank = rank->shared_from_this();
-  const auto throw_any_failure = [watched] {
-    for (const RankPtr& rank : watched) {
-      if (rank->error_state->failed()) throw rank->error_state->as_seen_by(rank->rank);
-    }
-  };
-  const AsyncCall async_call(
-      [inside = std::move(inside), throw_any_failure, call = std::move(call)] {
-        inside.front()->backend.init_helper_thread(inside.front()->device);
-        std::optional<CallLocks> locks;
-        // Only the gate of a revoked rank, which has failed, can take more than one try.
-        for (; !locks.emplace(inside).has_all(); back_off({})) throw_any_failure();
-        throw_any_failure();
-        call();
-      });
-  while (!async_call.await()) {
-    throw_any_failure();
-    // A backend with a deadline of its own can say more, so it gets to go first.
-    if (deadline.left() < Seconds(-0.1))
-      throw deadline.fault(" while NCCL waited for the other ranks");
-  }
 }
 
 /// A place for the handles of `ranks`, which all keep it alive.
@@ -180,6 +145,13 @@ inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, const Options& opt
   rank->handle = comm;
   rank->borrowed = true;
   return register_rank(rank, context);
+}
+
+NCCL_CPP_DETAIL_API std::vector<RankPtr> create_local_ranks(Backend& backend,
+                                                            const std::vector<int>& devices,
+                                                            const Options& options,
+                                                            const Context& context) {
+  return create_ranks(backend, {std::nullopt, 0, context.size, devices, options}, context);
 }
 
 }  // namespace nccl_cpp::detail

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
 namespace nccl_cpp::detail {
@@ -21,8 +22,7 @@ enum class HandleScope : bool { deferred, all };
   const auto is_other = [&](const DeferredRelease& item) { return item.rank.get() != &rank; };
   {
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    rank.has_deferred_handles =
-        !std::all_of(registry.deferred.begin(), registry.deferred.end(), is_other);
+    rank.has_deferred_handles = !all_of(registry.deferred, is_other);
     if (!rank.has_deferred_handles && (which == HandleScope::deferred || rank.resources.empty()))
       return;
   }

@@ -9,18 +9,14 @@
 #include <mutex>
 #include <vector>
 
+#include "nccl_cpp/detail/backend/resource_op.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/process_state.hpp"
-#include "nccl_cpp/detail/call/rank.hpp"
+#include "nccl_cpp/detail/bootstrap/coordinator_client.hpp"
+#include "nccl_cpp/detail/call/dispatch.hpp"
+#include "nccl_cpp/detail/runtime/watchdog.hpp"
 
 namespace nccl_cpp::detail {
-
-/// A rank whose deadline and errors a wait observes, and the launch that it waits for, if any.
-struct Watch {
-  RankPtr rank;
-  StreamTracker* tracker = nullptr;
-  std::uint64_t launch = 0;
-  bool known = false;  // Its failure has been reported, so only the deadline is left to observe.
-};
 
 namespace process {
 NCCL_CPP_DETAIL_SHARED inline thread_local char per_thread_stream_key = 0;
@@ -31,6 +27,19 @@ inline const void* key_of(cudaStream_t stream) noexcept {
   if (stream == cudaStreamPerThread) return &process::per_thread_stream_key;
   return stream;
 }
+
+/// A captured graph. NCCL's teardown waits until it is destroyed, so any of its ranks may do that.
+struct GraphExec {
+  explicit GraphExec(Backend& its_backend) noexcept : backend(its_backend) {}
+
+  void destroy() noexcept {
+    if (void* graph = handle.exchange(nullptr))
+      ignore_errors([&] { backend.destroy_graph(graph); });
+  }
+
+  Backend& backend;
+  std::atomic<void*> handle{nullptr};
+};
 
 /// Memory, a stream, a graph or a handle of NCCL's whose owner has died.
 struct DeferredRelease {
@@ -43,6 +52,16 @@ struct DeferredRelease {
   RankPtr rank{};               // For a handle.
   std::shared_ptr<ResourceOp> resource{};
   std::shared_ptr<GraphExec> graph{};
+};
+
+/// What the capture of a `Graph` gathers besides its work.
+struct CaptureState {
+  std::shared_ptr<GraphExec> exec;
+  /// Dies with the `Graph`, which its replay may outlive.
+  std::shared_ptr<const void> life = std::make_shared<char>();
+  // What died meanwhile: buffers and streams, and the owners of communicators and their handles.
+  std::vector<DeferredRelease> kept{};
+  std::vector<std::shared_ptr<void>> owners{};
 };
 
 /// Knows every rank in the process and the streams on which each may have work in flight.
@@ -125,7 +144,7 @@ struct Registry {
     const auto gone = [](const RankPtr& rank) {
       return rank->detached && !is_seen_running(*rank) && !rank->may_be_running();
     };
-    ranks.erase(std::remove_if(ranks.begin(), ranks.end(), gone), ranks.end());
+    erase_where(ranks, gone);
   }
 
   /// Appends the work on `stream` that may be running, or whose outcome the user does not know.
@@ -149,7 +168,7 @@ struct Registry {
   void drop_reported(std::vector<Watch>& watches) {
     const auto known = [](const Watch& watch) { return watch.tracker->reported >= watch.launch; };
     const std::lock_guard<std::mutex> lock(mutex);
-    watches.erase(std::remove_if(watches.begin(), watches.end(), known), watches.end());
+    erase_where(watches, known);
   }
 
   void mark_reported(const Watch& watch, bool finished) {
@@ -175,7 +194,7 @@ struct Registry {
   /// Whether another communicator has, or unless `only_if_seen` may have, work on the device of
   /// `rank`. Needs the mutex.
   [[nodiscard]] bool has_other_work(const Rank& rank, bool only_if_seen) const {
-    return std::any_of(ranks.begin(), ranks.end(), [&](const RankPtr& other) {
+    return any_of(ranks, [&](const RankPtr& other) {
       if (other->error_state == rank.error_state || !other->is_on(rank.backend, rank.device) ||
           other->is_stopped())
         return false;
@@ -186,7 +205,7 @@ struct Registry {
   /// With another rank of the same communicator, whose call its work may be waiting for. Needs the
   /// mutex.
   [[nodiscard]] bool shares_device(const Rank& rank) const {
-    return std::any_of(ranks.begin(), ranks.end(), [&](const RankPtr& other) {
+    return any_of(ranks, [&](const RankPtr& other) {
       return other.get() != &rank && other->error_state->name == rank.error_state->name &&
              other->is_on(rank.backend, rank.device);
     });
@@ -230,23 +249,6 @@ NCCL_CPP_DETAIL_SHARED inline Registry& registry() {
 
 [[gnu::cold, gnu::noinline]] inline StreamTracker* switch_tracker(Rank& rank, StreamState stream) {
   return rank.recent_tracker = &process::registry().tracker_for(rank, stream);
-}
-
-/// The lane of `rank` on `stream`, with `context` as its last call. Needs the rank's gate.
-inline StreamTracker& track_call(Rank& rank, const StreamState& stream, const Context& context) {
-  StreamTracker* tracker = rank.recent_tracker.load(std::memory_order_relaxed);
-  // The key of a per-thread stream is never its handle.
-  if (tracker == nullptr || tracker->key != stream.handle ||
-      tracker->stream.backend != stream.backend) {
-    tracker = switch_tracker(rank, stream.copy());
-  }
-  tracker->last_call.set(context);
-  return *tracker;
-}
-
-/// Records that the lane's last call is now on its stream. Needs the rank's gate.
-inline void note_launch(Rank& rank, StreamTracker& tracker) noexcept {
-  tracker.launched.store(++rank.launches, std::memory_order_release);
 }
 
 }  // namespace nccl_cpp::detail

@@ -147,14 +147,19 @@ class Reclaimer {
   ThreadCached<std::vector<RankPtr>> spare_;
   std::vector<RankPtr>& locked_ = *spare_;
 };
+
 /// Releases whatever has been retired and is no longer under queued or running work.
 inline void reclaim(BlockingPolicy policy = BlockingPolicy::never_block) noexcept {
+  // The end of the group reclaims instead.
+  if (process::open_queue != nullptr) process::open_queue->runtime = &runtime_table();
   if (process::open_queue != nullptr || process::open_capture != nullptr) return;
   ignore_errors([&] {
     while (process::registry().has_deferred && Reclaimer(policy).run()) {
     }
   });
 }
+
+inline void reclaim_idle() noexcept { reclaim(); }
 
 /// Releases it: now if that is safe, and otherwise in a later `reclaim`.
 inline void defer_release(const DeferredRelease& item) noexcept {
@@ -167,6 +172,15 @@ inline void defer_release(const DeferredRelease& item) noexcept {
   });
   const bool may_block = item.stream == nullptr && std::uncaught_exceptions() == 0;
   reclaim(may_block ? BlockingPolicy::may_block : BlockingPolicy::never_block);
+}
+
+inline void release_memory(Backend& backend, int device, void* memory, std::size_t bytes,
+                           bool is_registrable) noexcept {
+  defer_release({&backend, device, memory, nullptr, bytes, is_registrable});
+}
+
+inline void release_stream(const StreamState& stream) noexcept {
+  defer_release({stream.backend, stream.device, nullptr, stream.handle});
 }
 
 }  // namespace nccl_cpp::detail

@@ -4,16 +4,43 @@
 #include <cstddef>
 #include <mutex>
 #include <utility>
+#include <vector>
 
-#include "nccl_cpp/buffer.hpp"
+#include "nccl_cpp/detail/runtime/wait.hpp"
 
 namespace nccl_cpp::detail {
+
+/// Allocates on the current device, `device`. If memory is short, it first waits for the work
+/// that keeps retired memory from being freed.
+inline void* allocate(Backend& backend, int device, std::size_t bytes, const Context& context,
+                      bool is_registrable) {
+  const auto attempt = [&] {
+    return is_registrable ? backend.allocate_registrable(bytes) : backend.allocate(bytes);
+  };
+  Registry& registry = process::registry();
+  std::vector<RankPtr> ranks;
+  reclaim();
+  try {
+    return attempt();
+  } catch (const Fault& fault) {
+    const std::lock_guard<std::mutex> lock(registry.mutex);
+    // NCCL's allocator does not say why it failed.
+    const bool may_be_short = fault.cuda == cudaErrorMemoryAllocation || is_registrable;
+    if (!may_be_short || !registry.has_deferred) throw;
+    ranks = registry.ranks;
+  }
+  for (const RankPtr& rank : ranks) {
+    if (rank->is_on(backend, device)) flush(rank, context);
+  }
+  reclaim(BlockingPolicy::may_block);
+  return attempt();
+}
 
 /// Memory that a rank keeps until it is closed.
 inline void* allocate_for(const Rank& rank, std::size_t bytes, const Context& context) {
   return context.attempt([&] {
     const DeviceGuard guard(rank.backend, rank.device);
-    return allocate(rank.backend, rank.device, bytes, context);
+    return allocate(rank.backend, rank.device, bytes, context, false);
   });
 }
 

@@ -26,6 +26,16 @@ inline void abort_rank(const RankPtr& rank, const char* reason, CallSite site) {
   abort_failed({rank});
 }
 
+inline void revoke(const RankPtr& rank, const Context& context) {
+  context.attempt([&] { rank->backend.library().require_with_header(Feature::revoke); });
+  if (rank->borrowed) context.refuse("a borrowed handle is for its owner to revoke");
+  AbortTask task(rank, AbortMode::revoke);
+  rank->error_reported = true;
+  rank->fail({Fault::Kind::error, concat("the communicator was revoked (", context.site, ")")});
+  context.attempt([&] { std::move(task).start(); });
+  abort_failed({rank});
+}
+
 /// Aborts a failed rank, even a revoked one. False if NCCL takes longer than `deadline` to free it.
 /// A free that has to wait for the caller's next steps is left to happen after them.
 inline bool dispose(const RankPtr& rank, const Deadline& deadline) {

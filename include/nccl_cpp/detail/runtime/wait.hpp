@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/async_call.hpp"
 #include "nccl_cpp/detail/base/thread_cache.hpp"
 #include "nccl_cpp/detail/bootstrap/coordinator_client.hpp"
@@ -130,9 +131,8 @@ class Wait {
 
   void check_deadline(Seconds waited) {
     const std::vector<Watch>& watches = lists_->watches;
-    const auto late = std::find_if(watches.begin(), watches.end(), [&](const Watch& watch) {
-      return waited > watch.rank->timeout.load();
-    });
+    const auto late =
+        find_if(watches, [&](const Watch& watch) { return waited > watch.rank->timeout.load(); });
     if (late == watches.end()) return;
     std::string text = timed_out(late->rank->timeout);
     const std::string call = last_call(late->rank);
@@ -180,6 +180,17 @@ class Wait {
   Context context_;
   ThreadCached<Lists> lists_;
 };
+
+inline void wait_for_targets(const WaitTarget* targets, std::size_t count, const Context& context) {
+  Wait wait(context);
+  for (const WaitTarget* target = targets; target != targets + count; ++target) {
+    const RankPtr& rank = *target->rank;
+    wait.watch({rank});  // Even if it has no work on the stream.
+    wait.add(rank->backend, rank->device, target->stream);
+  }
+  wait.run();
+}
+
 /// Waits for a stream, under the deadline of the ranks that have work on it.
 inline void wait_for_stream(Backend& backend, int device, const StreamState& stream,
                             const Context& context) {
@@ -187,10 +198,6 @@ inline void wait_for_stream(Backend& backend, int device, const StreamState& str
   wait.add(backend, device, stream);
   wait.run();
 }
-
-/// Which work a flush waits for. That on the user's own streams cannot be asked about, so it takes
-/// a wait for the whole device. That is left out while another communicator may have work there.
-enum class FlushScope : bool { our_streams, all_streams };
 
 /// Waits for the work of `rank` on every `Stream`, living or retired, and reports a failure of
 /// any of its work that the user has not heard of. Returns whether all of its work is known to be

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "nccl_cpp/detail/backend/backend.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
 
 namespace nccl_cpp::detail {
 
@@ -39,9 +40,8 @@ class Watchdog {
   template <class Predicate>
   void advance(const Predicate& sound) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    const auto running = std::find_if(marks_.begin(), marks_.end(), [&](const Mark& mark) {
-      return !backend_.event_has_passed(mark.event);
-    });
+    const auto running =
+        find_if(marks_, [&](const Mark& mark) { return !backend_.event_has_passed(mark.event); });
     if (running == marks_.begin() || !sound()) return;
     if (running != marks_.end()) running->since = Clock::now();
     forget(running);

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "nccl_cpp/detail/backend/backend.hpp"
+#include "nccl_cpp/detail/backend/cuda_api.hpp"
+
+// Leads from the name `Dynamic` to its backend.
+namespace nccl_cpp::detail {
+
+/// The one instance of the backend, which loads NCCL on first use.
+NCCL_CPP_DETAIL_API Backend& dynamic_backend(CudaApi (*cuda)());
+
+/// Binds the dynamic backend now. An empty `path` means the default.
+NCCL_CPP_DETAIL_API void load_nccl(const std::string& path, CudaApi (*cuda)());
+
+template <>
+struct BackendOf<Dynamic> {
+  static Backend& get() { return dynamic_backend(linked_cuda_api); }
+};
+
+}  // namespace nccl_cpp::detail

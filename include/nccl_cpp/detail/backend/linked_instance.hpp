@@ -1,0 +1,20 @@
+#pragma once
+
+#include "nccl_cpp/detail/backend/linked.hpp"
+#include "nccl_cpp/detail/backend/nccl1_backend.hpp"
+#include "nccl_cpp/detail/backend/nccl2_backend.hpp"
+
+namespace nccl_cpp::detail {
+
+namespace process {
+NCCL_CPP_DETAIL_SHARED inline Backend& linked(NcclApi (*nccl)(), CudaApi (*cuda)()) {
+  static auto* const backend = new NcclBackend(nccl(), cuda());
+  return *backend;
+}
+}  // namespace process
+
+NCCL_CPP_DETAIL_API Backend& linked_backend(NcclApi (*nccl)(), CudaApi (*cuda)()) {
+  return process::linked(nccl, cuda);
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+#include "nccl_cpp/detail/base/config.hpp"
+
+// Algorithms over a whole range, as C++20 has them. Those of <algorithm> take several times as long
+// to compile, which every file pays in header-only mode.
+namespace nccl_cpp::detail {
+
+template <class Range, class Predicate>
+auto find_if(Range& range, const Predicate& holds) {
+  auto item = range.begin();
+  while (item != range.end() && !holds(*item)) ++item;
+  return item;
+}
+
+template <class Range, class Predicate>
+bool any_of(const Range& range, const Predicate& holds) {
+  for (const auto& item : range) {
+    if (holds(item)) return true;
+  }
+  return false;
+}
+
+template <class Range, class Predicate>
+bool all_of(const Range& range, const Predicate& holds) {
+  for (const auto& item : range) {
+    if (!holds(item)) return false;
+  }
+  return true;
+}
+
+template <class Range, class T>
+bool contains(const Range& range, const T& value) {
+  for (const auto& item : range) {
+    if (item == value) return true;
+  }
+  return false;
+}
+
+/// Keeps the order of the others.
+template <class Vector, class Predicate>
+void erase_where(Vector& items, const Predicate& holds) {
+  std::size_t kept = 0;
+  for (auto& item : items) {
+    if (holds(item)) continue;
+    if (&item != &items[kept]) items[kept] = std::move(item);
+    ++kept;
+  }
+  while (items.size() > kept) items.pop_back();
+}
+
+}  // namespace nccl_cpp::detail

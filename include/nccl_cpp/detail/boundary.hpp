@@ -1,0 +1,15 @@
+#pragma once
+
+// All that the public headers call. What is not inline here is defined by `definitions.hpp`.
+
+#include "nccl_cpp/detail/backend/linked.hpp"
+#include "nccl_cpp/detail/call/composed.hpp"
+#include "nccl_cpp/detail/call/creation.hpp"
+#include "nccl_cpp/detail/call/placement.hpp"
+#include "nccl_cpp/detail/call/resources.hpp"
+#include "nccl_cpp/detail/call/wait.hpp"
+#include "nccl_cpp/detail/debug/call_text.hpp"
+
+#if NCCL_CPP_DETAIL_HEADER_ONLY
+#include "nccl_cpp/detail/definitions.hpp"
+#endif

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "nccl_cpp/detail/call/group.hpp"
+#include "nccl_cpp/detail/call/layout.hpp"
+#include "nccl_cpp/span.hpp"
+
+// What barriers, uneven operations, warm-ups and graphs call. `compose/` has the definitions.
+namespace nccl_cpp::detail {
+
+/// NCCL has no barrier and drops an empty collective, so a barrier reduces one byte.
+inline Region barrier_byte(Rank& rank, CallSite site) {
+  if (rank.barrier_byte == nullptr)
+    rank.barrier_byte = rank.runtime.allocate_for(rank, 1, rank.context("barrier", site));
+  return {rank.barrier_byte, 1, {Type::int8, 1}, true};
+}
+
+/// One buffer of an uneven operation. Its layout has a part for each rank.
+struct Side {
+  static constexpr int everyone = -1;
+  static constexpr int nobody = -2;
+
+  Region region;
+  Layout layout;
+  int partner = nobody;
+
+  [[nodiscard]] bool has(int peer) const noexcept { return partner == everyone || partner == peer; }
+  [[nodiscard]] Region part(int peer) const noexcept {
+    const Part found = has(peer) ? layout.parts[static_cast<std::size_t>(peer)] : Part{};
+    return region.part(found.count != 0 ? found.offset : 0, found.count);
+  }
+};
+
+struct Sides {
+  Side in;
+  Side out;
+  std::vector<Region> written;
+};
+
+/// Refuses parts that overlap, and queues the transfers.
+NCCL_CPP_DETAIL_API void submit_exchange(const RankPtr& rank, Call& call, const StreamState& stream,
+                                         Sides& sides);
+
+inline constexpr std::size_t most_warm_up_bytes = std::size_t{32} << 20U;
+
+/// Refuses what a warm-up cannot do. Leaves `peers` sorted, without repeats and without this rank.
+NCCL_CPP_DETAIL_API void check_warm_up(Rank& rank, std::vector<int>& peers,
+                                       const StreamState& stream, const Context& context);
+
+NCCL_CPP_DETAIL_API void enqueue_warm_up(const RankPtr& rank, const std::vector<int>& peers,
+                                         Span<float> memory, const StreamState& stream,
+                                         const Context& context);
+
+struct DeleteGraph {
+  NCCL_CPP_DETAIL_API void operator()(GraphState* graph) const noexcept;
+};
+using GraphPtr = std::unique_ptr<GraphState, DeleteGraph>;
+
+/// Captures what `body()` enqueues on `streams`.
+NCCL_CPP_DETAIL_API GraphPtr capture_graph(Rank& rank, std::vector<StreamState> streams,
+                                           const std::function<void()>& body,
+                                           const Context& context);
+
+/// False once it has gone with a communicator.
+NCCL_CPP_DETAIL_API bool is_alive(const GraphState& graph) noexcept;
+
+NCCL_CPP_DETAIL_API void replay(const GraphState& graph, const StreamState& stream,
+                                const char* name, CallSite site);
+
+}  // namespace nccl_cpp::detail

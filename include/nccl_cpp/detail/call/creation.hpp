@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/backend/options.hpp"
+#include "nccl_cpp/detail/base/traits.hpp"
+#include "nccl_cpp/detail/call/dispatch.hpp"
+
+// The ways to make a communicator. A file that calls one emits the runtime, in header-only mode.
+namespace nccl_cpp::detail {
+
+/// All ranks of a new communicator, rank `i` on `devices[i]`.
+NCCL_CPP_DETAIL_API std::vector<RankPtr> create_local_ranks(Backend& backend,
+                                                            const std::vector<int>& devices,
+                                                            const Options& options,
+                                                            const Context& context);
+
+/// Ranks from `context.rank` on, which find the others by `ids`. With `joins_growth`, the id is
+/// that of a communicator that grows.
+NCCL_CPP_DETAIL_API std::vector<RankPtr> create_ranks_by_id(
+    BackendGetter find_backend, const std::vector<NamedId>& ids, const std::vector<int>& devices,
+    const Options& options, bool joins_growth, const Context& context);
+
+/// The rank of an existing handle, which it owns unless that is `borrowed`.
+NCCL_CPP_DETAIL_API RankPtr adopt_handle(Backend& backend, ncclComm_t handle, bool borrowed,
+                                         const Options& options, const Context& context);
+
+/// Collectives on host memory. Each takes this rank's data and returns the result.
+struct HostCollectives {
+  std::function<std::vector<std::uint64_t>(std::vector<std::uint64_t>)> all_gather;  // In place.
+  std::function<std::vector<char>(std::vector<char>)> broadcast;                     // From rank 0.
+};
+
+/// Starts this process's rank of the job that a launcher has started.
+NCCL_CPP_DETAIL_API RankPtr start_from_launcher(BackendGetter find_backend, const Options& options,
+                                                CallSite site);
+
+/// Starts `context.rank` through one value in a store.
+NCCL_CPP_DETAIL_API RankPtr start_from_store(Backend& backend, int device,
+                                             const std::function<void(const std::string&)>& put,
+                                             const std::function<std::string()>& get,
+                                             const Options& options, const Context& context);
+
+/// Starts `context.rank` through collectives that the ranks already have. With no `device`, the nth
+/// rank on a machine takes its nth GPU.
+NCCL_CPP_DETAIL_API RankPtr start_from_collectives(Backend& backend,
+                                                   const HostCollectives& collectives,
+                                                   std::optional<int> device,
+                                                   const Options& options, const Context& context,
+                                                   const Deadline& deadline);
+
+/// Runs `function(i)` on a thread for each of `owners`, and stops the others if one throws. The
+/// function may change what its owner points to.
+NCCL_CPP_DETAIL_API void run_threads(const std::vector<const RankPtr*>& owners,
+                                     const std::function<void(std::size_t)>& function,
+                                     CallSite site);
+
+// Communicators that are made from another.
+
+inline Options inherited_options(const Rank& parent) {
+  Options options = parent.options;
+  options.timeout = parent.timeout;
+  return options;
+}
+
+NCCL_CPP_DETAIL_API RankPtr split(const RankPtr& parent, int color, int key, Options options,
+                                  const Context& context);
+
+/// Splits several ranks at once, since their splits wait for each other. `keys` may be empty.
+NCCL_CPP_DETAIL_API std::vector<RankPtr> split_all(const std::vector<RankPtr>& parents,
+                                                   const std::vector<int>& colors,
+                                                   const std::vector<int>& keys, CallSite site);
+
+NCCL_CPP_DETAIL_API RankPtr shrink(const RankPtr& parent, std::vector<int> excluded,
+                                   const Context& context);
+
+NCCL_CPP_DETAIL_API ncclUniqueId make_growth_id(const RankPtr& parent, const Context& context);
+
+NCCL_CPP_DETAIL_API RankPtr grow(const RankPtr& parent, int size, const Context& context);
+
+/// Gives up `parent` and starts anew with those of its ranks that do the same in time.
+/// Returns the new rank and the old ranks that are not in it.
+NCCL_CPP_DETAIL_API std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent,
+                                                                const std::vector<int>& excluded,
+                                                                const Context& context);
+
+template <class B>
+std::vector<Communicator<B>> to_communicators(std::vector<RankPtr> ranks) {
+  std::vector<Communicator<B>> comms(ranks.size());
+  for (std::size_t i = 0; i < ranks.size(); ++i)
+    comms[i] = Access::make<Communicator<B>>(std::move(ranks[i]));
+  return comms;
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "nccl_cpp/detail/backend/resource_op.hpp"
+#include "nccl_cpp/detail/base/traits.hpp"
+#include "nccl_cpp/detail/call/dispatch.hpp"
+#include "nccl_cpp/detail/call/region.hpp"
+
+// What a rank holds besides its work. `compose/resources.hpp` has the definitions.
+namespace nccl_cpp::detail {
+
+/// A range of one.
+template <class T>
+struct Only {
+  T& value;
+  [[nodiscard]] T* begin() const noexcept { return &value; }
+  [[nodiscard]] T* end() const noexcept { return &value + 1; }
+};
+
+template <class T>
+Only<T> only(T& value) noexcept {
+  return {value};
+}
+
+/// The ranks of a range of communicators that one thread drives. They must be able
+/// to do `feature` here and now.
+template <class Communicators>
+std::vector<RankPtr> ranks_for(Feature feature, const Communicators& comms,
+                               const Context& context) {
+  std::vector<RankPtr> ranks;
+  for (const auto& comm : comms) {
+    Rank& rank = require(Access::state(comm), context.name, context.site);
+    context.attempt([&] { rank.backend.library().require_with_header(feature); });
+    if (!ranks.empty() && rank.error_state->name != ranks.front()->error_state->name)
+      context.refuse("the ranks must be of one communicator");
+    ranks.push_back(Access::state(comm));
+  }
+  if (ranks.empty()) context.refuse("the list of communicators is empty");
+  refuse_inside_group_or_capture(context);
+  return ranks;
+}
+
+/// Names the rank if there is only one.
+inline Context context_for(const std::vector<RankPtr>& ranks, const Context& context) noexcept {
+  return ranks.size() == 1 ? ranks.front()->context(context.name, context.site) : context;
+}
+
+/// Owns the handle that a chore has made. Before its communicator it is released once the device is
+/// quiet or the rank makes its next call, and after it NCCL's teardown has done that.
+class Resource {
+ public:
+  NCCL_CPP_DETAIL_API Resource(Rank& its_rank, std::shared_ptr<ResourceOp> its_resource);
+  Resource(const Resource&) = delete;
+  Resource& operator=(const Resource&) = delete;
+  NCCL_CPP_DETAIL_API ~Resource();
+
+  /// Refuses a handle that has died with its communicator.
+  void* handle(const Context& context) const {
+    static_cast<void>(rank->live_handle(context));
+    return resource->handle;
+  }
+
+  const RankPtr rank;  // It does not keep the communicator open.
+  const std::shared_ptr<ResourceOp> resource;
+};
+
+/// `NCCL_WIN_COLL_SYMMETRIC`.
+inline constexpr int symmetric_window = 1;
+
+struct WindowState : Resource {
+  using Resource::Resource;
+
+  std::vector<std::size_t> bytes;  // Of each rank.
+  bool is_granted = true;          // On every rank.
+};
+
+/// Returns `question(backend, handle)`, which does not block, asked under the rank's gate.
+template <class Question>
+auto query(Rank& rank, Feature feature, const Context& context, const Question& question) {
+  return context.attempt([&] {
+    rank.backend.library().require_with_header(feature);
+    const DeviceGuard guard(rank.backend, rank.device);
+    const std::lock_guard<CallLock> inside = rank.enter(context);
+    return question(rank.backend, rank.live_handle(context));
+  });
+}
+
+/// The chore that registers a range of device memory.
+NCCL_CPP_DETAIL_API std::shared_ptr<ResourceOp> registering(ResourceOp::Kind kind, const Rank& rank,
+                                                            const Region& region,
+                                                            const Context& context);
+
+/// Does `resources[i]` on `ranks[i]`, all in one group.
+NCCL_CPP_DETAIL_API void run_resource_ops(const std::vector<RankPtr>& ranks,
+                                          std::vector<std::shared_ptr<ResourceOp>> resources,
+                                          const Context& context);
+
+/// Registers `resources[i]` on `ranks[i]`, and then tells all ranks what each of them has got.
+NCCL_CPP_DETAIL_API std::vector<std::unique_ptr<WindowState>> open_windows(
+    const std::vector<RankPtr>& ranks, const std::vector<std::shared_ptr<ResourceOp>>& resources,
+    Element element, const Context& context);
+
+/// Checks a put against its window, which NCCL does not.
+NCCL_CPP_DETAIL_API void set_put_target(Call& call, const Rank& rank, const WindowState* window,
+                                        Element element, std::size_t offset);
+
+NCCL_CPP_DETAIL_API void suspend_or_resume(const std::vector<RankPtr>& ranks, Operation operation,
+                                           const Context& context);
+
+template <class Communicators>
+void set_suspended(const Communicators& comms, bool suspends, CallSite site) {
+  static_assert(if_used<features::suspend, Communicators>,
+                "nccl_cpp: suspend and resume need NCCL 2.29.7");
+  const Operation operation = suspends ? Operation::suspend : Operation::resume;
+  const auto ranks = ranks_for(Feature::suspend, comms, {name(operation), site});
+  const Context context = context_for(ranks, {name(operation), site});
+  suspend_or_resume(ranks, operation, context);
+}
+
+}  // namespace nccl_cpp::detail

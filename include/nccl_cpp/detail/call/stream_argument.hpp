@@ -1,0 +1,34 @@
+#pragma once
+
+#include <type_traits>
+
+#include "nccl_cpp/stream_ref.hpp"
+
+namespace nccl_cpp::detail {
+
+/// A stream parameter: a `StreamRef` that refuses another backend's `Stream` at compile time.
+template <class B>
+struct StreamArgument : StreamState {
+  StreamArgument(StreamRef stream, NullStream /*settled*/ = {}) noexcept
+      : StreamState(Access::state(stream)) {}
+  StreamArgument(cudaStream_t stream, NullStream null = null_stream) noexcept
+      : StreamArgument(StreamRef(stream, null)) {}
+
+  template <class View, class = IfStreamView<View>>
+  StreamArgument(const View& stream, NullStream null = null_stream)
+      : StreamArgument(handle_of(stream), null) {}
+
+  template <class Other>
+  StreamArgument(const Stream<Other>& stream, NullStream /*settled*/ = {}) noexcept
+      : StreamState(Access::state(stream)) {
+    static_assert(std::is_same_v<Other, B>, "nccl_cpp: the stream belongs to another backend");
+  }
+
+  using Self = StreamArgument;
+};
+
+/// Spelled so that `B` is deduced from the communicator alone.
+template <class B>
+using StreamOn = typename StreamArgument<B>::Self;
+
+}  // namespace nccl_cpp::detail

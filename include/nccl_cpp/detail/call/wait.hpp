@@ -1,0 +1,68 @@
+#pragma once
+
+#include <iterator>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/thread_cache.hpp"
+#include "nccl_cpp/detail/base/traits.hpp"
+#include "nccl_cpp/detail/call/dispatch.hpp"
+#include "nccl_cpp/detail/call/stream_argument.hpp"
+
+// The arguments of a wait.
+namespace nccl_cpp::detail {
+
+/// Refuses a wait that `rank` cannot make on `stream`.
+inline WaitTarget wait_target(const RankPtr& rank, const StreamState& stream, CallSite site) {
+  const Context context = context_of(rank, "wait", site);
+  refuse_inside_group_or_capture(context);
+  stream.check(rank->backend, rank->device, context);
+  return {&rank, stream};
+}
+
+/// Gathers the targets of one wait for several ranks.
+class WaitList {
+ public:
+  explicit WaitList(CallSite site) : site_(site) {
+    refuse_inside_capture({"wait", site});
+    targets_->clear();
+  }
+
+  void add(const RankPtr& rank, const StreamState& stream) {
+    targets_->push_back(wait_target(rank, stream, site_));
+  }
+
+  void wait() const {
+    if (targets_->empty()) return;
+    (*targets_->front().rank)
+        ->runtime.wait_for_targets(targets_->data(), targets_->size(), {"wait", site_});
+  }
+
+ private:
+  CallSite site_;
+  ThreadCached<std::vector<WaitTarget>> targets_;
+};
+
+/// Makes later work on `stream` wait for `event`.
+inline void wait_event(const StreamState& stream, const EventState& event, const Context& context) {
+  event.check(context);
+  refuse_to_overtake(context, stream.handle);
+  event.runtime->order_after(stream, event, context);
+}
+
+template <class B>
+const Communicator<B>& pointee(const Communicator<B>& comm, CallSite /*site*/) noexcept {
+  return comm;
+}
+
+template <class B>
+const Communicator<B>& pointee(const Communicator<B>* comm, CallSite site) {
+  if (comm == nullptr) Context{"wait", site}.refuse("a pointer to a communicator is null");
+  return *comm;
+}
+
+template <class Communicators>
+using StreamOfAll = StreamOn<typename Plain<decltype(pointee(
+    *std::begin(std::declval<const Communicators&>()), {}))>::Backend>;
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "nccl_cpp/detail/call/composed.hpp"
+
+// The uneven operations, as transfers.
+namespace nccl_cpp::detail {
+
+/// Refuses outputs that overlap each other or an input. This rank's own part may be in place.
+inline void check_overlaps(Sides& sides, const Call& call) {
+  const Context& context = call.context;
+  const Region& in = sides.in.region;
+  const Region& out = sides.out.region;
+  const std::size_t size = call.element.size;
+  if (!sides.out.layout.has_offsets &&
+      !overlap(in.data, in.count * size, out.data, out.count * size))
+    return;
+  const auto begin = [](const Region& part) { return reinterpret_cast<std::uintptr_t>(part.data); };
+  const auto end = [&](const Region& part) { return begin(part) + part.count * part.element.size; };
+  const bool is_in_place = sides.in.has(context.rank) && sides.out.has(context.rank) &&
+                           sides.in.part(context.rank).data == sides.out.part(context.rank).data;
+  const bool reduces = call.reduction != ReductionCode::none;
+  std::vector<Region>& written = sides.written;
+  written.clear();
+  for (int peer = 0; peer < context.size; ++peer) {
+    const bool writes = reduces ? peer == context.rank : peer != context.rank || !is_in_place;
+    if (writes && sides.out.part(peer).count != 0) written.push_back(sides.out.part(peer));
+  }
+  std::sort(written.begin(), written.end(),
+            [&](const Region& a, const Region& b) { return begin(a) < begin(b); });
+  for (std::size_t i = 1; i < written.size(); ++i) {
+    if (begin(written[i]) < end(written[i - 1])) context.refuse("two parts of the output overlap");
+  }
+  for (int peer = 0; peer < context.size; ++peer) {
+    const Region read = sides.in.part(peer);
+    if (read.count == 0 || (reduces && is_in_place && peer == context.rank)) continue;
+    const auto next = std::partition_point(written.begin(), written.end(), [&](const Region& part) {
+      return end(part) <= begin(read);
+    });
+    if (next != written.end() && begin(*next) < end(read)) {
+      context.refuse("the input for rank ", peer,
+                     " overlaps the output; only this rank's own part can be in place");
+    }
+  }
+}
+
+/// The count of all parts, if every rank can tell that NCCL's own collective will do; else 0.
+inline std::size_t native_count(const Sides& sides, Operation operation) noexcept {
+  if (operation != Operation::all_gather_v && operation != Operation::reduce_scatter_v) return 0;
+  const Layout& layout = (operation == Operation::all_gather_v ? sides.out : sides.in).layout;
+  for (const Part& part : layout.parts) {
+    if (layout.has_offsets || part.count != layout.parts.front().count) return 0;
+  }
+  return layout.parts.front().count;
+}
+
+inline void add_exchange(Composite& composite, const Sides& sides, const Call& call) {
+  const int rank = call.context.rank;
+  const bool reduces = call.reduction != ReductionCode::none;
+  const std::size_t native = native_count(sides, call.operation);
+  for (int peer = 0; peer < call.context.size; ++peer) {
+    const Region in = sides.in.part(peer);
+    const Region out = sides.out.part(peer);
+    if (peer != rank && sides.in.has(peer)) composite.record(in.count, peer, -1);
+    if (peer != rank && sides.out.has(peer)) composite.record(out.count, -1, peer);
+    if (native != 0) continue;
+    if (reduces) {
+      if (in.count != 0)
+        composite.step(Operation::reduce, in.data, peer == rank ? out.data : nullptr, in.count)
+            .root = peer;
+    } else if (peer != rank || in.data != out.data) {
+      composite.send(in.data, in.count, peer);
+      composite.recv(out.data, out.count, peer);
+    }
+  }
+  if (native == 0) return composite.finish(call.operation, 0);
+  const Operation operation = reduces ? Operation::reduce_scatter : Operation::all_gather;
+  Call& step = composite.step(operation, sides.in.region.data, sides.out.region.data, native);
+  (reduces ? step.in_count : step.out_count) *= static_cast<std::size_t>(call.context.size);
+  composite.finish(operation, native);
+}
+
+NCCL_CPP_DETAIL_API void submit_exchange(const RankPtr& rank, Call& call, const StreamState& stream,
+                                         Sides& sides) {
+  check_overlaps(sides, call);
+  compose(rank, call, stream, [&](Composite& composite) { add_exchange(composite, sides, call); });
+}
+
+}  // namespace nccl_cpp::detail

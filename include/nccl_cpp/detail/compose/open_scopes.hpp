@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "nccl_cpp/detail/compose/queue.hpp"
+#include "nccl_cpp/detail/runtime/registry.hpp"
+
+// What other calls ask of the thread's open `Group` and `Graph` capture.
+namespace nccl_cpp::detail {
+
+/// Refuses work that would overtake a call that the open group holds back, if `conflicts` with it.
+template <class Predicate>
+void refuse_to_overtake(const Context& context, const Predicate& conflicts) {
+  if (process::open_queue == nullptr) return;
+  for (const QueuedCall& queued : process::open_queue->calls) {
+    if (conflicts(queued.call)) {
+      context.refuse("this would run before the open Group's ", queued.call,
+                     "; end the Group first");
+    }
+  }
+}
+
+NCCL_CPP_DETAIL_API void refuse_to_overtake(const Context& context, cudaStream_t stream) {
+  refuse_to_overtake(context, [&](const Call& call) { return call.stream == stream; });
+}
+
+NCCL_CPP_DETAIL_API void refuse_to_overtake(const Context& context, const void* data,
+                                            std::size_t bytes) {
+  refuse_to_overtake(context, [&](const Call& call) {
+    return overlap(data, bytes, call.in, call.in_bytes()) ||
+           overlap(data, bytes, call.out, call.out_bytes()) ||
+           overlap(data, bytes, call.extras.factor.on_device, call.factor_bytes());
+  });
+}
+
+NCCL_CPP_DETAIL_API std::shared_ptr<const void> capture_life() noexcept {
+  return process::open_capture != nullptr ? process::open_capture->life : nullptr;
+}
+
+NCCL_CPP_DETAIL_API std::shared_ptr<LaunchStatus> track_group_launch() {
+  return process::open_queue != nullptr ? process::open_queue->track_launch() : nullptr;
+}
+
+NCCL_CPP_DETAIL_API void keep_in_open_scopes(const RankPtr& owner) noexcept {
+  if (Queue* queue = process::open_queue) ignore_errors([&] { queue->kept.push_back(owner); });
+  if (CaptureState* capture = process::open_capture)
+    ignore_errors([&] { capture->owners.push_back(owner); });
+}
+
+}  // namespace nccl_cpp::detail

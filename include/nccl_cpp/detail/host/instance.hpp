@@ -1,0 +1,20 @@
+#pragma once
+
+#include "nccl_cpp/detail/backend/backend.hpp"
+
+// Leads from the name `Host` to the simulator.
+namespace nccl_cpp::detail {
+
+NCCL_CPP_DETAIL_API CpuBackend& host_backend();
+
+template <>
+struct BackendOf<Host> {
+  static CpuBackend& get() { return host_backend(); }
+};
+
+template <>
+struct HostOf<Host> {
+  using Type = CpuBackend;
+};
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "nccl_cpp/detail/base/async_call.hpp"
+#include "nccl_cpp/detail/runtime/group_launch.hpp"
+
+// Calls of NCCL's that are on no stream, and may wait for other ranks.
+namespace nccl_cpp::detail {
+
+/// Makes a call in which NCCL waits for other ranks, on a thread that holds the gates of `inside`.
+/// Throws its fault, the failure of one of `watched`, or a timeout; the caller must then stop
+/// `inside`, which is what ends the call.
+inline void run_with_deadline(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
+                              const Deadline& deadline, std::function<void()> call) {
+  for (RankPtr& rank : inside) rank = rank->shared_from_this();
+  for (RankPtr& rank : watched) rank = rank->shared_from_this();
+  const auto throw_any_failure = [watched] {
+    for (const RankPtr& rank : watched) {
+      if (rank->error_state->failed()) throw rank->error_state->as_seen_by(rank->rank);
+    }
+  };
+  const AsyncCall async_call(
+      [inside = std::move(inside), throw_any_failure, call = std::move(call)] {
+        inside.front()->backend.init_helper_thread(inside.front()->device);
+        std::optional<CallLocks> locks;
+        // Only the gate of a revoked rank, which has failed, can take more than one try.
+        for (; !locks.emplace(inside).has_all(); back_off({})) throw_any_failure();
+        throw_any_failure();
+        call();
+      });
+  while (!async_call.await()) {
+    throw_any_failure();
+    // A backend with a deadline of its own can say more, so it gets to go first.
+    if (deadline.left() < Seconds(-0.1))
+      throw deadline.fault(" while NCCL waited for the other ranks");
+  }
+}
+
+/// Runs `call` under the gates of `ranks` and their shortest timeout. Any fault but a refusal fails
+/// them, since only their abort ends it.
+inline void run_blocking(const std::vector<RankPtr>& ranks, const Context& context,
+                         std::function<void()> call) {
+  Seconds timeout = Seconds::max();
+  for (const RankPtr& rank : ranks) timeout = std::min(timeout, rank->timeout.load());
+  try {
+    run_with_deadline(ranks, ranks, Deadline(timeout), std::move(call));
+  } catch (const Fault& fault) {
+    if (fault.is_refusal()) context.raise(fault);
+    for (const RankPtr& rank : ranks) {
+      rank->error_reported = true;
+      rank->fail(fault);
+    }
+    abort_failed(ranks);
+    ranks.front()->raise_failure(context);
+  }
+}
+
+/// Records, and in checked mode compares, a call that all ranks make and no stream carries.
+inline void record_collective(const std::vector<RankPtr>& ranks, Operation operation,
+                              const Context& context) try {
+  std::vector<QueuedCall> records;
+  records.reserve(ranks.size());
+  for (const RankPtr& rank : ranks) {
+    Call call{rank->context(context.name, context.site), operation};
+    call.comm = operation == Operation::resume ? rank->live_handle(call.context)
+                                               : ready_handle(*rank, call.context);
+    records.emplace_back(call, rank.get(), StreamState(), Role::record, 0);
+  }
+  record_and_compare(records, context);
+} catch (...) {
+  abort_failed(ranks);
+  throw;
+}
+
+}  // namespace nccl_cpp::detail

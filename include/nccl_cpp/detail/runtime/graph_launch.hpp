@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "nccl_cpp/detail/compose/graph_state.hpp"
+#include "nccl_cpp/detail/runtime/group_launch.hpp"
+
+namespace nccl_cpp::detail {
+
+/// A launch is one collective of each rank that has any in the graph.
+inline void record_graph_launch(const GraphState& graph, const StreamState& stream,
+                                const Context& context) {
+  ThreadCached<std::vector<QueuedCall>> records;
+  records->clear();
+  for (std::size_t i = 0; i < graph.ranks.size(); ++i) {
+    Rank& rank = *graph.ranks[i];
+    Call call{rank.context(context.name, context.site), Operation::graph};
+    call.device = rank.device;
+    call.stream = stream.handle;
+    ready_handle(rank, call.context);
+    if (rank.is_checked) inspect(rank.backend, call, stream);
+    call.count = graph.shares[i].count;
+    call.element = {Type::captured_call, graph.shares[i].first};
+    if (call.count != 0) records->emplace_back(call, &rank, stream, Role::record, 0);
+  }
+  record_and_compare(*records, context);
+}
+
+inline void launch_graph(const GraphState& graph, const StreamState& stream,
+                         const Context& context) try {
+  Rank& first = *graph.ranks.front();
+  refuse_inside_group_or_capture(context);
+  stream.check(first.backend, first.device, context);
+  const ProfilerRange range(first.options.profiler, context.name, " (", context.site, ")");
+  record_graph_launch(graph, stream, context);
+  const CallLocks locks(graph.ranks);
+  for (const RankPtr& rank : graph.ranks) {
+    if (locks.has_all()) check_propagated_errors(*rank, stream.handle);
+    static_cast<void>(rank->live_handle(context));
+  }
+  for (const RankPtr& rank : graph.ranks) {
+    track_call(*rank, stream, context);
+    rank->call_lock.begin_call(rank->launches, CallKind::call);
+  }
+  try {
+    const DeviceGuard guard(first.backend, first.device);
+    for (const RankPtr& rank : graph.ranks) rank->backend.note_graph_launch(rank->handle);
+    first.backend.launch_graph(graph.exec->handle, stream.handle);
+    for (const RankPtr& rank : graph.ranks) {
+      note_launch(*rank, track_call(*rank, stream, context));
+      if (rank->watchdog) rank->watchdog->follow(stream.handle, context);
+    }
+  } catch (const Fault& fault) {
+    for (const RankPtr& rank : graph.ranks) rank->fail(fault);
+    first.raise_failure(context);
+  }
+} catch (...) {
+  abort_failed(graph.ranks);
+  throw;
+}
+
+}  // namespace nccl_cpp::detail

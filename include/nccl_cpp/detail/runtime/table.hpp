@@ -1,0 +1,52 @@
+#pragma once
+
+#include "nccl_cpp/detail/runtime/blocking_calls.hpp"
+#include "nccl_cpp/detail/runtime/events.hpp"
+#include "nccl_cpp/detail/runtime/graph_launch.hpp"
+#include "nccl_cpp/detail/runtime/group_launch.hpp"
+#include "nccl_cpp/detail/runtime/scratch.hpp"
+#include "nccl_cpp/detail/runtime/teardown.hpp"
+
+namespace nccl_cpp::detail {
+
+NCCL_CPP_DETAIL_API const Runtime& runtime_table() noexcept {
+  static constexpr Runtime table = [] {
+    Runtime all{};
+    all.dispatch_slow = dispatch_slow;
+    all.switch_tracker = switch_tracker;
+    all.await_launch = await_launch;
+    all.launch_group = launch_group;
+    all.launch_graph = launch_graph;
+    all.run_blocking = run_blocking;
+    all.ready_handle = ready_handle;
+    all.admit = admit;
+    all.inspect = inspect;
+    all.inspect_buffer = inspect_buffer;
+    all.record_collective = record_collective;
+    all.wait_for_targets = wait_for_targets;
+    all.wait_for_stream = wait_for_stream;
+    all.flush = flush;
+    all.record_event = record_event;
+    all.query_event = query_event;
+    all.wait_for_event = wait_for_event;
+    all.order_after = order_after;
+    all.allocate = allocate;
+    all.allocate_for = allocate_for;
+    all.lease_scratch = lease_scratch;
+    all.release_memory = release_memory;
+    all.release_stream = release_stream;
+    all.defer_release = defer_release;
+    all.reclaim_idle = reclaim_idle;
+    all.raise_failure = raise_failure;
+    all.raise_launch_fault = raise_launch_fault;
+    all.abort_if_failed = abort_if_failed;
+    all.abort_rank = abort_rank;
+    all.revoke = revoke;
+    all.close_rank = close_rank;
+    all.detach = detach;
+    return all;
+  }();
+  return table;
+}
+
+}  // namespace nccl_cpp::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "nccl_cpp/fwd.hpp"
+
+namespace nccl_cpp {
+
+/// The type in which a fused all-reduce sends and reduces its `float` tensors.
+enum class Wire : std::uint8_t { float32, bfloat16, half };
+
+/// All but `scale` must be the same on all ranks.
+struct FusedOptions {
+  /// The most scratch memory, from 16 KiB. What does not fit goes in several rounds.
+  std::size_t scratch_bytes = std::size_t{64} << 20U;
+  /// Tensors of at least this size are not copied, unless `wire` converts them.
+  std::size_t direct_bytes = std::size_t{2} << 20U;
+  /// Multiplies this rank's input to an all-reduce.
+  double scale = 1;
+  Wire wire = Wire::float32;
+};
+
+}  // namespace nccl_cpp
