@@ -14,7 +14,7 @@
 #include "nccl_cpp/registration.hpp"
 #include "nccl_cpp/stream.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The same on all ranks.
 struct BucketOptions {
@@ -223,4 +223,4 @@ class Buckets {
   std::optional<Pass> pass_;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -10,7 +10,7 @@
 #include "nccl_cpp/detail/call/buffer_state.hpp"
 #include "nccl_cpp/span.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Where a `Buffer`'s memory comes from. A `Window` needs NCCL's allocator, and a `Registration`
 /// gains most from it.
@@ -115,4 +115,4 @@ class Buffer {
   detail::BufferState state_;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -11,7 +11,7 @@
 #include "nccl_cpp/options.hpp"
 #include "nccl_cpp/unique_id.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The color of a rank that takes part in a split but gets no communicator.
 inline constexpr int no_color = -1;
@@ -284,4 +284,4 @@ std::vector<Communicator<B>> split(const std::vector<Communicator<B>>& comms,
 /// For example "all_reduce #17 of 1024 x float, sum (train.cpp:88)".
 inline std::string to_string(const RecordedCall& call) { return detail::describe(call); }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

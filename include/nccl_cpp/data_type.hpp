@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/element.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Specialise this, with a `static constexpr ncclDataType_t value`, to reduce a type of your own
 /// that has the representation of one of NCCL's.
@@ -17,4 +17,4 @@ inline constexpr bool has_data_type_v = detail::is_in_header(detail::type_of<T>)
 template <class T>
 inline constexpr ncclDataType_t data_type_v = detail::data_type<T>();
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

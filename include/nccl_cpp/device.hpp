@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// What NCCL says that the communicator supports.
 template <class B>
@@ -104,6 +104,6 @@ class DeviceCommunicator {
   std::unique_ptr<detail::Resource> state_;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE
 
 #endif

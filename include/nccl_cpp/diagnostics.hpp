@@ -6,7 +6,7 @@
 
 #include "nccl_cpp/fwd.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// A collective, a send or a receive that a rank has made. `send_recv` gives two, and an uneven
 /// operation one for each transfer and then one for itself.
@@ -33,4 +33,4 @@ struct MemoryStats {
   bool is_suspended = false;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,7 +9,7 @@
 #include "nccl_cpp/detail/backend/loader.hpp"
 #endif
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The backend that loads NCCL at run time, on first use: the file that `NCCL_CPP_LIBRARY` names,
 /// or else a copy that the process already has, or else `libnccl.so.2`.
@@ -32,4 +32,4 @@ struct Dynamic {
   }
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

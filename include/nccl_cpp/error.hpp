@@ -8,7 +8,7 @@
 
 #include "nccl_cpp/fwd.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// A place in the caller's source. Every call that can throw takes one as a last, defaulted
 /// argument; a function that wraps such a call can take one too and pass it on. The library keeps
@@ -22,6 +22,19 @@ struct CallSite {
     return {file, line};
   }
 };
+
+/// What `inject_fault` makes a `Host` rank do.
+enum class HostFault : std::uint8_t {
+  dies,    ///< The call throws `RankDied`. The others learn of it, and `reform` leaves it out.
+  stalls,  ///< The call returns, but it and all later ones never start.
+  fails,   ///< The call throws `Error`, as when NCCL fails.
+};
+
+NCCL_CPP_DETAIL_END_NAMESPACE
+
+// The exceptions are outside the versioned namespace, so that one copy of the library can catch
+// those of another. Their layout must therefore never change.
+namespace nccl_cpp {
 
 /// The base of the library's errors.
 class __attribute__((visibility("default"))) Error : public std::runtime_error {
@@ -70,13 +83,6 @@ class __attribute__((visibility("default"))) Mismatch : public Error {
 class __attribute__((visibility("default"))) RankDied : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
-};
-
-/// What `inject_fault` makes a `Host` rank do.
-enum class HostFault : std::uint8_t {
-  dies,    ///< The call throws `RankDied`. The others learn of it, and `reform` leaves it out.
-  stalls,  ///< The call returns, but it and all later ones never start.
-  fails,   ///< The call throws `Error`, as when NCCL fails.
 };
 
 }  // namespace nccl_cpp

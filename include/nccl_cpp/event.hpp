@@ -5,7 +5,7 @@
 
 #include "nccl_cpp/detail/boundary.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Owns a CUDA event: a point in a stream that other streams or the host can wait for.
 template <class B>
@@ -86,4 +86,4 @@ Event(const Communicator<B>&, Rest...) -> Event<B>;
 template <class... Rest>
 Event(int, Rest...) -> Event<Linked>;
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -8,7 +8,7 @@
 #include "nccl_cpp/fwd.hpp"
 #include "nccl_cpp/version.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The release of the `nccl.h` in use. NCCL 1 does not tell which it is, and counts as 1.0.0.
 #if NCCL_CPP_HAS_GROUPS
@@ -102,4 +102,4 @@ inline constexpr auto all_features = [] {
   return all;
 }();
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

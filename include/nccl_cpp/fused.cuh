@@ -8,7 +8,7 @@
 
 #include "nccl_cpp/detail/kernels/plan.cuh"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// A plan for all-reducing or broadcasting many buffers in place as if they were one. The buffers
 /// must outlive its operations, and all ranks list the same types and sizes in the same order.
@@ -88,4 +88,4 @@ void broadcast(const Communicator<B>& comm, Fused<B>& plan, int root, detail::St
       .submit(comm, request.call(), stream);
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

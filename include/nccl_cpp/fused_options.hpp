@@ -5,7 +5,7 @@
 
 #include "nccl_cpp/fwd.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The type in which a fused all-reduce sends and reduces its `float` tensors.
 enum class Wire : std::uint8_t { float32, bfloat16, half };
@@ -21,4 +21,4 @@ struct FusedOptions {
   Wire wire = Wire::float32;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

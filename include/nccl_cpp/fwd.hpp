@@ -5,7 +5,7 @@
 #include "nccl_cpp/detail/base/config.hpp"
 
 // Declares every public type, for headers that only name them.
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 struct Linked;
 struct Dynamic;
@@ -64,6 +64,10 @@ enum class StreamKind : bool;
 enum class Feature : std::uint8_t;
 enum class HostFault : std::uint8_t;
 enum class Wire : std::uint8_t;
+
+NCCL_CPP_DETAIL_END_NAMESPACE
+
+namespace nccl_cpp {
 
 class __attribute__((visibility("default"))) Error;
 class __attribute__((visibility("default"))) InvalidArgument;

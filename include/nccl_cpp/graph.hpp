@@ -6,7 +6,7 @@
 
 #include "nccl_cpp/communicator.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Operations and kernels that are captured once and launched as one. All ranks capture their
 /// collectives alike, each on a thread of its own. A communicator that closes or fails takes its
@@ -56,4 +56,4 @@ class Graph {
   detail::GraphPtr state_;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -6,7 +6,7 @@
 #include "nccl_cpp/detail/boundary.hpp"
 #include "nccl_cpp/options.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Holds back this thread's operations and launches them together when its scope ends: all of
 /// them or, if an exception leaves the scope, none. They must not depend on each other.
@@ -48,4 +48,4 @@ class Group {
   detail::GroupLevel level_;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,7 @@
 #include "nccl_cpp/detail/host/simulator.hpp"
 #endif
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The backend for tests: ranks and streams are CPU threads of one process, and device memory is
 /// host memory. Any non-negative device index exists; `all_devices` gives four.
@@ -25,4 +25,4 @@ inline void inject_fault(const Communicator<Host>& comm, HostFault fault, long l
       .inject(rank.live_handle(context), fault, static_cast<std::uint64_t>(nth_call));
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -5,7 +5,7 @@
 
 #include "nccl_cpp/detail/boundary.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The default backend: the NCCL that the program is linked with.
 struct Linked {};
@@ -79,4 +79,4 @@ int device_count() noexcept {
   return count;
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,7 @@
 #include "nccl_cpp/detail/kernels/custom_reduction.cuh"
 #include "nccl_cpp/fused.cuh"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// For integers and enums.
 inline constexpr detail::Bitwise<detail::ReductionCode::bit_and> bit_and{};
@@ -16,4 +16,4 @@ inline constexpr detail::Bitwise<detail::ReductionCode::bit_xor> bit_xor{};
 /// A sum in rank order: the same bits in every run, whatever algorithm NCCL would choose.
 inline constexpr detail::OrderedSum ordered_sum{};
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -10,7 +10,7 @@
 
 #include "nccl_cpp/communicator.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Calls `function(comm)` on one thread for each of `devices`, with that device selected, and
 /// returns when all have returned and their operations are done. The threads share `function`.
@@ -70,4 +70,4 @@ Communicator<B> from_store(int rank, int size, int device,
       detail::backend_for<B>(context), device, put, get, options, context));
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -8,7 +8,7 @@
 #include "nccl_cpp.hpp"
 #include "nccl_cpp/detail/call/mpi.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// A communicator with the ranks of `comm`, all of which call this. The nth of them on a machine
 /// takes its nth GPU, and selects it. MPI is used only during this call, and only on this thread.
@@ -25,4 +25,4 @@ Communicator<B> from_mpi(MPI_Comm comm, Device device, const Options& options = 
   return detail::start_from_mpi<B>(comm, static_cast<int>(device), options, site);
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -4,10 +4,10 @@
 
 #include "nccl_cpp.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// For `Options::profiler`: an NVTX range around the launch of each operation.
 inline constexpr Profiler nvtx{[](const char* text) { nvtxRangePushA(text); },
                                [] { nvtxRangePop(); }};
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -10,7 +10,7 @@
 
 #include "nccl_cpp/detail/base/environment.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Two functions that mark a range on the calling thread. `<nccl_cpp/nvtx.hpp>` has one for NVTX.
 struct Profiler {
@@ -81,4 +81,4 @@ struct CallConfig {
   void* extensions = nullptr;          ///< A vendor's `ncclConfigExt_t` list.
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,7 +9,7 @@
 #include "nccl_cpp/detail/base/traits.hpp"
 #include "nccl_cpp/detail/call/layout.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Where each rank's part of a buffer is, in elements. It goes wherever counts do.
 class Parts {
@@ -78,4 +78,4 @@ inline Parts split_evenly(std::size_t count, int ranks, CallSite site = CallSite
   return Parts(counts, site);
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

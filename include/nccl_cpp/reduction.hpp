@@ -7,7 +7,7 @@
 #include "nccl_cpp/detail/call/reduction_code.hpp"
 #include "nccl_cpp/span.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// NCCL's reductions. Integers wrap.
 inline constexpr detail::ReductionTag<detail::ReductionCode::sum> sum{};
@@ -84,4 +84,4 @@ PreMulSum<std::remove_cv_t<T>> pre_mul_sum(Span<T> factor, CallSite site = CallS
   return detail::Access::make<PreMulSum<std::remove_cv_t<T>>>(detail::Factor{0, factor.data()});
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

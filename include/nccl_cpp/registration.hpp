@@ -5,7 +5,7 @@
 #include "nccl_cpp/communicator.hpp"
 #include "nccl_cpp/detail/call/arguments.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Lets NCCL use a range of device memory without copying it, for as long as this lives. It
 /// involves no other rank, but if one rank's buffers in an operation are registered, all ranks'
@@ -37,4 +37,4 @@ class Registration {
   std::unique_ptr<detail::Resource> state_;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -6,7 +6,7 @@
 #include "nccl_cpp/data_type.hpp"
 #include "nccl_cpp/detail/call/region.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// A view of `count` elements of device memory that someone else owns.
 template <class T>
@@ -107,4 +107,4 @@ class DynamicSpan {
   detail::Region state_;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

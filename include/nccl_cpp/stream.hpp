@@ -6,7 +6,7 @@
 #include "nccl_cpp/event.hpp"
 #include "nccl_cpp/stream_ref.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Whether a stream synchronises with the legacy default stream.
 enum class StreamKind : bool { non_blocking, blocking };
@@ -119,4 +119,4 @@ Stream(const Communicator<B>&, Rest...) -> Stream<B>;
 template <class... Rest>
 Stream(int, Rest...) -> Stream<Linked>;
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

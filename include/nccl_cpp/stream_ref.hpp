@@ -3,7 +3,7 @@
 #include "nccl_cpp/detail/base/traits.hpp"
 #include "nccl_cpp/detail/call/stream_state.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// A view of a stream: a `Stream`, a `cudaStream_t` (the default streams too), or an object that
 /// converts to one or returns one from `get()`, such as `cuda::stream_ref`.
@@ -29,4 +29,4 @@ class StreamRef {
   detail::StreamState state_;
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

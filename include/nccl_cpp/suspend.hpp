@@ -4,7 +4,7 @@
 
 #include "nccl_cpp/communicator.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Waits for this rank's work, then gives back the GPU memory that NCCL can do without. All ranks
 /// call it. Operations are refused until `resume`.
@@ -39,4 +39,4 @@ template <class B>
       [](detail::Backend& backend, ncclComm_t handle) { return backend.memory_stats(handle); });
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

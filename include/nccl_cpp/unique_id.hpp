@@ -7,7 +7,7 @@
 
 #include "nccl_cpp/detail/boundary.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Names one communicator before it exists. One rank creates it and hands it to the others.
 /// It is trivially copyable, and serves one communicator once.
@@ -58,4 +58,4 @@ class UniqueId {
   ncclUniqueId id_{};
 };
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

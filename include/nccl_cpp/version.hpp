@@ -4,7 +4,7 @@
 
 #include "nccl_cpp/detail/base/text.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// An NCCL release number.
 struct Version {
@@ -34,4 +34,4 @@ inline std::string to_string(Version version) {
   return detail::concat(version.major, ".", version.minor, ".", version.patch);
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

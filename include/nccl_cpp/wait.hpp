@@ -6,7 +6,7 @@
 
 #include "nccl_cpp/communicator.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// One wait, with one deadline, for a range of communicators or of pointers to them, all of which
 /// use `stream`. A failure of any ends the wait at once.
@@ -43,4 +43,4 @@ void wait(std::initializer_list<const Communicator<B>*> comms, detail::StreamOn<
   wait<decltype(comms)>(comms, stream, site);
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -12,7 +12,7 @@
 #include "nccl_cpp/communicator.hpp"
 #include "nccl_cpp/detail/call/arguments.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Memory of each rank that the others can reach: with `put`, from a kernel, and in NCCL's faster
 /// collectives. It does not own the memory, which must be from NCCL's allocator or a like one.
@@ -126,4 +126,4 @@ class Window {
 template <class B, class Range, class... Rest>
 Window(const Communicator<B>&, Range&&, Rest...) -> Window<detail::ElementOf<Range>, B>;
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

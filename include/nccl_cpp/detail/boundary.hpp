@@ -3,6 +3,7 @@
 // All that the public headers call. What is not inline here is defined by `definitions.hpp`.
 
 #include "nccl_cpp/detail/backend/linked.hpp"
+#include "nccl_cpp/detail/base/process_state.hpp"
 #include "nccl_cpp/detail/call/composed.hpp"
 #include "nccl_cpp/detail/call/creation.hpp"
 #include "nccl_cpp/detail/call/placement.hpp"

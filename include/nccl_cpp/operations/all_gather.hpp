@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/request.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Every rank's `out` becomes all ranks' `in`, in rank order.
 template <class B, class In, class Out>
@@ -25,4 +25,4 @@ template <class B, class Data>
   request.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/exchange.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Part r of every rank's `out` becomes rank r's `in`. All ranks give the same counts, and all give
 /// offsets or none does.
@@ -25,4 +25,4 @@ void all_gather_v(const Communicator<B>& comm, Data&& data, const Counts& counts
   x.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/request.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Every rank's `out` becomes the element-wise reduction of all ranks' `in`.
 template <class B, class In, class Out, class Op>
@@ -27,4 +27,4 @@ template <class B, class Data, class Op>
   request.template submit_reduction<detail::ValueOf<Data>>(op);
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

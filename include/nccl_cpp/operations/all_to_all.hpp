@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/request.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Both buffers have one equal part for each rank. Part j of rank i's `in` becomes part i of
 /// rank j's `out`. They must not overlap.
@@ -22,4 +22,4 @@ void all_to_all(const Communicator<B>& /*comm*/, Data&& /*data*/, detail::Stream
   static_assert(sizeof(B) == 0, "nccl_cpp: all_to_all cannot be in place; give it an output");
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/exchange.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Part j of rank i's `in` becomes part i of rank j's `out`, so those two counts must be equal.
 /// `exchange_counts` finds `out_counts` from `in_counts`.
@@ -17,4 +17,4 @@ void all_to_all_v(const Communicator<B>& comm, In&& in, const InCounts& in_count
   x.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/request.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Blocks the caller until every rank has reached its barrier, each after the work on its stream.
 /// Inside a `Group`, the group's end does the waiting; inside a raw NCCL group, nothing does.
@@ -19,4 +19,4 @@ void barrier(const Communicator<B>& comm, detail::StreamOn<B> stream,
   }
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

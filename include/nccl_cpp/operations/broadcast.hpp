@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/request.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Every rank's `out` becomes the root's `in`. Other ranks do not use `in`, which may be empty.
 template <class B, class In = DynamicSpan, class Out>
@@ -25,4 +25,4 @@ template <class B, class Data>
   request.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/request.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The root's `out` becomes all ranks' `in`, in rank order. Other ranks do not use `out`, which
 /// may be empty.
@@ -31,4 +31,4 @@ template <class B, class Data>
   request.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

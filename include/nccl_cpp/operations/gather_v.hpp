@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/exchange.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Part r of the root's `out` becomes rank r's `in`. Other ranks use neither `out` nor `counts`.
 template <class B, class In, class Out = DynamicSpan, class Counts = detail::CountList>
@@ -26,4 +26,4 @@ void gather_v(const Communicator<B>& comm, Data&& data, const Counts& counts, in
   x.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

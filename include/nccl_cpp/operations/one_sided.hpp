@@ -6,7 +6,7 @@
 #include "nccl_cpp/detail/call/request.hpp"
 #include "nccl_cpp/window.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The other rank of a one-sided call, and which of its signals counts. A plain rank converts.
 struct Peer {
@@ -53,4 +53,4 @@ void wait_signal(const Communicator<B>& comm, Peer peer, int count, detail::Stre
   request.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/request.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// `in` has one equal part for each rank. Rank r's `out` becomes the reduction of all parts r.
 template <class B, class In, class Out, class Op>
@@ -29,4 +29,4 @@ template <class B, class Data, class Op>
   request.template submit_reduction<detail::ValueOf<Data>>(op);
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/exchange.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Rank r's `out` becomes the reduction of part r of all ranks' `in`. All ranks give the same
 /// counts, and all give offsets or none does.
@@ -30,4 +30,4 @@ void reduce_scatter_v(const Communicator<B>& comm, Data&& data, const Counts& co
   x.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

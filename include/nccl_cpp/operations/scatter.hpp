@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/request.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The root's `in` has one equal part for each rank, and rank r's `out` becomes part r. Other
 /// ranks do not use `in`, which may be empty.
@@ -28,4 +28,4 @@ template <class B, class Data>
   request.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

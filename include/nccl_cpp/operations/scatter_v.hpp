@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/exchange.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Rank r's `out` becomes part r of the root's `in`. Other ranks use neither `in` nor `counts`.
 template <class B, class In = DynamicSpan, class Out, class Counts = detail::CountList>
@@ -26,4 +26,4 @@ void scatter_v(const Communicator<B>& comm, Data&& data, const Counts& counts, i
   x.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

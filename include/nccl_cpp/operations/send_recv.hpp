@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/call/request.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Sends to `peer`, whose `recv` has the same count and type. The stream may wait for that `recv`,
 /// so transfers that wait for each other need one `Group`, or `send_recv`.
@@ -40,4 +40,4 @@ template <class B, class In, class Out>
   request.submit();
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -13,7 +13,7 @@
 
 // Operations on values in host memory: a scalar, a trivially copyable struct, or a vector, string
 // or array of those. Each waits for its stream and returns the result.
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// The reduction of all ranks' values; of a vector or array, element by element.
 template <class B, class Value, class Op>
@@ -88,4 +88,4 @@ template <class B, class Counts = detail::CountList>
   return Parts(values, site);
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

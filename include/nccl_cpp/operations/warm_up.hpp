@@ -7,7 +7,7 @@
 #include "nccl_cpp/buffer.hpp"
 #include "nccl_cpp/operations/barrier.hpp"
 
-namespace nccl_cpp {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Opens the connections that NCCL would open in the first calls: those of the collectives, and
 /// those for sending to and receiving from `peers`. Each of the peers must name this rank too. It
@@ -34,4 +34,4 @@ void warm_up(const Communicator<B>& comm, detail::StreamOn<B> stream,
   warm_up(comm, std::move(peers), stream, site);
 }
 
-}  // namespace nccl_cpp
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -15,7 +15,8 @@
 #include "nccl_cpp/detail/base/deadline.hpp"
 #include "nccl_cpp/diagnostics.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Whether a communicator is still working in the background, as a non-blocking one does.
 enum class Progress : bool { done, pending };
@@ -269,4 +270,5 @@ Progress grouped(Backend& backend, const Action& action) {
   return backend.group_end();
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -59,7 +59,8 @@
 #endif
 // clang-format on
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The addresses of those functions. With this table, a separately compiled implementation refers
 /// to no symbol of CUDA's, and a program that uses only `Host` need not link it.
@@ -89,4 +90,5 @@ inline CudaApi linked_cuda_api() {
   return api;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

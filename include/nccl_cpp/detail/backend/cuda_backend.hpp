@@ -11,7 +11,8 @@
 #include "nccl_cpp/detail/backend/cuda_api.hpp"
 #include "nccl_cpp/detail/backend/cuda_driver.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The half of the seam that the CUDA runtime provides.
 class CudaBackend : public Backend {
@@ -233,4 +234,5 @@ class CudaBackend : public Backend {
   const CudaApi cuda_;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

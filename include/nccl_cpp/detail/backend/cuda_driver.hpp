@@ -10,7 +10,8 @@
 
 // What only CUDA's driver API can tell. The runtime has loaded the driver by now, so a program need
 // not link it.
-namespace nccl_cpp::detail::driver {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::driver {
 
 template <class... Arguments>
 bool call(const char* function, Arguments... arguments) {
@@ -45,4 +46,5 @@ inline int device_of(cudaStream_t stream) {
   return device;
 }
 
-}  // namespace nccl_cpp::detail::driver
+}  // namespace detail::driver
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -6,7 +6,8 @@
 #include "nccl_cpp/detail/backend/cuda_api.hpp"
 
 // Leads from the name `Dynamic` to its backend.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The one instance of the backend, which loads NCCL on first use.
 NCCL_CPP_DETAIL_API Backend& dynamic_backend(CudaApi (*cuda)());
@@ -19,4 +20,5 @@ struct BackendOf<Dynamic> {
   static Backend& get() { return dynamic_backend(linked_cuda_api); }
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

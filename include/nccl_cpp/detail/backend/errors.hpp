@@ -5,7 +5,8 @@
 #include "nccl_cpp/detail/backend/nccl_api.hpp"
 
 // The messages for what NCCL lacks, and for a call of it that fails.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline std::string needed_release(Version first) {
   return concat("NCCL 2.", first.minor, first.patch != 0 ? concat(".", first.patch) : "",
@@ -50,4 +51,5 @@ void NcclApi::throw_error([[maybe_unused]] const Library& library, ncclResult_t 
   throw Fault{refused ? Fault::Kind::invalid_argument : Fault::Kind::error, text, result};
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,8 @@
 #include "nccl_cpp/options.hpp"
 
 // What a backend needs to make communicators.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Consecutive ranks of one communicator, to be created by one thread.
 struct InitArgs {
@@ -43,4 +44,5 @@ struct ChildArgs {
   MaybeId id{};                 // To grow, on the rank that made it.
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

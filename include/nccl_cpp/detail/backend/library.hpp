@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/base/feature_table.hpp"
 #include "nccl_cpp/detail/call/call.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The NCCL behind a backend, and what it can do. That need not be what its header can.
 class Library {
@@ -99,4 +100,5 @@ class Library {
   std::uint64_t features_ = 0;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

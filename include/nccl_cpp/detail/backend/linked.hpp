@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/backend/nccl_api.hpp"
 
 // Leads from the name `Linked` to its backend.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 // Weak references, so that a program starts on a library that lacks some of these even if it is
 // linked with -z now. Unlike a weak declaration, they leave the user's own calls strong.
@@ -59,4 +60,5 @@ void set_encryption(const char* key, const Context& context) {
                   [&](Backend& backend) { backend.set_encryption(key); });
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

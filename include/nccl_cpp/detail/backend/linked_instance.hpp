@@ -4,7 +4,8 @@
 #include "nccl_cpp/detail/backend/nccl1_backend.hpp"
 #include "nccl_cpp/detail/backend/nccl2_backend.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 namespace process {
 NCCL_CPP_DETAIL_SHARED inline Backend& linked(NcclApi (*nccl)(), CudaApi (*cuda)()) {
@@ -17,4 +18,5 @@ NCCL_CPP_DETAIL_API Backend& linked_backend(NcclApi (*nccl)(), CudaApi (*cuda)()
   return process::linked(nccl, cuda);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

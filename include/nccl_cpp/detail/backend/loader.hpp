@@ -12,7 +12,8 @@
 #include "nccl_cpp/detail/backend/nccl1_backend.hpp"
 #include "nccl_cpp/detail/backend/nccl2_backend.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Binds the `Dynamic` backend to one NCCL, for the rest of the process. A failure binds nothing.
 class Loader {
@@ -132,4 +133,5 @@ NCCL_CPP_DETAIL_API void load_nccl(const std::string& path, CudaApi (*cuda)()) {
   process::loader(cuda).load(path);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

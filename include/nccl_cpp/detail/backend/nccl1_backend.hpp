@@ -12,7 +12,8 @@
 #include "nccl_cpp/detail/backend/nccl_common.hpp"
 #include "nccl_cpp/detail/base/threads.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The seam over NCCL 1. Its calls never wait for other ranks on the host, so a group is simply
 /// its calls in order. It has no abort and no asynchronous errors.
@@ -159,6 +160,7 @@ class NcclBackend final : public NcclCommon {
   }
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
 
 #endif

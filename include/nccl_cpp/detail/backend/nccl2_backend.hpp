@@ -8,7 +8,8 @@
 
 #include "nccl_cpp/detail/backend/nccl2_services.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The seam over NCCL 2. Fallbacks go by the loaded library, not by the header.
 class NcclBackend final : public NcclServices {
@@ -134,6 +135,7 @@ class NcclBackend final : public NcclServices {
   }
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
 
 #endif

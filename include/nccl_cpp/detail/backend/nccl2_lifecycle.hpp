@@ -11,7 +11,8 @@
 #include "nccl_cpp/detail/backend/nccl_common.hpp"
 #include "nccl_cpp/detail/backend/nccl_config.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The part of the seam over NCCL 2 that makes and ends communicators.
 class NcclLifecycle : public NcclCommon {
@@ -125,6 +126,7 @@ class NcclLifecycle : public NcclCommon {
   }
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
 
 #endif

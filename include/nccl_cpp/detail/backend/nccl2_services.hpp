@@ -11,7 +11,8 @@
 
 #include "nccl_cpp/detail/backend/nccl2_lifecycle.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The part of the seam over NCCL 2 that launches nothing: memory, handles and queries.
 class NcclServices : public NcclLifecycle {
@@ -138,6 +139,7 @@ class NcclServices : public NcclLifecycle {
   }
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
 
 #endif

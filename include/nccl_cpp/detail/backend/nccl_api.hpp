@@ -91,7 +91,8 @@
 #endif
 // clang-format on
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 #if NCCL_CPP_HAS_NON_BLOCKING
 using NcclConfig = ncclConfig_t;
@@ -111,4 +112,5 @@ struct NcclApi {
       const Library& library, ncclResult_t result, const char* what) const;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,7 +9,8 @@
 #include "nccl_cpp/detail/backend/nccl_launch.hpp"
 #include "nccl_cpp/detail/backend/resource_op.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Says what the library is, and refuses one of another major release.
 inline Library identify(const NcclApi& api) {
@@ -95,4 +96,5 @@ class NcclCommon : public CudaBackend {
   const NcclApi api;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

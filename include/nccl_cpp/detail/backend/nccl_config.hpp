@@ -9,7 +9,8 @@
 #include "nccl_cpp/detail/backend/nccl_api.hpp"
 #include "nccl_cpp/detail/backend/options.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// NCCL keeps the pointer to a communicator's name, so each distinct name is kept for good.
 inline const char* keep_name(const std::string& name) {
@@ -95,4 +96,5 @@ inline ncclCollConfig_t to_config(const CallConfig& given) {
 }
 #endif
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

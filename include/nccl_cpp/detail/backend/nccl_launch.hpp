@@ -6,7 +6,8 @@
 #include "nccl_cpp/detail/backend/nccl_api.hpp"
 
 // The calls of NCCL that the fast path makes inline. The NCCL 2 backend shares them.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline Progress check_nccl(const NcclApi& api, const Library& library, ncclResult_t result,
                            const char* what) {
@@ -116,4 +117,5 @@ inline Progress launch_inline(Backend& backend, const Call& call) {
   return backend.launch(call.lowered());
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

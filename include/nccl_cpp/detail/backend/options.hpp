@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/base/feature_table.hpp"
 #include "nccl_cpp/options.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Throws if the variable is malformed.
 inline bool is_checked(const Options& options) {
@@ -64,4 +65,5 @@ inline bool has_config(const Options& options) {
   return is_set;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -6,7 +6,8 @@
 
 #include "nccl_cpp/detail/base/config.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A change to one rank of a communicator that is on no stream. NCCL may write the result late.
 struct ResourceOp {
@@ -20,4 +21,5 @@ struct ResourceOp {
   void* handle = nullptr;                // The result, or where a device communicator goes.
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,8 @@
 
 // Algorithms over a whole range, as C++20 has them. Those of <algorithm> take several times as long
 // to compile, which every file pays in header-only mode.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 template <class Range, class Predicate>
 auto find_if(Range& range, const Predicate& holds) {
@@ -52,4 +53,5 @@ void erase_where(Vector& items, const Predicate& holds) {
   while (items.size() > kept) items.pop_back();
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

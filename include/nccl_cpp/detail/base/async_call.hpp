@@ -10,7 +10,8 @@
 #include "nccl_cpp/detail/base/deadline.hpp"
 #include "nccl_cpp/detail/base/threads.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Runs a call that has no time limit of its own on another thread, so that the caller can give up.
 /// The call then runs on, and so must own all that it uses.
@@ -53,4 +54,5 @@ class AsyncCall {
   };
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

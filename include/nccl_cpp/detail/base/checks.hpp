@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/base/fault.hpp"
 
 // The refusals and the checks of arguments that more than one place makes.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 namespace refusals {
 inline constexpr const char* empty_buffer = "the buffer is empty or moved-from";
@@ -63,4 +64,5 @@ inline void check_same_device(const char* role, int device, int wanted, const Co
   if (device != wanted && device >= 0) context.refuse(Misplaced{role, device, wanted});
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -4,10 +4,7 @@
 #error "nccl_cpp needs C++17: compile with -std=c++17, under nvcc too"
 #endif
 
-/// Marks what must exist once in a process, also across libraries built with hidden visibility.
-/// All of it is in namespace `detail::process` and is never destroyed, so static objects can use it
-/// at exit. Releases that differ in layout must not share it, so such a release takes a new tag.
-#define NCCL_CPP_DETAIL_SHARED [[gnu::visibility("default"), gnu::abi_tag("v0_1_0_layout5")]]
+#include "nccl_cpp/detail/base/abi.hpp"
 
 // The device pass of nvcc needs only the declarations, and is quicker without the rest.
 #if defined(NCCL_CPP_SEPARATE_COMPILATION) || (defined(__NVCC__) && defined(__CUDA_ARCH__))

@@ -9,7 +9,8 @@
 
 #include "nccl_cpp/detail/base/fault.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline std::string trimmed(const std::string& text) {
   const char* blank = " \t\r\n";
@@ -69,4 +70,5 @@ inline std::chrono::duration<double> default_timeout() {
                                                    : std::numeric_limits<double>::quiet_NaN());
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

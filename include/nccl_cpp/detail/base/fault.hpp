@@ -7,7 +7,8 @@
 
 #include "nccl_cpp/detail/base/text.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// What went wrong, without who asked. Backends throw it; a `Context` makes it a public error.
 struct __attribute__((visibility("default"))) Fault {
@@ -85,7 +86,8 @@ void ignore_errors(Action&& action) noexcept {
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
 
 #if NCCL_CPP_DETAIL_HEADER_ONLY
 #include "nccl_cpp/detail/base/raise.hpp"

@@ -5,7 +5,8 @@
 
 #include "nccl_cpp/features.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 struct FeatureInfo {
   const char* name;
@@ -66,4 +67,5 @@ constexpr bool release_has(Version release, Feature feature) noexcept {
 template <bool Present, class... Dependent>
 inline constexpr bool if_used = Present;
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -8,7 +8,8 @@
 #include "nccl_cpp/detail/base/fault.hpp"
 
 // Numbers that name things.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline std::uint64_t random_number() {
   std::uint64_t number = 0;
@@ -28,4 +29,5 @@ inline std::uint64_t mix(std::uint64_t a, const std::string& text) noexcept {
   return a;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -7,7 +8,8 @@
 
 #include "nccl_cpp/detail/base/config.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The one `T` of this process. A forked child gets a new one, since the threads that looked after
 /// the parent's, and may have held its locks, do not exist there. None is ever destroyed.
@@ -39,4 +41,22 @@ NCCL_CPP_DETAIL_SHARED inline std::uint64_t thread_serial() noexcept {
 }
 }  // namespace process
 
-}  // namespace nccl_cpp::detail
+// Only position-independent code can be in a library that `dlclose` would unmap.
+#if defined(__PIC__) && !defined(__PIE__)
+
+inline bool keep_loaded(const void* address) noexcept {
+  Dl_info file{};
+  if (dladdr(address, &file) == 0) return false;
+  if (dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) != nullptr) return true;
+  dlerror();  // It is the program itself. Its next check must not find this error.
+  return false;
+}
+
+/// A library that includes nccl_cpp stays loaded. Its threads run on, and process-wide state keeps
+/// its backends, exit handlers and call sites. Being hidden, this exists once in each library.
+[[gnu::visibility("hidden")]] inline const bool stays_loaded = keep_loaded(&stays_loaded);
+
+#endif
+
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

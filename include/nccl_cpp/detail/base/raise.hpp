@@ -5,7 +5,8 @@
 #include "nccl_cpp/detail/base/fault.hpp"
 
 // How a `Context` turns a `Fault` into a public error.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 NCCL_CPP_DETAIL_API std::string Context::describe(const std::string& what) const {
   const std::string who = rank < 0 ? "" : concat(" on rank ", rank, " of ", size);
@@ -29,4 +30,5 @@ void Context::raise_refusal(TextParts parts) const {
   raise({Fault::Kind::invalid_argument, join_text(parts)});
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

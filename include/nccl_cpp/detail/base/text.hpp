@@ -8,7 +8,8 @@
 
 #include "nccl_cpp/error.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline void append(std::string& text, const std::string& part) { text += part; }
 
@@ -64,4 +65,5 @@ std::string concat(const Parts&... parts) {
 
 inline void append(std::string& text, CallSite site) { text += concat(site.file, ":", site.line); }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -4,7 +4,8 @@
 
 #include "nccl_cpp/detail/base/config.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Lends a thread's spare `T`, so that its vectors allocate only while they warm up.
 template <class T>
@@ -34,4 +35,5 @@ class ThreadCached {
   T* value_;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

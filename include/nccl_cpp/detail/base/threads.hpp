@@ -12,7 +12,8 @@
 #include "nccl_cpp/detail/base/fault.hpp"
 #include "nccl_cpp/detail/base/process_state.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline std::thread start_thread(std::function<void()> run) try {
   return std::thread(std::move(run));
@@ -75,4 +76,5 @@ struct JoiningThread {
   std::atomic<int>& count = process::joining_threads();
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

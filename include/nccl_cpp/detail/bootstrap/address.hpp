@@ -14,7 +14,8 @@
 #include "nccl_cpp/detail/base/async_call.hpp"
 #include "nccl_cpp/detail/base/environment.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// An address as people write it.
 struct HostPort {
@@ -113,4 +114,5 @@ inline std::vector<Address> resolve(const HostPort& host_port, bool across_machi
   return *found;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

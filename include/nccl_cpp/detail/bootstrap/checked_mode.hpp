@@ -16,7 +16,8 @@
 
 // Checked ranks compare their calls at a desk. Those that only NCCL has joined share none yet, so
 // they use their communicator, before the user gets it, to agree on a rendezvous.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Opens or finds a rendezvous for `ranks`, holds their places there, and returns their team.
 inline Coordination open_checked_rendezvous(const std::vector<RankPtr>& ranks,
@@ -129,4 +130,5 @@ NCCL_CPP_DETAIL_API RankPtr adopt_handle(Backend& backend, ncclComm_t handle, bo
   return rank;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -12,7 +12,8 @@
 #include "nccl_cpp/detail/bootstrap/reform.hpp"
 
 // Communicators that NCCL makes from another's handle.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Supervises a call of NCCL's on the parent's handle. Any fault but a refusal fails the parent,
 /// since only its abort ends that call.
@@ -188,4 +189,5 @@ NCCL_CPP_DETAIL_API RankPtr grow(const RankPtr& parent, int size, const Context&
   return create_child(parent, how, 2, context);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -15,7 +15,8 @@
 #include "nccl_cpp/detail/bootstrap/connection_registry.hpp"
 #include "nccl_cpp/detail/bootstrap/coordinator_client.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A circle across processes: a connection to a `BootstrapServer`, and a thread that reads it.
 ///
@@ -211,4 +212,5 @@ class BootstrapClient final : public CoordinatorClient {
   std::optional<Message> closing_message_;
   std::thread thread_;
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

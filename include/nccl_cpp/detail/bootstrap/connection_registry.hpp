@@ -13,7 +13,8 @@
 #include "nccl_cpp/detail/base/process_state.hpp"
 #include "nccl_cpp/detail/bootstrap/server.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// This process's hubs and links. An orderly exit takes leave through them; any other end of the
 /// process fails its communicators.
@@ -79,4 +80,5 @@ NCCL_CPP_DETAIL_SHARED inline ConnectionRegistry& connections() {
 }
 }  // namespace process
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -14,7 +14,8 @@
 #include "nccl_cpp/detail/base/hash.hpp"
 #include "nccl_cpp/detail/debug/collective_checker.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The rendezvous without its sockets: takes roll calls, passes on ids and news of failure, and
 /// keeps the ledgers of checked communicators. It never blocks and has no clock.
@@ -278,4 +279,5 @@ class Coordinator {
   std::map<std::uint64_t, RendezvousRound> rounds_;
   std::map<std::uint64_t, Record> records_;
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -17,7 +17,8 @@
 #include "nccl_cpp/detail/bootstrap/coordinator.hpp"
 #include "nccl_cpp/detail/call/error_state.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Ends the text of a timeout for which no rank is to blame.
 inline constexpr auto& no_answer = "the rendezvous does not answer";
@@ -269,4 +270,5 @@ class LocalClient final : public CoordinatorClient {
 
   Coordinator coordinator_;
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -12,7 +12,8 @@
 #include "nccl_cpp/detail/bootstrap/address.hpp"
 #include "nccl_cpp/detail/bootstrap/message.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// What a launcher says about this process.
 struct Job {
@@ -178,4 +179,5 @@ class JobReader {
 
   std::function<std::string(const char*)> get_;
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,8 @@
 
 #include "nccl_cpp/detail/base/fault.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The most ranks in a roll call. A list of them all still fits a socket's buffer.
 inline constexpr int most_rendezvous_ranks = 16384;
@@ -108,4 +109,5 @@ inline std::string name_ranks(const std::vector<int>& ranks) {
   return text;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -12,7 +12,8 @@
 #include "nccl_cpp/detail/runtime/creation.hpp"
 
 // Communicators that start from a roll call.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The place that a roll call gave this rank, which is kept while this lives.
 class RankReservation {
@@ -102,4 +103,5 @@ NCCL_CPP_DETAIL_API std::pair<RankPtr, std::vector<int>> reform(const RankPtr& p
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

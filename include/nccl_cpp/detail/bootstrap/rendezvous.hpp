@@ -14,7 +14,8 @@
 
 #include "nccl_cpp/detail/bootstrap/client.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Where the ranks of a job meet.
 struct Endpoint {
@@ -100,4 +101,5 @@ inline Rendezvous join_rendezvous(const std::function<std::optional<Endpoint>()>
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

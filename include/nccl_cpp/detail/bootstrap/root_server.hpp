@@ -13,7 +13,8 @@
 #include "nccl_cpp/detail/base/hash.hpp"
 #include "nccl_cpp/detail/bootstrap/rendezvous.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 namespace process {
 /// One for the process, so that all of its communicators can share a fixed port.
@@ -94,4 +95,5 @@ struct RootServer {
     return endpoint;
   }
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

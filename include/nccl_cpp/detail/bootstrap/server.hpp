@@ -18,7 +18,8 @@
 #include "nccl_cpp/detail/bootstrap/coordinator.hpp"
 #include "nccl_cpp/detail/bootstrap/socket.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline constexpr std::size_t longest_token = 4096;
 
@@ -216,4 +217,5 @@ class BootstrapServer {
   Coordinator coordinator_{
       random_number(), [this](int number, const Message& message) { send_to(number, message); }};
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

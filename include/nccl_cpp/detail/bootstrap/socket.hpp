@@ -19,7 +19,8 @@
 #include "nccl_cpp/detail/bootstrap/address.hpp"
 #include "nccl_cpp/detail/bootstrap/wire.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A forked child closes these. If it kept them, nobody would notice its parent's end.
 struct OpenSockets {
@@ -169,4 +170,5 @@ class Socket {
   Decoder decoder_;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -15,7 +15,8 @@
 #include "nccl_cpp/detail/bootstrap/reform.hpp"
 #include "nccl_cpp/detail/bootstrap/root_server.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline void check_start(Backend& backend, int rank, int size, int device, const Options& options,
                         const Context& context) {
@@ -137,4 +138,5 @@ NCCL_CPP_DETAIL_API RankPtr start_from_collectives(Backend& backend,
       backend, [&] { return endpoint; }, *device, options, context, deadline);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -10,7 +10,8 @@
 
 // A message on a socket: the magic, then kind (1 byte), subject (8), rank (4), size (4), value (8)
 // and the text's length (4), least significant byte first, then the text.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline constexpr std::uint32_t wire_magic = 0x3170636e;  // "ncp1": the last is the version.
 inline constexpr std::size_t wire_header_bytes = 33;
@@ -62,4 +63,5 @@ class Decoder {
   bool garbage_ = false;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

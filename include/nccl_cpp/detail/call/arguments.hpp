@@ -7,7 +7,8 @@
 
 // The compile-time half of validation: typed arguments go in, `Region`s come out.
 // `Range` is always the type deduced for a forwarding reference.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 template <class Range>
 inline constexpr bool is_dynamic = std::is_same_v<Plain<Range>, DynamicSpan>;
@@ -71,4 +72,5 @@ constexpr void needs_transfers() noexcept {
   static_assert(if_used<features::send_recv, B>, "nccl_cpp: this operation needs NCCL 2.7");
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,7 +9,8 @@
 
 #include "nccl_cpp/detail/call/layout.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Where the tensors of `Buckets` lie, and which bucket of a pass comes next. That depends on the
 /// sizes alone, and not on the order in which tensors become ready, so all ranks agree on it.
@@ -87,4 +88,5 @@ class BucketOrder {
   std::size_t ready_from_ = 0;  // This tensor and all after it are ready.
   std::size_t launched_ = 0;
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,7 +9,8 @@
 #include "nccl_cpp/detail/base/traits.hpp"
 #include "nccl_cpp/detail/call/runtime.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 struct BufferState {
   void* data = nullptr;
@@ -70,4 +71,5 @@ struct BufferState {
   }
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

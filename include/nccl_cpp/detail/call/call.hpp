@@ -7,7 +7,8 @@
 
 #include "nccl_cpp/detail/call/reduction_code.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 enum class Operation : std::uint8_t {
   all_reduce,
@@ -208,4 +209,5 @@ inline void append(std::string& text, const Call& call) {
   text += concat(" (", call.context.site, ")");
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

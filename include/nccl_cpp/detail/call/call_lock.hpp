@@ -6,7 +6,8 @@
 
 #include "nccl_cpp/detail/base/deadline.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A call's name and site, which one thread writes while others read.
 class CallLabel {
@@ -66,4 +67,5 @@ class CallLock {
   std::atomic<std::uint64_t> state_{free};
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

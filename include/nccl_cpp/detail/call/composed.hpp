@@ -10,7 +10,8 @@
 #include "nccl_cpp/span.hpp"
 
 // What barriers, uneven operations, warm-ups and graphs call. `compose/` has the definitions.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// NCCL has no barrier and drops an empty collective, so a barrier reduces one byte.
 inline Region barrier_byte(Rank& rank, CallSite site) {
@@ -71,4 +72,5 @@ NCCL_CPP_DETAIL_API bool is_alive(const GraphState& graph) noexcept;
 NCCL_CPP_DETAIL_API void replay(const GraphState& graph, const StreamState& stream,
                                 const char* name, CallSite site);
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

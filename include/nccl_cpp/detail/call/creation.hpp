@@ -13,7 +13,8 @@
 #include "nccl_cpp/detail/call/dispatch.hpp"
 
 // The ways to make a communicator. A file that calls one emits the runtime, in header-only mode.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// All ranks of a new communicator, rank `i` on `devices[i]`.
 NCCL_CPP_DETAIL_API std::vector<RankPtr> create_local_ranks(Backend& backend,
@@ -98,4 +99,5 @@ std::vector<Communicator<B>> to_communicators(std::vector<RankPtr> ranks) {
   return comms;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/call/rank.hpp"
 
 // The fast path: from a validated `Call` to NCCL, inline.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline Rank& require(const RankPtr& rank, const char* name, CallSite site) {
   if (rank == nullptr) {
@@ -88,4 +89,5 @@ inline void dispatch(const RankPtr& owner, Call& call, const StreamState& stream
   rank.runtime.dispatch_slow(owner, call.copy(), stream.copy(), process::open_queue);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

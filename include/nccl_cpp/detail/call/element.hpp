@@ -15,7 +15,8 @@ struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier,readability-identi
 struct __nv_fp8_e4m3;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 struct __nv_fp8_e5m2;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The values are those of NCCL 2's `ncclDataType_t`, of which old headers name only some.
 enum class Type : std::uint8_t {
@@ -203,4 +204,5 @@ inline void append(std::string& text, Element element) {
   if (element.type >= Type::tensor) append(text, element.size);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

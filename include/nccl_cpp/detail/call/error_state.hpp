@@ -6,7 +6,8 @@
 
 #include "nccl_cpp/detail/base/deadline.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 namespace process {
 /// How many communicators have failed.
@@ -57,4 +58,5 @@ class ErrorState {
   Clock::time_point time_;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

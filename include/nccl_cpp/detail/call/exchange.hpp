@@ -8,7 +8,8 @@
 #include "nccl_cpp/parts.hpp"
 
 // What the uneven operations share: each says which part of a buffer goes to or comes from whom.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Takes counts or `Parts`, one for each rank.
 template <class Counts>
@@ -102,4 +103,5 @@ class Exchange : public Request<B> {
   Side& out = sides_->out;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -11,7 +11,8 @@
 #include "nccl_cpp/detail/call/region.hpp"
 
 // Groups, and the operations that are built as one. `compose/` has the definitions.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// An operation that NCCL lacks is queued as claims, which are recorded and compared, and as steps,
 /// which are launched. Any other is both in one. A use only names memory that a step writes.
@@ -127,4 +128,5 @@ void compose(const RankPtr& rank, Call& whole, const StreamState& stream, const 
   throw;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

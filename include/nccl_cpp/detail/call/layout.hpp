@@ -9,7 +9,8 @@
 
 #include "nccl_cpp/detail/base/checks.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// In elements.
 struct Part {
@@ -72,4 +73,5 @@ constexpr Part even_part(std::size_t count, int parts, int index) noexcept {
           least + static_cast<std::size_t>(before < longer)};
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -11,7 +11,8 @@
 
 #include "nccl_cpp/communicator.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline void check_mpi(int result, const char* function) {
   if (result == MPI_SUCCESS) return;
@@ -75,4 +76,5 @@ Communicator<B> start_from_mpi(MPI_Comm comm, std::optional<int> device, const O
                                                               device, options, context, deadline));
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

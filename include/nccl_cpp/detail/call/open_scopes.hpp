@@ -6,7 +6,8 @@
 #include "nccl_cpp/detail/backend/backend.hpp"
 
 // The calling thread's open `Group` and `Graph` capture, and what they forbid.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 struct CaptureState;
 struct Queue;
@@ -67,4 +68,5 @@ NCCL_CPP_DETAIL_API std::shared_ptr<LaunchStatus> track_group_launch();
 /// Lets the open group or capture keep a communicator open, whose owner is being destroyed.
 NCCL_CPP_DETAIL_API void keep_in_open_scopes(const std::shared_ptr<Rank>& owner) noexcept;
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

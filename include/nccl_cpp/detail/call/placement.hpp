@@ -5,7 +5,8 @@
 #include "nccl_cpp/detail/base/traits.hpp"
 #include "nccl_cpp/detail/call/rank.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Where a `Stream`, `Event` or `Buffer` is made: a device index, or a communicator's device.
 template <class B>
@@ -50,4 +51,5 @@ class Placement {
   BackendGetter get_backend_ = nullptr;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

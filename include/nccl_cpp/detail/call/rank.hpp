@@ -16,7 +16,8 @@
 #include "nccl_cpp/detail/call/runtime.hpp"
 #include "nccl_cpp/options.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 namespace process {
 /// How many forks lie between the first process and this one.
@@ -264,4 +265,5 @@ class ScratchLease {
   std::size_t block_;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

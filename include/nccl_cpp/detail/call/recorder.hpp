@@ -10,7 +10,8 @@
 #include "nccl_cpp/detail/call/call.hpp"
 #include "nccl_cpp/diagnostics.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The last calls of one rank, in a ring that the rank's thread writes and any thread may read.
 class Recorder {
@@ -110,4 +111,5 @@ class Recorder {
   std::array<Slot, kept + 1> slots_{};
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -8,7 +8,8 @@
 #include "nccl_cpp/reduction.hpp"
 
 // The compile-time half of validating a reduction.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A reduction with its type erased.
 struct ReductionInfo {
@@ -100,4 +101,5 @@ void reduce_by(Kernel<B, T, Op> /*kernel*/, const RankPtr& /*rank*/, Call& /*cal
                 "nccl_cpp: a functor or a 16-bit integer needs <nccl_cpp/kernels.cuh>");
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

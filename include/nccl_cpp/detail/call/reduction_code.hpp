@@ -6,7 +6,8 @@
 
 #include "nccl_cpp/detail/call/element.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Those before `none` have the values of `ncclRedOp_t`, of which old headers name only some.
 enum class ReductionCode : std::uint8_t {
@@ -48,4 +49,5 @@ struct Factor {
   const void* on_device = nullptr;  // If null, `bits` begin with the value.
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -6,7 +6,8 @@
 #include "nccl_cpp/detail/base/traits.hpp"
 #include "nccl_cpp/detail/call/element.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline void check_subspan(std::size_t offset, std::size_t count, std::size_t size, CallSite site) {
   if (offset > size || count > size - offset) {
@@ -53,4 +54,5 @@ inline void check_region(const Region& region, const char* role, int device, std
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -8,7 +8,8 @@
 #include "nccl_cpp/communicator.hpp"
 #include "nccl_cpp/detail/call/reduction_argument.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// How much of a collective's data a buffer holds: one rank's part, or one part for each rank.
 enum class Extent : bool { part, whole };
@@ -191,4 +192,5 @@ void name_signal(Request<B>& request, const Rank& rank, const SignalPeer& peer) 
   call.extras.signal_context = peer.context;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -11,7 +11,8 @@
 #include "nccl_cpp/detail/call/region.hpp"
 
 // What a rank holds besides its work. `compose/resources.hpp` has the definitions.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A range of one.
 template <class T>
@@ -121,4 +122,5 @@ void set_suspended(const Communicators& comms, bool suspends, CallSite site) {
   suspend_or_resume(ranks, operation, context);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,7 +9,8 @@
 #include "nccl_cpp/detail/call/open_scopes.hpp"
 #include "nccl_cpp/detail/call/stream_state.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 struct DeferredRelease;
 struct GraphState;
@@ -107,4 +108,5 @@ struct Runtime {
 
 NCCL_CPP_DETAIL_API const Runtime& runtime_table() noexcept;
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -13,7 +13,8 @@
 #include "nccl_cpp/operations/gather_v.hpp"
 
 // Takes host values to a rank's scratch memory and back.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 template <class Value, class = void>
 inline constexpr bool is_resizable = false;
@@ -141,4 +142,5 @@ std::vector<Value> gather_values(const Communicator<B>& comm, const Value& value
   return values;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

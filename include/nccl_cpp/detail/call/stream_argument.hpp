@@ -4,7 +4,8 @@
 
 #include "nccl_cpp/stream_ref.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A stream parameter: a `StreamRef` that refuses another backend's `Stream` at compile time.
 template <class B>
@@ -31,4 +32,5 @@ struct StreamArgument : StreamState {
 template <class B>
 using StreamOn = typename StreamArgument<B>::Self;
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -6,7 +6,8 @@
 #include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/detail/base/checks.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// What a null stream means depends on how the caller's file is compiled, and NCCL cannot know.
 /// `null_stream` is used only as a default argument, so that each file gets its own answer.
@@ -54,4 +55,5 @@ template <class View>
 using IfStreamView =
     std::enable_if_t<std::is_class_v<View>, decltype(handle_of(std::declval<const View&>()))>;
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

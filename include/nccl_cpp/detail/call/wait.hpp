@@ -10,7 +10,8 @@
 #include "nccl_cpp/detail/call/stream_argument.hpp"
 
 // The arguments of a wait.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Refuses a wait that `rank` cannot make on `stream`.
 inline WaitTarget wait_target(const RankPtr& rank, const StreamState& stream, CallSite site) {
@@ -65,4 +66,5 @@ template <class Communicators>
 using StreamOfAll = StreamOn<typename Plain<decltype(pointee(
     *std::begin(std::declval<const Communicators&>()), {}))>::Backend>;
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -8,7 +8,8 @@
 #include "nccl_cpp/detail/call/layout.hpp"
 #include "nccl_cpp/detail/compose/queue.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 NCCL_CPP_DETAIL_API Composite::Composite(const RankPtr& rank, Call& whole,
                                          const StreamState& stream)
@@ -90,4 +91,5 @@ NCCL_CPP_DETAIL_API Call& Composite::add(Role role, Phase phase, const void* in,
   return call;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

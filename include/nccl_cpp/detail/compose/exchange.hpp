@@ -8,7 +8,8 @@
 #include "nccl_cpp/detail/call/composed.hpp"
 
 // The uneven operations, as transfers.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Refuses outputs that overlap each other or an input. This rank's own part may be in place.
 inline void check_overlaps(Sides& sides, const Call& call) {
@@ -90,4 +91,5 @@ NCCL_CPP_DETAIL_API void submit_exchange(const RankPtr& rank, Call& call, const 
   compose(rank, call, stream, [&](Composite& composite) { add_exchange(composite, sides, call); });
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

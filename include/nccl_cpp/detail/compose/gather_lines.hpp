@@ -6,7 +6,8 @@
 
 #include "nccl_cpp/detail/call/group.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Gathers a short line from each rank of one communicator, of which `ranks` give `own`.
 /// `otherwise` says what it means if a rank gave something else.
@@ -73,4 +74,5 @@ inline std::vector<std::string> gather_lines(const std::vector<RankPtr>& ranks,
   return lines;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,8 @@
 
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// What a `Graph` owns. The ranks do not keep their communicators open.
 struct GraphState : CaptureState {
@@ -39,4 +40,5 @@ struct GraphState : CaptureState {
   std::vector<Share> shares;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

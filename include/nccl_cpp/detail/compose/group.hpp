@@ -7,7 +7,8 @@
 
 #include "nccl_cpp/detail/compose/queue.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// NCCL's estimate for the calls that a queue holds.
 inline Seconds estimate_queue(const Queue& queue, Backend& backend, const Context& context) {
@@ -133,4 +134,5 @@ NCCL_CPP_DETAIL_API void GroupLevel::clear(Queue& queue) noexcept {
   if (runtime != nullptr) runtime->reclaim_idle();
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

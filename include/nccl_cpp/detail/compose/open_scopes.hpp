@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
 // What other calls ask of the thread's open `Group` and `Graph` capture.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Refuses work that would overtake a call that the open group holds back, if `conflicts` with it.
 template <class Predicate>
@@ -48,4 +49,5 @@ NCCL_CPP_DETAIL_API void keep_in_open_scopes(const RankPtr& owner) noexcept {
     ignore_errors([&] { capture->owners.push_back(owner); });
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

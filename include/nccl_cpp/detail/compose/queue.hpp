@@ -10,7 +10,8 @@
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/call/group.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 struct QueuedCall {
   QueuedCall(const Call& its_call, Rank* its_rank, const StreamState& its_stream, Role its_role,
@@ -81,4 +82,5 @@ inline void check_against_group(const Queue& queue, std::size_t count, const Cal
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -16,7 +16,8 @@
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
 // Registrations, windows and suspension.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 NCCL_CPP_DETAIL_API Resource::Resource(Rank& its_rank, std::shared_ptr<ResourceOp> its_resource)
     : rank(its_rank.shared_from_this()), resource(std::move(its_resource)) {
@@ -166,4 +167,5 @@ NCCL_CPP_DETAIL_API void suspend_or_resume(const std::vector<RankPtr>& ranks, Op
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -13,7 +13,8 @@
 #include "nccl_cpp/detail/call/composed.hpp"
 #include "nccl_cpp/detail/compose/graph_state.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// An open capture, which is dropped unless it is finished. Calls take their usual path meanwhile,
 /// so what was captured is read from the ranks' lanes afterwards.
@@ -196,4 +197,5 @@ NCCL_CPP_DETAIL_API void replay(const GraphState& graph, const StreamState& stre
   graph.runtime.launch_graph(graph, stream, context_of(graph.ranks.front(), name, site));
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

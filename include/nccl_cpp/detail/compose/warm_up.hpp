@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/call/composed.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// NCCL chooses an algorithm by kind and size, and connects each when it is first chosen. It would
 /// choose for all calls of a group together, so each has a phase of its own. Returns the last.
@@ -68,4 +69,5 @@ NCCL_CPP_DETAIL_API void enqueue_warm_up(const RankPtr& rank, const std::vector<
   });
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -14,7 +14,8 @@
 #include "nccl_cpp/detail/debug/call_signature.hpp"
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// One checked rank's part in a launch: its claims go to the desk, and it waits for the verdict.
 /// A thread that launches for several ranks submits for all of them before it waits for any.
@@ -149,4 +150,5 @@ class CallCheck {
   std::vector<CallSignature> collectives_;  // Until `submit` appends them to the others.
   bool is_new_thread_ = false;
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -11,7 +11,8 @@
 #include "nccl_cpp/detail/bootstrap/message.hpp"
 #include "nccl_cpp/detail/debug/call_text.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// What a checked rank says it is about to launch. An operation makes a claim for its collective,
 /// and one for each transfer whose count only the two ranks know.
@@ -70,4 +71,5 @@ inline std::vector<CallSignature> unpack_signatures(const Message& message) {
   return signatures;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -5,7 +5,8 @@
 #include "nccl_cpp/detail/base/text.hpp"
 #include "nccl_cpp/diagnostics.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// For example "all_reduce #17".
 inline std::string title_of(const RecordedCall& call) {
@@ -31,4 +32,5 @@ inline std::string describe(const RecordedCall& call) {
                 site_of(call));
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

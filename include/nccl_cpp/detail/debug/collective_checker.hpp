@@ -14,7 +14,8 @@
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/debug/disagreement.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Compares the claims of one checked communicator, and knows what each of them still waits for.
 class CollectiveChecker {
@@ -196,4 +197,5 @@ class CollectiveChecker {
       halves_;  // By sender, receiver and number.
   std::map<int, History> ranks_;
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,7 +9,8 @@
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/debug/call_signature.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The most lines in one list of a report.
 inline constexpr std::size_t most_rows = 12;
@@ -102,4 +103,5 @@ inline void require_agreement(const std::vector<CallSignature>& signatures) {
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -18,7 +18,8 @@
 #include "nccl_cpp/detail/debug/json.hpp"
 
 // The file that a failed rank leaves in NCCL_CPP_DUMP_DIR. docs/debugging.md has its format.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Empty if no file is wanted. It is absolute, since the program may change its directory.
 inline std::string dump_folder() {
@@ -100,4 +101,5 @@ inline void dump_if_failed(Rank& rank) noexcept {
   ignore_errors([&] { std::call_once(rank.dumped, [&] { write_dump(rank); }); });
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

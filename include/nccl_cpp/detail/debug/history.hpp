@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/call/recorder.hpp"
 
 // How a `Recorder` is read.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 NCCL_CPP_DETAIL_API std::vector<RecordedCall> Recorder::last(std::uint64_t most) const {
   std::vector<RecordedCall> calls;
@@ -45,4 +46,5 @@ NCCL_CPP_DETAIL_API RecordedCall Recorder::decode(const Words& words) {
           static_cast<int>(words.what >> 32U)};
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,8 @@
 
 #include "nccl_cpp/detail/call/call.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Refuses a group in which one call writes memory that another uses: NCCL reorders them.
 inline void check_independent(const std::vector<Call>& calls) {
@@ -49,4 +50,5 @@ inline void check_independent(const std::vector<Call>& calls) {
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

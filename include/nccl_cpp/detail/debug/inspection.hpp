@@ -6,7 +6,8 @@
 #include "nccl_cpp/detail/call/stream_state.hpp"
 
 // What checked mode can tell from one rank's call alone.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline void inspect_buffer(Backend& backend, const Call& call, const char* role, const void* data,
                            std::size_t count) {
@@ -47,4 +48,5 @@ inline void inspect(Backend& backend, const Call& call, const StreamState& strea
   });
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -5,7 +5,8 @@
 
 #include "nccl_cpp/detail/base/fault.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The length of the UTF-8 character at `at`, or 0 if there is none.
 inline std::size_t character_length(const std::string& text, std::size_t at) noexcept {
@@ -54,4 +55,5 @@ inline std::string json_object(const char* gap, TextParts parts) {
   return json + '}';
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

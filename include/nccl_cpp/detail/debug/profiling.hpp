@@ -3,7 +3,8 @@
 #include "nccl_cpp/detail/call/call.hpp"
 #include "nccl_cpp/options.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A range in a profiler, if one is set. Only then are the parts of its text joined.
 class ProfilerRange {
@@ -22,4 +23,5 @@ class ProfilerRange {
   void (*end_)();
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -17,7 +17,8 @@
 #include <cuda_fp8.h>
 #endif
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// One step of a reduction, rounded or wrapped to `T` as on the GPU.
 template <class T>
@@ -98,4 +99,5 @@ inline std::vector<std::byte> reduce_inputs(const std::vector<const Call*>& call
   return result;
 }
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,8 @@
 
 #include "nccl_cpp/detail/host/arithmetic.hpp"
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// What two ranks' calls of one collective disagree on, or null.
 inline const char* difference(const Call& a, const Call& b) noexcept {
@@ -80,4 +81,5 @@ inline void run_transfer(const Call& send, const Call& recv) {
   if (send.in_count != 0) std::memmove(recv.out, send.in, send.in_bytes());
 }
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -15,7 +15,8 @@
 #include "nccl_cpp/detail/base/deadline.hpp"
 
 // Who waits for whom, among the tasks at the heads of Host's streams.
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// Why a stream's task cannot go on. It needs all of `needs`; with none, it is not held up.
 struct WaitReason {
@@ -161,4 +162,5 @@ class DeadlockDetector {
   Deadlock suspect_{WaitReasons()};
 };
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

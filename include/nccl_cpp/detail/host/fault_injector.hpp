@@ -4,7 +4,8 @@
 
 #include "nccl_cpp/detail/base/fault.hpp"
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// A fault that lies in wait for one of a rank's calls.
 class FaultInjector {
@@ -31,4 +32,5 @@ class FaultInjector {
   bool is_stalled_ = false;
 };
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

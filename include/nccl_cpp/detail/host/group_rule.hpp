@@ -9,7 +9,8 @@
 #include "nccl_cpp/detail/base/process_state.hpp"
 #include "nccl_cpp/detail/call/call.hpp"
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// Notices one thread that drives several ranks without a `Group`. NCCL connects lazily, so there
 /// any collective, and the first transfer between two ranks, can block until the peers call too.
@@ -67,4 +68,5 @@ class GroupRule {
   std::vector<History> ranks_;
 };
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,8 @@
 
 #include "nccl_cpp/detail/base/fault.hpp"
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// The live objects behind one kind of opaque handle, so that a foreign or dead handle is an error.
 template <class Handle, class T>
@@ -53,4 +54,5 @@ class Handles {
   std::unordered_map<Handle, std::shared_ptr<T>> objects_;
 };
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -10,7 +10,8 @@
 #include "nccl_cpp/detail/base/checks.hpp"
 #include "nccl_cpp/detail/host/host_lifecycle.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 namespace host {
 
 /// A thread's open group, as NCCL keeps one.
@@ -190,4 +191,5 @@ class HostBackend : public HostLifecycle {
 
 }  // namespace host
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

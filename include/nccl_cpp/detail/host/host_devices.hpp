@@ -16,7 +16,8 @@
 #include "nccl_cpp/detail/host/handles.hpp"
 #include "nccl_cpp/detail/host/worker.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 namespace process {
 NCCL_CPP_DETAIL_SHARED inline thread_local int host_device = 0;
@@ -201,4 +202,5 @@ class HostDevices : public CpuBackend {
 };
 
 }  // namespace host
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -16,7 +16,8 @@
 #include "nccl_cpp/detail/base/process_state.hpp"
 #include "nccl_cpp/detail/host/host_devices.hpp"
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// Stands in for CUDA's stream capture. Each captured stream gets a double that only the graph
 /// uses, and what is done to the stream is noted, to be done to the double at every launch.
@@ -164,4 +165,5 @@ class HostGraphs : public HostDevices {
   Handles<void*, Recording> graphs_{"graph"};
 };
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

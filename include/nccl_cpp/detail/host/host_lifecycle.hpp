@@ -19,7 +19,8 @@
 #include "nccl_cpp/detail/host/host_graphs.hpp"
 #include "nccl_cpp/detail/host/matcher.hpp"
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// The part of the seam that stands in for NCCL's making of communicators.
 class HostLifecycle : public HostGraphs {
@@ -221,4 +222,5 @@ class HostLifecycle : public HostGraphs {
       unfinished_;  // Ids that ranks can still join.
 };
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

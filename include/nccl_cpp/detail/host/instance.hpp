@@ -3,7 +3,8 @@
 #include "nccl_cpp/detail/backend/backend.hpp"
 
 // Leads from the name `Host` to the simulator.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 NCCL_CPP_DETAIL_API CpuBackend& host_backend();
 
@@ -17,4 +18,5 @@ struct HostOf<Host> {
   using Type = CpuBackend;
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

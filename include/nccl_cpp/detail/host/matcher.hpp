@@ -17,7 +17,8 @@
 #include "nccl_cpp/detail/host/deadlock.hpp"
 #include "nccl_cpp/detail/host/one_sided.hpp"
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// Where the ranks of one communicator meet. Whoever arrives last does the work for all.
 class Matcher {
@@ -260,4 +261,5 @@ class Matcher {
   std::optional<Fault> deadlock_;
 };
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,7 +9,8 @@
 
 #include "nccl_cpp/detail/call/call.hpp"
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// The windows and signals of one communicator.
 class OneSided {
@@ -71,4 +72,5 @@ class OneSided {
   std::map<std::tuple<int, int, int, int>, std::uint64_t> signals_;
 };
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

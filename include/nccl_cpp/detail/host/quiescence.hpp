@@ -10,7 +10,8 @@
 #include "nccl_cpp/detail/base/deadline.hpp"
 #include "nccl_cpp/detail/base/threads.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 namespace host {
 
 /// Finds out whether every thread of the process waits for another. A rank may hand its
@@ -87,4 +88,5 @@ class BlockedThread {
 };
 
 }  // namespace host
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -4,7 +4,8 @@
 #include "nccl_cpp/detail/host/instance.hpp"
 
 // The one instance of the simulator.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 namespace process {
 NCCL_CPP_DETAIL_SHARED inline host::HostBackend& simulator() {
@@ -15,4 +16,5 @@ NCCL_CPP_DETAIL_SHARED inline host::HostBackend& simulator() {
 
 NCCL_CPP_DETAIL_API CpuBackend& host_backend() { return process::simulator(); }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -17,7 +17,8 @@
 #include "nccl_cpp/detail/host/deadlock.hpp"
 #include "nccl_cpp/detail/host/quiescence.hpp"
 
-namespace nccl_cpp::detail::host {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::host {
 
 /// How long one step of a wait blocks before its caller looks for errors again.
 inline constexpr std::chrono::milliseconds wait_step{10};
@@ -189,4 +190,5 @@ class Worker {
   int device_;
 };
 
-}  // namespace nccl_cpp::detail::host
+}  // namespace detail::host
+NCCL_CPP_DETAIL_END_NAMESPACE

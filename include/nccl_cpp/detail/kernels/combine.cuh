@@ -8,7 +8,8 @@
 #include "nccl_cpp/detail/kernels/launch.cuh"
 
 // The local step of a reduction that NCCL lacks.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Rank r's input is `stride` elements after rank r - 1's in `others`, except for this rank's own.
 template <class T>
@@ -90,4 +91,5 @@ void launch_combine(const Call& call, const Op& op) {
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,7 +9,8 @@
 
 // Each rank collects one part of all inputs and combines it, and then hands on the result. So it
 // moves about twice the message and needs scratch memory for one, however many ranks there are.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline constexpr Phase combining = 1;
 inline constexpr Phase handing_on = 2;
@@ -78,4 +79,5 @@ template <class B, class T, class Op>
   });
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

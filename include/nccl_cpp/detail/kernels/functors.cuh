@@ -4,7 +4,8 @@
 
 #include "nccl_cpp/detail/call/reduction_argument.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 template <ReductionCode Code>
 struct Bitwise {
@@ -52,4 +53,5 @@ struct Builtin {
   }
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

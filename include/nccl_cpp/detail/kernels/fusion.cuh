@@ -12,7 +12,8 @@
 #include "nccl_cpp/detail/kernels/pack.cuh"
 
 // The checks of a fused operation, and its steps.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A schedule whose chunks have been copied to the device.
 struct Route {
@@ -100,4 +101,5 @@ Phase add_rounds(Composite& composite, const Call& whole, const Route& route, ch
   return phase + 2;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

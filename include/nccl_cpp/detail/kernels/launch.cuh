@@ -8,7 +8,8 @@
 // Our kernels do not go through the backend, which may belong to a library with a CUDA runtime of
 // its own.
 #ifdef __CUDACC__
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline void check_kernel(cudaError_t result) {
   if (result == cudaSuccess) return;
@@ -33,5 +34,6 @@ void launch_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned thre
   check_kernel(cudaLaunchKernel(kernel, blocks, threads, addresses.data(), 0, stream));
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
 #endif

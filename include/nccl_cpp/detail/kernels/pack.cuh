@@ -13,7 +13,8 @@
 #endif
 
 // The local steps of a fused operation. `Host` runs the same code, as a block of one thread.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 enum class Direction : bool { pack, unpack };
 
@@ -162,4 +163,5 @@ void launch_pack(const Chunk* chunks, std::size_t count, char* scratch, double s
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -16,7 +16,8 @@
 #include "nccl_cpp/fused_options.hpp"
 #include "nccl_cpp/stream.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// `Range` is a reference unless the argument is a temporary.
 template <class Range>
@@ -151,4 +152,5 @@ Plan<B>& require(const std::unique_ptr<Plan<B>>& plan, const Context& context) {
   return *plan;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

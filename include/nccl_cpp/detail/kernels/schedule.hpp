@@ -9,7 +9,8 @@
 
 // How a fused operation moves its tensors. Where they lie in scratch memory depends on their types
 // and sizes alone, and not on their addresses, so all ranks agree on it.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A block of threads moves this many bytes of a tensor.
 inline constexpr std::size_t chunk_bytes = 16384;
@@ -121,4 +122,5 @@ struct Schedule {
   }
 };
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

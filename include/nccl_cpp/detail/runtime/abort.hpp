@@ -13,7 +13,8 @@
 #include "nccl_cpp/detail/debug/dump.hpp"
 #include "nccl_cpp/detail/runtime/error_propagation.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 enum class AbortMode : bool { abort, revoke };
 
@@ -227,4 +228,5 @@ class AbortTask {
 
 inline void abort_if_failed(const RankPtr& rank) noexcept { abort_failed({rank}); }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

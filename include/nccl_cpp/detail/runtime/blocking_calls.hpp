@@ -10,7 +10,8 @@
 #include "nccl_cpp/detail/runtime/group_launch.hpp"
 
 // Calls of NCCL's that are on no stream, and may wait for other ranks.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Makes a call in which NCCL waits for other ranks, on a thread that holds the gates of `inside`.
 /// Throws its fault, the failure of one of `watched`, or a timeout; the caller must then stop
@@ -77,4 +78,5 @@ inline void record_collective(const std::vector<RankPtr>& ranks, Operation opera
   throw;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -13,7 +13,8 @@
 #include "nccl_cpp/detail/runtime/blocking_calls.hpp"
 #include "nccl_cpp/detail/runtime/teardown.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Refuses what is wrong with the options and variables that are ours, not NCCL's.
 inline void check_settings(const Options& options, const Context& context) {
@@ -154,4 +155,5 @@ NCCL_CPP_DETAIL_API std::vector<RankPtr> create_local_ranks(Backend& backend,
   return create_ranks(backend, {std::nullopt, 0, context.size, devices, options}, context);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -8,7 +8,8 @@
 
 // What a failed operation leaves in its buffers must not reach other ranks through a healthy
 // communicator whose work follows it on a stream.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Whether the lane of `rank` and the stream `key` of `other` are one stream.
 inline bool is_same_stream(const Rank& rank, const StreamTracker& tracker, const Rank& other,
@@ -85,4 +86,5 @@ inline void check_propagated_errors(Rank& rank, cudaStream_t stream) {
     find_propagated_error(rank, stream);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -6,7 +6,8 @@
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
 // An event remembers the work before it, so that waits for it observe those ranks.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The work before the event whose outcome the user has yet to learn.
 inline std::vector<Watch> unreported_work(const EventState& event) {
@@ -59,4 +60,5 @@ inline void order_after(const StreamState& stream, const EventState& mark, const
   }
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -6,7 +6,8 @@
 #include "nccl_cpp/detail/compose/graph_state.hpp"
 #include "nccl_cpp/detail/runtime/group_launch.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// A launch is one collective of each rank that has any in the graph.
 inline void record_graph_launch(const GraphState& graph, const StreamState& stream,
@@ -60,4 +61,5 @@ inline void launch_graph(const GraphState& graph, const StreamState& stream,
   throw;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

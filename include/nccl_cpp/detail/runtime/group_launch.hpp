@@ -13,7 +13,8 @@
 #include "nccl_cpp/detail/runtime/group_order.hpp"
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Records a queue's calls. Those of checked ranks are refused if they depend on each other, and
 /// are compared with the other ranks'.
@@ -191,4 +192,5 @@ inline void launch_group(Queue& queue, Backend& outer, const Context& context) t
   throw;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/runtime/slow_path.hpp"
 
 // What can be in one group, and in which order NCCL must get it.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Pairs each rank's sends to itself with its receives from itself, in order.
 inline void check_self_transfers(const Queue& queue) {
@@ -89,4 +90,5 @@ inline Phase arrange(std::vector<QueuedCall>& calls) {
   return last;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

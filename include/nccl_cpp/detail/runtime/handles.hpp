@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 enum class HandleScope : bool { deferred, all };
 
@@ -60,4 +61,5 @@ enum class HandleScope : bool { deferred, all };
   });
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

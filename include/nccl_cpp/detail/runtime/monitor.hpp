@@ -12,7 +12,8 @@
 #include "nccl_cpp/detail/base/threads.hpp"
 #include "nccl_cpp/detail/runtime/abort.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// The thread that times what cannot time itself: a call that blocks inside NCCL or `cudaFree`, and
 /// the operations that a watchdog follows. It samples, so that no call has to read a clock, and it
@@ -110,4 +111,5 @@ class Monitor {
 
   std::map<RankPtr, Sample> samples_;
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -15,7 +15,8 @@
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
 // The members of `Rank` that only the runtime calls.
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 NCCL_CPP_DETAIL_API Rank::Rank(Backend& its_backend, Membership membership,
                                Coordination coordination, const Options& its_options)
@@ -109,4 +110,5 @@ NCCL_CPP_DETAIL_API Fault Rank::failure_for_dependants() const {
   return fault;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

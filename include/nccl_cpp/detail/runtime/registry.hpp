@@ -16,7 +16,8 @@
 #include "nccl_cpp/detail/call/dispatch.hpp"
 #include "nccl_cpp/detail/runtime/watchdog.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 namespace process {
 NCCL_CPP_DETAIL_SHARED inline thread_local char per_thread_stream_key = 0;
@@ -251,4 +252,5 @@ NCCL_CPP_DETAIL_SHARED inline Registry& registry() {
   return rank.recent_tracker = &process::registry().tracker_for(rank, stream);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

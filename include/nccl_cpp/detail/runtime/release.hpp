@@ -9,7 +9,8 @@
 #include "nccl_cpp/detail/compose/queue.hpp"
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Whether a free may wait for work on streams that cannot be asked, as `cudaFree` does. The
 /// alternative is to keep the memory until a `wait` covers that work, which some programs never do.
@@ -183,4 +184,5 @@ inline void release_stream(const StreamState& stream) noexcept {
   defer_release({stream.backend, stream.device, nullptr, stream.handle});
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

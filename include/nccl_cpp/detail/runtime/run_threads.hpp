@@ -10,7 +10,8 @@
 #include "nccl_cpp/detail/call/creation.hpp"
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 NCCL_CPP_DETAIL_API void run_threads(const std::vector<const RankPtr*>& owners,
                                      const std::function<void(std::size_t)>& function,
@@ -66,4 +67,5 @@ NCCL_CPP_DETAIL_API void run_threads(const std::vector<const RankPtr*>& owners,
   std::rethrow_exception(cause ? cause : first);
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

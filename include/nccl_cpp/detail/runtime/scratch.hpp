@@ -8,7 +8,8 @@
 
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Allocates on the current device, `device`. If memory is short, it first waits for the work
 /// that keeps retired memory from being freed.
@@ -76,4 +77,5 @@ inline ScratchLease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t st
   return {rank, static_cast<std::size_t>(best - rank.scratch.data())};
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -11,7 +11,8 @@
 #include "nccl_cpp/detail/runtime/handles.hpp"
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 [[noreturn, gnu::cold]] inline void raise_failure(Rank& rank, Context context) {
   rank.error_reported = true;
@@ -112,4 +113,5 @@ inline void dispatch_slow(const RankPtr& owner, Call call, StreamState stream, Q
   throw;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

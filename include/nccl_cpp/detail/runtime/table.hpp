@@ -7,7 +7,8 @@
 #include "nccl_cpp/detail/runtime/scratch.hpp"
 #include "nccl_cpp/detail/runtime/teardown.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 NCCL_CPP_DETAIL_API const Runtime& runtime_table() noexcept {
   static constexpr Runtime table = [] {
@@ -49,4 +50,5 @@ NCCL_CPP_DETAIL_API const Runtime& runtime_table() noexcept {
   return table;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

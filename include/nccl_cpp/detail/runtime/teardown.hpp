@@ -14,7 +14,8 @@
 #include "nccl_cpp/detail/runtime/monitor.hpp"
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 inline constexpr const char* slow_release =
     "NCCL has not released the communicator, for which it waits until each CUDA graph that "
@@ -175,4 +176,5 @@ inline RankPtr register_rank(const RankPtr& rank, const Context& context) {
   return {rank.get(), close};
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

@@ -16,7 +16,8 @@
 #include "nccl_cpp/detail/runtime/registry.hpp"
 #include "nccl_cpp/detail/runtime/release.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Every wait in the library. It ends when the work does, when a watched rank fails, or at the
 /// shortest timeout among those ranks; in the last two cases it aborts what failed and throws.
@@ -240,4 +241,5 @@ inline bool flush(const RankPtr& rank, const Context& context,
   return is_complete;
 }
 
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE

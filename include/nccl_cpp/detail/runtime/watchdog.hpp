@@ -9,7 +9,8 @@
 #include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/detail/base/algorithms.hpp"
 
-namespace nccl_cpp::detail {
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
 
 /// Follows one rank's operations with an event each, so that another thread can tell which is
 /// pending and since when. A stream would not tell: a busy one is never idle.
@@ -76,4 +77,5 @@ class Watchdog {
   std::vector<Mark> marks_;
   std::vector<cudaEvent_t> spare_;
 };
-}  // namespace nccl_cpp::detail
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
