@@ -1,6 +1,7 @@
 // How long 1,024 processes take to meet on loopback and get NCCL's id. It needs no GPU.
 
 #include <sys/wait.h>
+#include <nccl_cpp/detail/bootstrap/rendezvous.hpp>
 
 #include <cstdio>
 #include <nccl_cpp.hpp>

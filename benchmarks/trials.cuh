@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdio>
 #include <functional>
+#include <nccl_cpp/detail/debug/json.hpp>
 #include <nccl_cpp/kernels.cuh>
 #include <numeric>
 #include <string>

@@ -1,6 +1,7 @@
 # Settings for this project's own programs. Users of the library get none of them.
 
 option(NCCL_CPP_WERROR "Treat warnings in this project's programs as errors" OFF)
+option(NCCL_CPP_SEPARATE "Use separate compilation for this project's programs" ON)
 set(NCCL_CPP_SANITIZE "" CACHE STRING "Sanitizers for this project's programs, as for -fsanitize")
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -27,6 +28,21 @@ get_filename_component(nccl_include "${_nccl_cpp_nccl_header}" DIRECTORY)
 target_include_directories(nccl_cpp::host INTERFACE "${nccl_include}" "${_nccl_cpp_cuda_include_dir}")
 include_directories("${PROJECT_SOURCE_DIR}/include")
 
+# The implementation is this project's code too, but its target is older than these settings.
+get_directory_property(options COMPILE_OPTIONS)
+target_compile_options(nccl_cpp_implementation PRIVATE ${options})
+target_include_directories(nccl_cpp_implementation PRIVATE "${PROJECT_SOURCE_DIR}/include")
+set_target_properties(nccl_cpp_implementation PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF
+                      EXPORT_COMPILE_COMMANDS ON)
+
+# The library in the chosen mode. A program adds the target of its backend.
+add_library(chosen_mode INTERFACE)
+target_link_libraries(chosen_mode INTERFACE nccl_cpp::host)
+if(NCCL_CPP_SEPARATE)
+  target_link_libraries(chosen_mode INTERFACE nccl_cpp_implementation)
+  target_compile_definitions(chosen_mode INTERFACE NCCL_CPP_SEPARATE_COMPILATION)
+endif()
+
 # The nvcc of the toolkit in use, if it has C++20 and cuda::stream_ref.
 file(STRINGS "${_nccl_cpp_cuda_include_dir}/cuda_runtime_api.h" cuda REGEX "^#define CUDART_VERSION")
 string(REGEX MATCH "[0-9]+" cuda "${cuda}")
@@ -41,10 +57,12 @@ function(target_cuda_source target file)
   get_filename_component(name "${file}" NAME_WE)
   add_custom_command(OUTPUT ${name}.o
     COMMAND "${NCCL_CPP_NVCC}" -Werror all-warnings
-            "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>" -MD -MF ${name}.d
+            "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"
+            "$<$<BOOL:${NCCL_CPP_SEPARATE}>:-DNCCL_CPP_SEPARATE_COMPILATION>" -MD -MF ${name}.d
             ${ARGN} -c "${CMAKE_CURRENT_SOURCE_DIR}/${file}" -o ${name}.o
     DEPENDS "${file}" DEPFILE ${name}.d COMMAND_EXPAND_LISTS VERBATIM)
   target_sources(${target} PRIVATE ${name}.o)
+  target_link_libraries(${target} PRIVATE chosen_mode)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
 endfunction()
 

@@ -11,7 +11,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE .)
-target_link_libraries(test_settings INTERFACE nccl_cpp::host)
+target_link_libraries(test_settings INTERFACE chosen_mode)
 target_include_directories(test_settings SYSTEM INTERFACE
   "$<TARGET_PROPERTY:Catch2::Catch2,INTERFACE_INCLUDE_DIRECTORIES>")
 

@@ -1,6 +1,7 @@
 // The library above the seam allocates nothing per call, wait or warmed-up group.
 
 #include <cstdlib>
+#include <nccl_cpp/detail/host/host_backend.hpp>
 #include <nccl_cpp/host.hpp>
 #include <nccl_cpp/kernels.cuh>
 #include <new>

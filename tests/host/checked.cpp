@@ -3,6 +3,8 @@
 #include <atomic>
 #include <filesystem>
 #include <future>
+#include <nccl_cpp/detail/debug/collective_checker.hpp>
+#include <nccl_cpp/detail/debug/json.hpp>
 #include <nccl_cpp/host.hpp>
 #include <random>
 

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 #include <unistd.h>
+#include <nccl_cpp/detail/host/quiescence.hpp>
 
 #include <chrono>
 #include <future>

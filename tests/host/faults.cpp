@@ -1,6 +1,8 @@
 #include <atomic>
 #include <chrono>
 #include <future>
+#include <nccl_cpp/detail/host/host_backend.hpp>
+#include <nccl_cpp/detail/runtime/registry.hpp>
 #include <nccl_cpp/host.hpp>
 #include <random>
 

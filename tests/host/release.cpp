@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <future>
+#include <nccl_cpp/detail/host/host_backend.hpp>
 #include <nccl_cpp/host.hpp>
 #include <optional>
 

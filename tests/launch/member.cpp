@@ -1,6 +1,7 @@
 // One process of a job, on NCCL or on `Solo`. Its arguments pick the scene that it plays.
 
 #include <sys/wait.h>
+#include <nccl_cpp/detail/bootstrap/message.hpp>
 
 #include <csignal>
 #include <map>

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstdlib>
 #include <future>
+#include <nccl_cpp/detail/bootstrap/rendezvous.hpp>
+#include <nccl_cpp/detail/host/host_backend.hpp>
 #include <nccl_cpp/host.hpp>
 #include <random>
 #include <set>

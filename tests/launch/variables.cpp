@@ -1,5 +1,6 @@
 #include <cstdlib>
 #include <map>
+#include <nccl_cpp/detail/bootstrap/job.hpp>
 #include <sstream>
 
 #include "support/harness.hpp"

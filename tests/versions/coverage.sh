@@ -18,11 +18,11 @@ offered() {
     !/^ *#/ && match($0, /[ *]nccl[A-Za-z0-9]+ *\(/) { name = substr($0, RSTART + 1, RLENGTH - 2); sub(/ +$/, "", name); print "api." name }'
 }
 
-backend=$here/../../include/nccl_cpp/backend
+backend=$here/../../include/nccl_cpp/detail/backend
 # A config's fields are those that are set between its initialiser and the end of that function.
 used=$(
-  grep -ohE 'api\.nccl\w+' "$backend"/nccl2_*.hpp "$backend"/nccl_common.hpp
-  grep -ohE 'ncclGetVersion\(&' "$backend/nccl_api.hpp" | sed 's/^/api./; s/(&//'
+  grep -ohE 'api\.nccl\w+' "$backend"/nccl2_*.hpp "$backend"/{nccl_common,nccl_launch}.hpp
+  grep -ohE 'ncclGet(LastError|ErrorString)\(' "$backend/errors.hpp" | sed 's/^/api./; s/(//'
   cat "$backend"/nccl*.hpp | awk '
     / config = NCCL_.*_INITIALIZER/ { type = $1 == "NcclConfig" ? "ncclConfig_t" : $1 }
     /return config;|&config\)/ { type = "" }

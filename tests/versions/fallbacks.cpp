@@ -1,6 +1,7 @@
 // What the NCCL 2 backend asks of a library of a given release, seen through a table of fakes.
 
 #include <array>
+#include <nccl_cpp/detail/backend/nccl2_backend.hpp>
 #include <nccl_cpp/host.hpp>
 
 #include "support/harness.hpp"
@@ -53,7 +54,7 @@ std::string issued(int code, nc::detail::Operation operation, int root,
   call.root = root;
   calls.clear();
   try {
-    nc::detail::NcclBackend backend(fake_library(code));
+    nc::detail::NcclBackend backend(fake_library(code), {});
     backend.admit(call);
     backend.launch(call);
   } catch (const nc::detail::Fault& fault) {
@@ -93,7 +94,7 @@ struct nc::detail::BackendOf<Old> {
       api.ncclCommUserRank =
           api.ncclCommCuDevice = [](auto, int* out) { return *out = 0, ncclSuccess; };
       api.ncclCommCount = [](auto, int* out) { return *out = 3, ncclSuccess; };
-      return NcclBackend(api);
+      return NcclBackend(api, {});
     }();
     return backend;
   }

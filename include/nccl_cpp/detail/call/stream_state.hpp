@@ -3,11 +3,12 @@
 #include <type_traits>
 #include <utility>
 
-#include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/detail/base/checks.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
+
+class Backend;
 
 /// What a null stream means depends on how the caller's file is compiled, and NCCL cannot know.
 /// `null_stream` is used only as a default argument, so that each file gets its own answer.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/detail/call/stream_state.hpp"
 
 // What checked mode can tell from one rank's call alone.

@@ -9,10 +9,11 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <type_traits>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/detail/host/handles.hpp"
 #include "nccl_cpp/detail/host/worker.hpp"
 

@@ -12,7 +12,6 @@
 #include <optional>
 #include <utility>
 
-#include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/detail/base/threads.hpp"
 #include "nccl_cpp/detail/host/deadlock.hpp"
 #include "nccl_cpp/detail/host/quiescence.hpp"
