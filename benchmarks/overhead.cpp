@@ -7,6 +7,7 @@
 #include <nccl_cpp.hpp>
 #include <random>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "method.hpp"

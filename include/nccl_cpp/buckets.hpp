@@ -45,8 +45,7 @@ class Buckets {
     detail::Rank& rank = detail::require(detail::Access::state(comm), "Buckets", site);
     const detail::Context context = rank.context("Buckets", site);
     detail::refuse_inside_group_or_capture(context);
-    order_ =
-        detail::BucketOrder(counts, sizeof(T), options.alignment, options.bucket_bytes, context);
+    order_ = detail::BucketOrder<T>(counts, options.alignment, options.bucket_bytes, context);
     const bool registers = options.registered && order_.extent() != 0 && features::registration &&
                            rank.backend.library().has(Feature::registration);
     memory_ = {order_.extent(), comm, registers ? BufferKind::nccl : BufferKind::cuda, site};
@@ -215,7 +214,7 @@ class Buckets {
   }
 
   Communicator<B> comm_;  // It does not keep the communicator open.
-  detail::BucketOrder order_;
+  detail::BucketOrder<T> order_;
   Buffer<T, B> memory_;
   Registration<B> registration_;
   Stream<B> stream_;

@@ -92,8 +92,7 @@ class DeviceCommunicator {
       resources.back()->requirements = std::shared_ptr<void>(storage, &storage->requirements);
       resources.back()->handle = &storage->result;
     }
-    ranks.front()->runtime.record_collective(ranks, detail::Operation::device_communicator,
-                                             context);
+    detail::record_collective(ranks, detail::Operation::device_communicator, context);
     detail::run_resource_ops(ranks, resources, context);
     std::vector<DeviceCommunicator> made(ranks.size());
     for (std::size_t i = 0; i < ranks.size(); ++i)

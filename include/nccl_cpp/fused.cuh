@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <initializer_list>
-#include <iterator>
 #include <memory>
 #include <type_traits>
 

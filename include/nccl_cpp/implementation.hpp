@@ -9,5 +9,6 @@
 #endif
 
 #include "nccl_cpp/detail/backend/loader.hpp"
+#include "nccl_cpp/detail/bootstrap/from_collectives.hpp"
 #include "nccl_cpp/detail/definitions.hpp"
 #include "nccl_cpp/detail/host/simulator.hpp"

@@ -3,7 +3,6 @@
 #include <array>
 #include <cstddef>
 #include <cstring>
-#include <iterator>
 
 #include "nccl_cpp/detail/boundary.hpp"
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <initializer_list>
-#include <iterator>
 #include <utility>
 
 #include "nccl_cpp/communicator.hpp"

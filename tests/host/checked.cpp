@@ -7,6 +7,7 @@
 #include <nccl_cpp/detail/debug/json.hpp>
 #include <nccl_cpp/host.hpp>
 #include <random>
+#include <thread>
 
 #include "support/harness.hpp"
 

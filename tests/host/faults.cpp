@@ -5,6 +5,7 @@
 #include <nccl_cpp/detail/runtime/registry.hpp>
 #include <nccl_cpp/host.hpp>
 #include <random>
+#include <thread>
 
 #include "support/harness.hpp"
 #include "support/usage.hpp"

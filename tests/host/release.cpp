@@ -5,6 +5,7 @@
 #include <nccl_cpp/detail/host/host_backend.hpp>
 #include <nccl_cpp/host.hpp>
 #include <optional>
+#include <thread>
 
 #include "support/harness.hpp"
 

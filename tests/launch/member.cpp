@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <map>
+#include <thread>
 
 #include "launch/solo.hpp"
 #include "support/usage.hpp"

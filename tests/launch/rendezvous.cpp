@@ -8,6 +8,7 @@
 #include <nccl_cpp/host.hpp>
 #include <random>
 #include <set>
+#include <thread>
 
 #include "support/harness.hpp"
 #include "support/usage.hpp"

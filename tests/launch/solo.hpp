@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <nccl_cpp/detail/host/host_backend.hpp>
 #include <nccl_cpp/host.hpp>
+#include <thread>
 
 #include "support/harness.hpp"
 

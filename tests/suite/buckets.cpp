@@ -5,6 +5,7 @@
 #include <future>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include "support/affine.hpp"
 

@@ -5,6 +5,7 @@
 #include <future>
 #include <optional>
 #include <stdexcept>
+#include <thread>
 
 #include "support/affine.hpp"
 

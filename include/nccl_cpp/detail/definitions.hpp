@@ -1,6 +1,7 @@
 #pragma once
 
-// Defines each function that is marked `NCCL_CPP_DETAIL_API`, except those of `Dynamic` and `Host`.
+// Defines each function that is marked `NCCL_CPP_DETAIL_API`, except those that
+// `dynamic.hpp`, `host.hpp` and `mpi.hpp` bring.
 
 #include "nccl_cpp/detail/backend/errors.hpp"
 #include "nccl_cpp/detail/backend/linked_instance.hpp"

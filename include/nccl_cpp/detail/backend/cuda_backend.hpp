@@ -220,11 +220,11 @@ class CudaBackend : public Backend {
   /// Spins while a sleep would show in the caller's timing.
   template <class Ready>
   static bool await(Seconds waited, const Ready& ready) {
-    if (waited > std::chrono::milliseconds(10)) {
+    if (waited > Seconds(0.01)) {
       back_off(waited);
       return ready();
     }
-    const auto end = Clock::now() + std::chrono::milliseconds(1);
+    const auto end = Clock::now() + Seconds(0.001);
     while (!ready()) {
       if (Clock::now() > end) return false;
     }

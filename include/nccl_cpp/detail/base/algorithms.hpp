@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <utility>
 
 #include "nccl_cpp/detail/base/config.hpp"
 
-// Algorithms over a whole range, as C++20 has them. Those of <algorithm> take several times as long
-// to compile, which every file pays in header-only mode.
+// Lighter forms of a few standard templates. Those of the standard library take several times as
+// long to compile, which every file pays in header-only mode. The algorithms take a whole range.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -39,6 +40,21 @@ bool contains(const Range& range, const T& value) {
     if (item == value) return true;
   }
   return false;
+}
+
+/// As `std::make_shared`, which instantiates an allocator for each type.
+template <class T, class... Arguments>
+std::shared_ptr<T> new_shared(Arguments&&... arguments) {
+  return std::shared_ptr<T>(new T(std::forward<Arguments>(arguments)...));
+}
+
+/// Removes an entry that a map has, and returns its value.
+template <class Map>
+typename Map::mapped_type take_entry(Map& map, const typename Map::key_type& key) {
+  const auto found = map.find(key);
+  typename Map::mapped_type value = std::move(found->second);
+  map.erase(found);
+  return value;
 }
 
 /// Keeps the order of the others.

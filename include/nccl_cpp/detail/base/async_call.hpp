@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/deadline.hpp"
 #include "nccl_cpp/detail/base/threads.hpp"
 
@@ -36,7 +37,7 @@ class AsyncCall {
   /// One step of a wait: whether the call has returned. Rethrows, once, what it threw.
   bool await() const {
     std::unique_lock<std::mutex> lock(state_->mutex);
-    state_->changed.wait_for(lock, std::chrono::milliseconds(10), [&] { return state_->done; });
+    state_->changed.wait_for(lock, Seconds(0.01), [&] { return state_->done; });
     if (state_->error) std::rethrow_exception(std::exchange(state_->error, nullptr));
     return state_->done;
   }
@@ -52,7 +53,7 @@ class AsyncCall {
     std::exception_ptr error;
     bool done = false;
   };
-  std::shared_ptr<State> state_ = std::make_shared<State>();
+  std::shared_ptr<State> state_ = new_shared<State>();
 };
 }  // namespace detail
 NCCL_CPP_DETAIL_END_NAMESPACE

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ctime>
 #include <string>
-#include <thread>
 
 #include "nccl_cpp/detail/base/fault.hpp"
 
@@ -14,14 +14,15 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 inline std::string timed_out(Seconds limit) {
-  return concat("timed out after ", std::chrono::round<std::chrono::milliseconds>(limit).count(),
-                " ms");
+  return concat("timed out after ", __builtin_llrint(limit.count() * 1000),
+                " ms");  // <cmath> is slow.
 }
 
-/// Sleeps between two polls of a wait that has lasted `waited`: for 1% of that, within limits.
+/// Sleeps between two polls of a wait that has lasted `waited`: for 1% of that, but at least
+/// 20 microseconds and at most a millisecond.
 inline void back_off(Seconds waited) {
-  std::this_thread::sleep_for(std::clamp<Seconds>(waited / 100, std::chrono::microseconds(20),
-                                                  std::chrono::milliseconds(1)));
+  const timespec pause{0, static_cast<long>(std::clamp(waited.count() * 1e7, 2e4, 1e6))};
+  nanosleep(&pause, nullptr);
 }
 
 /// A wait, as one of its steps sees it.

@@ -9,8 +9,8 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
 NCCL_CPP_DETAIL_API std::string Context::describe(const std::string& what) const {
-  const std::string who = rank < 0 ? "" : concat(" on rank ", rank, " of ", size);
-  return concat(name, who, " (", site, "): ", what);
+  if (rank < 0) return concat(name, " (", site, "): ", what);
+  return concat(name, " on rank ", rank, " of ", size, " (", site, "): ", what);
 }
 
 void Context::raise(const Fault& fault) const {
@@ -27,7 +27,7 @@ void Context::raise(const Fault& fault) const {
 }
 
 void Context::raise_refusal(TextParts parts) const {
-  raise({Fault::Kind::invalid_argument, join_text(parts)});
+  throw InvalidArgument(describe(join_text(parts)));
 }
 
 }  // namespace detail

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/async_call.hpp"
 #include "nccl_cpp/detail/base/environment.hpp"
 
@@ -86,7 +87,7 @@ inline std::vector<Address> resolve(const HostPort& host_port, bool across_machi
   const std::string& host = host_port.host;
   const bool may_loop =
       !across_machines || host == "localhost" || host == "::1" || host.rfind("127.", 0) == 0;
-  const auto found = std::make_shared<std::vector<Address>>();
+  const auto found = new_shared<std::vector<Address>>();
   const AsyncCall lookup([host_port, may_loop, found] {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;

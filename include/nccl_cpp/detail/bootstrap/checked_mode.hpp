@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/hash.hpp"
 #include "nccl_cpp/detail/bootstrap/root_server.hpp"
 #include "nccl_cpp/detail/compose/gather_lines.hpp"
@@ -57,7 +58,7 @@ inline Coordination open_checked_rendezvous(const std::vector<RankPtr>& ranks,
       throw Fault{Fault::Kind::error,
                   concat("cannot reach ", address.text(), ": ", std::strerror(socket.error()))};
     }
-    coordination.coordinator = std::make_shared<BootstrapClient>(
+    coordination.coordinator = new_shared<BootstrapClient>(
         std::move(socket), address, endpoint.token, root_server ? root_server->server : nullptr);
     coordination.error_state = coordination.coordinator->error_state_of(mix(0U, line));
     coordination.is_whole = true;
@@ -83,8 +84,7 @@ inline std::vector<RankPtr> bootstrap_checked(std::vector<RankPtr> owners, const
   std::vector<RankPtr> ranks;
   for (const RankPtr& owner : owners) {
     Rank& old = *owner;
-    const auto rank =
-        std::make_shared<Rank>(old.backend, Membership{old}, coordination, old.options);
+    const auto rank = new_shared<Rank>(old.backend, Membership{old}, coordination, old.options);
     rank->handle = old.live_handle(context);
     rank->is_held = true;
     rank->calling_thread = old.calling_thread.load();

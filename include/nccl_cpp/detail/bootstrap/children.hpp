@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/checks.hpp"
 #include "nccl_cpp/detail/base/hash.hpp"
 #include "nccl_cpp/detail/bootstrap/checked_mode.hpp"
@@ -61,8 +62,7 @@ inline RankPtr create_child(const RankPtr& parent, const ChildArgs& how, std::ui
   const Coordination coordination{parent->coordinator, parent->coordinator->error_state_of(name),
                                   parent->is_whole && how.kind != ChildArgs::Kind::grow,
                                   parent->term};
-  const auto child =
-      std::make_shared<Rank>(backend, Membership{*parent}, coordination, how.options);
+  const auto child = new_shared<Rank>(backend, Membership{*parent}, coordination, how.options);
   child->calling_thread = parent->calling_thread.load();
   if (!parent->error_state->failed() && backend.shares_abort_flag(how.kind, parent->options))
     child->abort_flag = parent->abort_flag;
@@ -85,7 +85,8 @@ inline void check_child(const RankPtr& parent, Feature feature, const Options& o
                         const Context& context) {
   context.attempt([&] { parent->backend.library().require_with_header(feature); });
   check_creation(parent->backend.library(), options, context);
-  if (parent->is_suspended && !parent->error_state->failed()) ready_handle(*parent, context);
+  if (parent->is_suspended && !parent->error_state->failed())
+    parent->runtime.ready_handle(*parent, context);
 }
 
 /// Throws a failure that the parent already has, with its kernels stopped.
@@ -169,7 +170,7 @@ NCCL_CPP_DETAIL_API ncclUniqueId make_growth_id(const RankPtr& parent, const Con
   check_child(parent, Feature::grow, inherited_options(*parent), context);
   require_healthy(parent, context);
   if (!parent->growth_id) {
-    const auto id = std::make_shared<ncclUniqueId>();
+    const auto id = new_shared<ncclUniqueId>();
     run_on_parent(parent, nullptr, context, [id, &backend = parent->backend](ncclComm_t comm) {
       *id = backend.growth_id(comm);
     });

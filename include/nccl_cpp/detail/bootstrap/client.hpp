@@ -136,16 +136,16 @@ class BootstrapClient final : public CoordinatorClient {
     const bool is_rejected = closing_message_ && closing_message_->kind == Kind::reject;
     if (!connection_error && !is_rejected) fail_server_ranks();
     ++term;
-    const Deadline deadline(std::chrono::seconds(2));
+    const Deadline deadline(Seconds(2));
     while (!connection_error && !is_rejected && holds_any() && !deadline.passed()) {
       lock.unlock();
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      std::this_thread::sleep_for(Seconds(0.01));
       int error = 0;
       std::shared_ptr<BootstrapServer>
           server;  // Where none can be started, another process may have more luck.
       ignore_errors([&] { server = process::connections().host(address_, token_, error); });
       const auto tried = Clock::now();
-      Socket socket = Socket::connected(address_, std::chrono::milliseconds(200));
+      Socket socket = Socket::connected(address_, Seconds(0.2));
       lock.lock();
       // While there is no hub, no rank is cleared to abort.
       if (socket.error() == ECONNREFUSED && !connection_error) trusted_until_ = tried + lease;

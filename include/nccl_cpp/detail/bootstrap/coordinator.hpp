@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/hash.hpp"
 #include "nccl_cpp/detail/debug/collective_checker.hpp"
 
@@ -66,16 +67,20 @@ class Coordinator {
         join = join->second.number == client ? joins.erase(join) : std::next(join);
       }
     }
-    std::vector<std::pair<std::uint64_t, int>> held;
+    // Dropping a rank may erase its record, so this first notes what the client held.
+    std::vector<std::uint64_t> names;
+    std::vector<int> ranks;
     for (const auto& [name, record] : records_) {
       for (const auto& [rank, holder] : record.holders) {
-        if (holder == client) held.emplace_back(name, rank);
+        if (holder != client) continue;
+        names.push_back(name);
+        ranks.push_back(rank);
       }
     }
-    for (const auto& [name, rank] : held) {
-      fail(Message::of(Kind::failure, name, rank, {Fault::Kind::error, process_ended}));
-      send_(everyone, {Kind::gone, name, rank});
-      drop(name, rank);
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      fail(Message::of(Kind::failure, names[i], ranks[i], {Fault::Kind::error, process_ended}));
+      send_(everyone, {Kind::gone, names[i], ranks[i]});
+      drop(names[i], ranks[i]);
     }
   }
 
@@ -232,8 +237,8 @@ class Coordinator {
   }
 
   void refuse(std::uint64_t subject, const Fault& fault) {
-    const auto round = rounds_.extract(subject);
-    for (const auto& [rank, client] : round.mapped().joins) {
+    const RendezvousRound round = take_entry(rounds_, subject);
+    for (const auto& [rank, client] : round.joins) {
       send_(client.number, Message::of(Kind::refusal, subject, rank, fault));
     }
   }
@@ -265,9 +270,9 @@ class Coordinator {
     }
     const std::uint64_t name = last_name_ = mix(last_name_, 1U);
     const std::string packed = pack_ranks(absent);
-    const auto closed = rounds_.extract(found);
+    const RendezvousRound closed = take_entry(rounds_, subject);
     int new_rank = 0;
-    for (const auto& [rank, client] : closed.mapped().joins) {
+    for (const auto& [rank, client] : closed.joins) {
       if (survivors && record->second.gone.count(rank) != 0) continue;
       send_(client.number, {Kind::assignment, subject, rank, 0, name, packed});
       hold(client, name, new_rank++);

@@ -104,7 +104,7 @@ class CoordinatorClient {
     std::unique_lock<std::mutex> lock(mutex);
     entry(error_state.name).diagnosis.reset();
     send({Kind::question, error_state.name});
-    await(lock, Deadline(std::chrono::milliseconds(150)),
+    await(lock, Deadline(Seconds(0.15)),
           [&] { return entry(error_state.name).diagnosis || error_state.failed(); });
     return entry(error_state.name).diagnosis.value_or("");
   }
@@ -132,9 +132,9 @@ class CoordinatorClient {
     send(join);
     if (!await(lock, deadline, answered)) {
       send({Kind::close_round, join.subject});
-      await(lock, Deadline(std::chrono::milliseconds(400)), answered);
+      await(lock, Deadline(Seconds(0.4)), answered);
     }
-    const JoinRequest answer = std::move(joins.extract(key).mapped());
+    const JoinRequest answer = take_entry(joins, key);
     if (answer.assignment) return *answer.assignment;
     if (!answer.refusal && connection_error) throw Fault(*connection_error);
     if (!answer.refusal) throw deadline.fault(": ", no_answer);
@@ -204,7 +204,7 @@ class CoordinatorClient {
 
   Entry& entry(std::uint64_t name) {
     Entry& found = entries[name];
-    if (!found.error_state) found.error_state = std::make_shared<ErrorState>(name);
+    if (!found.error_state) found.error_state = new_shared<ErrorState>(name);
     return found;
   }
 

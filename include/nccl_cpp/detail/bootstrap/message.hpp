@@ -70,7 +70,8 @@ struct Message {
 };
 
 /// Appends the lowest `count` bytes of a number, least significant first.
-inline void put_number(std::string& bytes, std::uint64_t number, std::size_t count) {
+[[gnu::noinline]] inline void put_number(std::string& bytes, std::uint64_t number,
+                                         std::size_t count) {
   for (; count > 0; --count, number >>= 8U) bytes += static_cast<char>(number & 0xFFU);
 }
 

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/bootstrap/client.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
@@ -62,7 +63,7 @@ inline std::optional<Rendezvous> try_to_join(const Endpoint& endpoint, int rank,
       continue;
     }
     const auto client =
-        std::make_shared<BootstrapClient>(std::move(socket), address, endpoint.token, server);
+        new_shared<BootstrapClient>(std::move(socket), address, endpoint.token, server);
     try {
       return Rendezvous{
           client, client->rendezvous({Message::Kind::join, endpoint.round, rank, size}, deadline)};

@@ -49,7 +49,7 @@ class BootstrapServer {
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
-    auto server = std::make_shared<BootstrapServer>(std::move(listener), bound, token);
+    auto server = new_shared<BootstrapServer>(std::move(listener), bound, token);
     start_thread([server] {
       while (server->serve_ignoring_errors()) {
       }
@@ -184,8 +184,8 @@ class BootstrapServer {
   }
 
   void close_connection(int number) {
-    const auto connection = connections_.extract(number);
-    epoll_ctl(events_, EPOLL_CTL_DEL, connection.mapped().socket.descriptor(), nullptr);
+    const Connection connection = take_entry(connections_, number);
+    epoll_ctl(events_, EPOLL_CTL_DEL, connection.socket.descriptor(), nullptr);
   }
 
   void send_to(int number, const Message& message) const {

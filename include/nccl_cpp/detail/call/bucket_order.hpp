@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -14,27 +13,29 @@ namespace detail {
 
 /// Where the tensors of `Buckets` lie, and which bucket of a pass comes next. That depends on the
 /// sizes alone, and not on the order in which tensors become ready, so all ranks agree on it.
+template <class T>
 class BucketOrder {
  public:
   BucketOrder() noexcept = default;
 
   template <class Counts>
-  BucketOrder(const Counts& counts, std::size_t element_size, std::size_t alignment,
-              std::size_t bucket_bytes, const Context& context) {
+  BucketOrder(const Counts& counts, std::size_t alignment, std::size_t bucket_bytes,
+              const Context& context) {
     if (alignment == 0 || alignment > 256 || (alignment & (alignment - 1)) != 0)
       context.refuse("the alignment must be a power of two up to 256, not ", alignment);
-    const std::size_t step = alignment / std::gcd(alignment, element_size);
+    std::size_t step = 1;  // The fewest elements whose size is a multiple of the alignment.
+    while (step * sizeof(T) % alignment != 0) step *= 2;
     for (const auto& count : counts) {
       const std::size_t offset = (extent() + step - 1) / step * step;
       tensors_.push_back(
           {offset, Layout::to_size(count, "count of tensor", tensors_.size(), context)});
-      if (offset > PTRDIFF_MAX || extent() > PTRDIFF_MAX / element_size)
+      if (offset > PTRDIFF_MAX || extent() > PTRDIFF_MAX / sizeof(T))
         context.refuse(refusals::counts_overflow);
     }
     std::size_t end = extent();
     for (std::size_t i = tensors_.size(); i-- > 0;) {
       const std::size_t begin = tensors_[i].offset;
-      if (end == begin || (i != 0 && (end - begin) * element_size < bucket_bytes)) continue;
+      if (end == begin || (i != 0 && (end - begin) * sizeof(T) < bucket_bytes)) continue;
       buckets_.push_back({{begin, end - begin}, i});
       end = begin;
     }

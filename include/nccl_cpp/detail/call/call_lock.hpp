@@ -26,6 +26,12 @@ class CallLabel {
   std::atomic<int> line_{0};
 };
 
+/// The call that the monitor last saw holding a `CallLock`, and when it first did.
+struct CallSample {
+  std::uint64_t call_id = 0;
+  Clock::time_point since;
+};
+
 enum class CallKind : bool { call, free };
 
 /// Taken by whoever is inside the backend with a communicator. It is contended only by an abort

@@ -56,6 +56,8 @@ NCCL_CPP_DETAIL_API void enqueue_warm_up(const RankPtr& rank, const std::vector<
                                          Span<float> memory, const StreamState& stream,
                                          const Context& context);
 
+struct GraphState;
+
 struct DeleteGraph {
   NCCL_CPP_DETAIL_API void operator()(GraphState* graph) const noexcept;
 };

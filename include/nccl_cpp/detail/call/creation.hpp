@@ -32,12 +32,6 @@ NCCL_CPP_DETAIL_API std::vector<RankPtr> create_ranks_by_id(
 NCCL_CPP_DETAIL_API RankPtr adopt_handle(Backend& backend, ncclComm_t handle, bool borrowed,
                                          const Options& options, const Context& context);
 
-/// Collectives on host memory. Each takes this rank's data and returns the result.
-struct HostCollectives {
-  std::function<std::vector<std::uint64_t>(std::vector<std::uint64_t>)> all_gather;  // In place.
-  std::function<std::vector<char>(std::vector<char>)> broadcast;                     // From rank 0.
-};
-
 /// Starts this process's rank of the job that a launcher has started.
 NCCL_CPP_DETAIL_API RankPtr start_from_launcher(BackendGetter find_backend, const Options& options,
                                                 CallSite site);
@@ -47,14 +41,6 @@ NCCL_CPP_DETAIL_API RankPtr start_from_store(Backend& backend, int device,
                                              const std::function<void(const std::string&)>& put,
                                              const std::function<std::string()>& get,
                                              const Options& options, const Context& context);
-
-/// Starts `context.rank` through collectives that the ranks already have. With no `device`, the nth
-/// rank on a machine takes its nth GPU.
-NCCL_CPP_DETAIL_API RankPtr start_from_collectives(Backend& backend,
-                                                   const HostCollectives& collectives,
-                                                   std::optional<int> device,
-                                                   const Options& options, const Context& context,
-                                                   const Deadline& deadline);
 
 /// Runs `function(i)` on a thread for each of `owners`, and stops the others if one throws. The
 /// function may change what its owner points to.

@@ -124,7 +124,7 @@ void compose(const RankPtr& rank, Call& whole, const StreamState& stream, const 
   Composite composite(rank, whole, stream);
   build(composite);
 } catch (...) {
-  rank->runtime.abort_if_failed(rank);
+  rank->runtime.abort_failed({rank});
   throw;
 }
 

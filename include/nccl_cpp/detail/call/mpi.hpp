@@ -10,6 +10,11 @@
 #include <vector>
 
 #include "nccl_cpp/communicator.hpp"
+#include "nccl_cpp/detail/call/host_collectives.hpp"
+
+#if NCCL_CPP_DETAIL_HEADER_ONLY
+#include "nccl_cpp/detail/bootstrap/from_collectives.hpp"
+#endif
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {

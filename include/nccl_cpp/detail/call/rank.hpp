@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -111,6 +110,7 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   std::atomic<bool> is_held{false};   // It has a place in its circle.
   std::atomic<bool> leaked{false};    // Its work went on after it failed.
   CallLock call_lock;
+  CallSample sample;  // Only the monitor's thread uses it.
   std::vector<std::unique_ptr<StreamTracker>>
       trackers;  // Guarded as `StreamTracker::key` is; never shrinks.
   std::atomic<StreamTracker*> recent_tracker{

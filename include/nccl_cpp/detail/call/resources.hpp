@@ -95,6 +95,10 @@ NCCL_CPP_DETAIL_API std::shared_ptr<ResourceOp> registering(ResourceOp::Kind kin
                                                             const Region& region,
                                                             const Context& context);
 
+/// Records, and in checked mode compares, a call that all ranks make and no stream carries.
+NCCL_CPP_DETAIL_API void record_collective(const std::vector<RankPtr>& ranks, Operation operation,
+                                           const Context& context);
+
 /// Does `resources[i]` on `ranks[i]`, all in one group.
 NCCL_CPP_DETAIL_API void run_resource_ops(const std::vector<RankPtr>& ranks,
                                           std::vector<std::shared_ptr<ResourceOp>> resources,

@@ -13,7 +13,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
 struct DeferredRelease;
-struct GraphState;
+struct QueuedCall;
 struct Runtime;
 class ScratchLease;
 struct StreamTracker;
@@ -59,8 +59,8 @@ struct Runtime {
   void (*dispatch_slow)(const RankPtr& owner, Call call, StreamState stream, Queue* group);
   StreamTracker* (*switch_tracker)(Rank& rank, StreamState stream);
   void (*await_launch)(const Rank& rank, ncclComm_t comm, cudaStream_t stream);
-  void (*launch_group)(Queue& queue, Backend& outer, const Context& context);
-  void (*launch_graph)(const GraphState& graph, const StreamState& stream, const Context& context);
+
+  void (*follow_launch)(const Rank& rank, cudaStream_t stream, const Context& context);
   void (*run_blocking)(const std::vector<RankPtr>& ranks, const Context& context,
                        std::function<void()> call);
 
@@ -70,13 +70,14 @@ struct Runtime {
   void (*inspect)(Backend& backend, const Call& call, const StreamState& stream);
   void (*inspect_buffer)(Backend& backend, const Call& call, const char* role, const void* data,
                          std::size_t count);
-  void (*record_collective)(const std::vector<RankPtr>& ranks, Operation operation,
-                            const Context& context);
+  void (*record_and_compare)(const std::vector<QueuedCall>& calls, const Context& context);
+  void (*check_propagated_errors)(Rank& rank, cudaStream_t stream);
 
   // Waits and events.
   void (*wait_for_targets)(const WaitTarget* targets, std::size_t count, const Context& context);
   void (*wait_for_stream)(Backend& backend, int device, const StreamState& stream,
                           const Context& context);
+  void (*wait_for_barriers)(const Queue& queue);
   bool (*flush)(const RankPtr& rank, const Context& context, FlushScope scope);
   void (*record_event)(EventState& event, const StreamState& stream, const Context& context);
   bool (*query_event)(const EventState& event, const Context& context);
@@ -95,11 +96,13 @@ struct Runtime {
   void (*defer_release)(const DeferredRelease& item) noexcept;
   void (*reclaim_idle)() noexcept;
 
-  // Failure and teardown. The first two always throw.
+  // Failure and teardown. The first three always throw.
   void (*raise_failure)(Rank& rank, Context context);
   void (*raise_launch_fault)(const RankPtr& rank, const Fault& fault, const char* name,
                              const char* file, int line);
-  void (*abort_if_failed)(const RankPtr& rank) noexcept;
+  void (*raise_group_fault)(const Queue& queue, const Fault& fault, const Context& context);
+  void (*fail_rank)(Rank& rank, const Fault& cause);
+  void (*abort_failed)(std::vector<RankPtr> ranks) noexcept;
   void (*abort_rank)(const RankPtr& rank, const char* reason, CallSite site);
   void (*revoke)(const RankPtr& rank, const Context& context);
   void (*close_rank)(const RankPtr& rank, const Context& context);

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <exception>
-#include <memory>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/compose/queue.hpp"
+#include "nccl_cpp/detail/compose/group_launch.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
@@ -31,7 +30,7 @@ inline Seconds estimate_queue(const Queue& queue, Backend& backend, const Contex
     // It would really launch the copy that stands in for a one-rank collective.
     if (call.context.size > 1) calls.push_back(call);
   }
-  const auto result = std::make_shared<Seconds>(0);
+  const auto result = new_shared<Seconds>();
   if (!calls.empty())
     queue.runtime->run_blocking(queue.ranks, context,
                                 [result, calls, &backend] { *result = backend.estimate(calls); });
@@ -87,7 +86,7 @@ NCCL_CPP_DETAIL_API void GroupLevel::end(const Context& context) {
   Queue& queue = leave();
   try {
     if (outer_ == nullptr && queue.runtime != nullptr) {
-      queue.runtime->launch_group(queue, backend_, context);
+      launch_group(queue, backend_, context);
     } else {
       context.attempt([&] { backend_.group_end(); });
     }

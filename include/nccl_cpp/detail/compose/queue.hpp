@@ -58,7 +58,7 @@ struct Queue {
   }
 
   std::shared_ptr<LaunchStatus> track_launch() {
-    return statuses.emplace_back(std::make_shared<LaunchStatus>(LaunchStatus{calls.size()}));
+    return statuses.emplace_back(new_shared<LaunchStatus>(LaunchStatus{calls.size()}));
   }
 
   /// Forgets all that was added since the queue had these sizes.
@@ -70,6 +70,19 @@ struct Queue {
     for (; ranks.size() > rank_count; ranks.pop_back()) --ranks.back()->queued;
   }
 };
+
+/// Refuses a transfer from a rank to itself unless both halves are there and agree.
+inline void check_self_transfer(const Call* send, const Call* recv) {
+  if (send == nullptr || recv == nullptr) {
+    const Call& call = send != nullptr ? *send : *recv;
+    call.context.refuse("peer ", call.context.rank, " is this rank itself, which needs a matching ",
+                        send != nullptr ? "recv" : "send", " in the same Group");
+  }
+  if (send->in_count != recv->out_count || send->element != recv->element) {
+    recv->context.refuse("this rank sends itself ", send->in_count, " x ", send->element,
+                         " but receives ", recv->out_count, " x ", recv->element);
+  }
+}
 
 /// Refuses a call that this library cannot group with the first `count` of the queue.
 inline void check_against_group(const Queue& queue, std::size_t count, const Call& call,

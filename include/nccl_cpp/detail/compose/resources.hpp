@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -13,6 +12,7 @@
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/call/resources.hpp"
 #include "nccl_cpp/detail/compose/gather_lines.hpp"
+#include "nccl_cpp/detail/compose/queue.hpp"
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
 // Registrations, windows and suspension.
@@ -28,7 +28,7 @@ NCCL_CPP_DETAIL_API Resource::Resource(Rank& its_rank, std::shared_ptr<ResourceO
 NCCL_CPP_DETAIL_API Resource::~Resource() {
   if (rank->is_inherited()) return;
   if (CaptureState* capture = process::open_capture) {
-    ignore_errors([&] { capture->owners.push_back(std::make_shared<Resource>(*rank, resource)); });
+    ignore_errors([&] { capture->owners.push_back(new_shared<Resource>(*rank, resource)); });
   } else if (resource->handle != nullptr && rank->handle != nullptr) {
     rank->has_deferred_handles = true;
     rank->fast_path_epoch = UINT64_MAX;
@@ -59,26 +59,47 @@ NCCL_CPP_DETAIL_API std::shared_ptr<ResourceOp> registering(ResourceOp::Kind kin
       rank.runtime.inspect_buffer(rank.backend, call, "memory", region.data, region.count);
     });
   }
-  return std::make_shared<ResourceOp>(ResourceOp{kind, region.data, bytes});
+  return new_shared<ResourceOp>(ResourceOp{kind, region.data, bytes});
+}
+
+NCCL_CPP_DETAIL_API void record_collective(const std::vector<RankPtr>& ranks, Operation operation,
+                                           const Context& context) try {
+  std::vector<QueuedCall> records;
+  records.reserve(ranks.size());
+  for (const RankPtr& rank : ranks) {
+    Call call{rank->context(context.name, context.site), operation};
+    call.comm = operation == Operation::resume ? rank->live_handle(call.context)
+                                               : rank->runtime.ready_handle(*rank, call.context);
+    records.emplace_back(call, rank.get(), StreamState(), Role::record, 0);
+  }
+  ranks.front()->runtime.record_and_compare(records, context);
+} catch (...) {
+  ranks.front()->runtime.abort_failed(ranks);
+  throw;
 }
 
 NCCL_CPP_DETAIL_API void run_resource_ops(const std::vector<RankPtr>& ranks,
                                           std::vector<std::shared_ptr<ResourceOp>> resources,
                                           const Context& context) {
   // Under the gates an abort can take a handle, but not free it.
-  std::vector<std::pair<Rank*, ncclComm_t>> targets;
-  targets.reserve(ranks.size());
-  for (const RankPtr& rank : ranks) targets.emplace_back(rank.get(), rank->handle);
-  ranks.front()->runtime.run_blocking(ranks, context, [targets, resources = std::move(resources)] {
-    Backend& backend = targets.front().first->backend;
-    grouped(backend, [&] {
-      for (std::size_t i = 0; i < targets.size(); ++i) {
-        backend.select_device(targets[i].first->device);
-        backend.begin_resource_op(targets[i].second, *resources[i]);
-      }
-    });
-    for (const auto& [rank, comm] : targets) rank->await_ready(comm);
-  });
+  std::vector<Rank*> targets;
+  std::vector<ncclComm_t> handles;
+  for (const RankPtr& rank : ranks) {
+    targets.push_back(rank.get());
+    handles.push_back(rank->handle);
+  }
+  ranks.front()->runtime.run_blocking(ranks, context,
+                                      [targets, handles, resources = std::move(resources)] {
+                                        Backend& backend = targets.front()->backend;
+                                        grouped(backend, [&] {
+                                          for (std::size_t i = 0; i < targets.size(); ++i) {
+                                            backend.select_device(targets[i]->device);
+                                            backend.begin_resource_op(handles[i], *resources[i]);
+                                          }
+                                        });
+                                        for (std::size_t i = 0; i < targets.size(); ++i)
+                                          targets[i]->await_ready(handles[i]);
+                                      });
 }
 
 NCCL_CPP_DETAIL_API std::vector<std::unique_ptr<WindowState>> open_windows(
@@ -94,7 +115,7 @@ NCCL_CPP_DETAIL_API std::vector<std::unique_ptr<WindowState>> open_windows(
       }
     }
   }
-  ranks.front()->runtime.record_collective(ranks, Operation::window, context);
+  record_collective(ranks, Operation::window, context);
   run_resource_ops(ranks, resources, context);
   const std::string type = concat(element);
   std::vector<std::unique_ptr<WindowState>> windows;
@@ -156,10 +177,10 @@ NCCL_CPP_DETAIL_API void suspend_or_resume(const std::vector<RankPtr>& ranks, Op
   for (const RankPtr& rank : ranks) {
     if (!suspends && !rank->is_suspended) context.refuse("the communicator is not suspended");
     if (suspends) rank->runtime.flush(rank, context, FlushScope::all_streams);
-    resources.push_back(std::make_shared<ResourceOp>(
+    resources.push_back(new_shared<ResourceOp>(
         ResourceOp{suspends ? ResourceOp::Kind::suspend : ResourceOp::Kind::resume}));
   }
-  ranks.front()->runtime.record_collective(ranks, operation, context);
+  record_collective(ranks, operation, context);
   run_resource_ops(ranks, resources, context);
   for (const RankPtr& rank : ranks) {
     rank->is_suspended = suspends;

@@ -11,7 +11,7 @@
 
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/call/composed.hpp"
-#include "nccl_cpp/detail/compose/graph_state.hpp"
+#include "nccl_cpp/detail/compose/graph_launch.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
@@ -103,13 +103,15 @@ class StreamCapture {
   /// Makes `to` wait for `from`.
   void order(const StreamState& from, const StreamState& to) const {
     Backend& backend = rank_.backend;
-    const auto destroy = [&](cudaEvent_t event) {
-      ignore_errors([&] { backend.destroy_event(event); });
-    };
-    const std::unique_ptr<CUevent_st, decltype(destroy)> event(
-        backend.create_event(cudaEventDisableTiming), destroy);
-    backend.record_event(event.get(), from.handle);
-    backend.order_after(to.handle, event.get());
+    const struct Event {
+      Backend& backend;
+      cudaEvent_t handle;
+      ~Event() {
+        ignore_errors([&] { backend.destroy_event(handle); });
+      }
+    } event{backend, backend.create_event(cudaEventDisableTiming)};
+    backend.record_event(event.handle, from.handle);
+    backend.order_after(to.handle, event.handle);
   }
 
   void end(bool is_wanted) {
@@ -194,7 +196,7 @@ NCCL_CPP_DETAIL_API bool is_alive(const GraphState& graph) noexcept {
 
 NCCL_CPP_DETAIL_API void replay(const GraphState& graph, const StreamState& stream,
                                 const char* name, CallSite site) {
-  graph.runtime.launch_graph(graph, stream, context_of(graph.ranks.front(), name, site));
+  launch_graph(graph, stream, context_of(graph.ranks.front(), name, site));
 }
 
 }  // namespace detail

@@ -89,10 +89,10 @@ class CallCheck {
     };
     const Deadline deadline(rank.timeout);
     // Spins while a sleep would show in the caller's timing.
-    while (!is_over() && deadline.waited() < std::chrono::microseconds(500)) {
+    while (!is_over() && deadline.waited() < Seconds(0.0005)) {
       std::this_thread::yield();
     }
-    std::optional<Deadline> asleep;
+    Seconds asleep_at{-1};
     for (bool may_give_way = needs_peers; !is_over();) {
       const std::optional<Seconds> limit = may_give_way ? limit_for_local_peers() : std::nullopt;
       may_give_way = limit.has_value();
@@ -104,10 +104,10 @@ class CallCheck {
       } else if (limit) {
         back_off(deadline.waited());
       } else {
-        const Seconds slept = asleep ? asleep->waited() : Seconds(0);
-        if (!asleep) asleep.emplace(Seconds::max());
+        const Seconds waited = deadline.waited();
+        if (asleep_at < Seconds(0)) asleep_at = waited;
         try {
-          rank.backend.await_peers({slept, deadline.end(), false});
+          rank.backend.await_peers({waited - asleep_at, deadline.end(), false});
         } catch (const Fault& deadlock) {
           rank.fail(deadlock);
         }

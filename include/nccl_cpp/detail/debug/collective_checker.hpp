@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <set>
 #include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -58,7 +56,7 @@ class CollectiveChecker {
   /// Throws if a collective waits for one of the ranks that are `gone`.
   void require_no_gone_ranks(const std::set<int>& gone) const {
     if (gone.empty() || collectives_.empty()) return;
-    const std::vector<CallSignature>& signatures = collectives_.rbegin()->second.signatures;
+    const std::vector<CallSignature>& signatures = (--collectives_.end())->second.signatures;
     std::vector<int> lost = absent_from(signatures);
     erase_where(lost, [&](int rank) { return gone.count(rank) == 0; });
     if (lost.empty()) return;
@@ -86,9 +84,20 @@ class CollectiveChecker {
     std::uint64_t partner = UINT64_MAX;  // The peer's launch that has the other half.
   };
 
+  struct TransferKey {
+    int from;
+    int to;
+    std::uint64_t number;
+
+    bool operator<(const TransferKey& other) const noexcept {
+      if (from != other.from) return from < other.from;
+      return to != other.to ? to < other.to : number < other.number;
+    }
+  };
+
   struct History {
     RecordedCall last;
-    std::deque<UngroupedTransfer> ungrouped;  // Those that may be running.
+    std::vector<UngroupedTransfer> ungrouped;  // Those that may be running.
   };
 
   void take_half(const CallSignature& signature) {
@@ -96,13 +105,15 @@ class CollectiveChecker {
     constexpr std::size_t most_halves = 100000;
     constexpr std::size_t most_ungrouped = 1024;  // About then, a stuck stream blocks its host.
     if (signature.is_alone) {
-      std::deque<UngroupedTransfer>& transfer = ranks_[signature.rank].ungrouped;
-      if (transfer.size() == most_ungrouped) transfer.pop_front();
-      transfer.push_back({signature});
+      std::vector<UngroupedTransfer>& ungrouped = ranks_[signature.rank].ungrouped;
+      if (ungrouped.size() == 2 * most_ungrouped)
+        ungrouped.erase(ungrouped.begin(), ungrouped.begin() + most_ungrouped);
+      ungrouped.push_back({signature});
     }
     const bool sends = signature.call.to >= 0;
-    const std::tuple key(sends ? signature.rank : signature.peer(),
-                         sends ? signature.peer() : signature.rank, signature.call.number);
+    const int from = sends ? signature.rank : signature.peer();
+    const int to = sends ? signature.peer() : signature.rank;
+    const TransferKey key{from, to, signature.call.number};
     const auto other = halves_.find(key);
     if (other == halves_.end()) {
       if (halves_.size() < most_halves) halves_[key] = signature;
@@ -115,10 +126,9 @@ class CollectiveChecker {
   }
 
   void pair(const CallSignature& own, const CallSignature& other) {
-    std::deque<UngroupedTransfer>& all = ranks_[own.rank].ungrouped;
-    for (auto transfer = all.rbegin();
-         transfer != all.rend() && transfer->signature.launch >= own.launch; ++transfer) {
-      if (transfer->signature.launch == own.launch) transfer->partner = other.launch;
+    std::vector<UngroupedTransfer>& all = ranks_[own.rank].ungrouped;
+    for (std::size_t i = all.size(); i-- > 0 && all[i].signature.launch >= own.launch;) {
+      if (all[i].signature.launch == own.launch) all[i].partner = other.launch;
     }
   }
 
@@ -150,8 +160,9 @@ class CollectiveChecker {
     std::size_t rows = 0;
     for (auto open = halves_.begin(); open != halves_.end() && rows++ < most_rows; ++open) {
       const CallSignature& signature = open->second;
-      text += concat("\n", subject_of({signature}), ": rank ", signature.peer(), " never called ",
-                     signature.call.to >= 0 ? "recv" : "send", tabulate({signature}));
+      const std::vector<CallSignature> half(1, signature);
+      text += concat("\n", subject_of(half), ": rank ", signature.peer(), " never called ",
+                     signature.call.to >= 0 ? "recv" : "send", tabulate(half));
     }
     return text;
   }
@@ -193,8 +204,7 @@ class CollectiveChecker {
 
   int size_ = 0;
   std::map<std::uint64_t, Collective> collectives_;  // Those that some rank lacks.
-  std::map<std::tuple<int, int, std::uint64_t>, CallSignature>
-      halves_;  // By sender, receiver and number.
+  std::map<TransferKey, CallSignature> halves_;      // Those whose other half has yet to come.
   std::map<int, History> ranks_;
 };
 }  // namespace detail

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <map>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "nccl_cpp/detail/base/algorithms.hpp"
@@ -52,7 +53,11 @@ inline std::string tabulate(const std::vector<CallSignature>& signatures) {
     return signature.call.operation != signatures.front().call.operation ||
            signature.call.type.empty();
   });
-  std::vector<std::pair<std::string, std::vector<int>>> rows;
+  struct Row {
+    std::string text;
+    std::vector<int> ranks;
+  };
+  std::array<Row, most_rows> rows;
   std::size_t left_out = 0;
   for (const auto& entry : by_rank) {
     const CallSignature& signature = signatures[entry.second];
@@ -62,19 +67,20 @@ inline std::string tabulate(const std::vector<CallSignature>& signatures) {
     if (signature.followers != 0)
       text += concat(", grouped with ", signature.followers, " more after it");
     text += concat(signature.is_captured ? ", captured " : " ", site_of(call));
-    auto row = find_if(rows, [&](auto& old) { return old.first == text; });
-    if (row != rows.end()) {
-      row->second.push_back(signature.rank);
-    } else if (rows.size() < most_rows) {
-      rows.emplace_back(text, std::vector{signature.rank});
-    } else {
+    const auto row =
+        find_if(rows, [&](const Row& old) { return old.ranks.empty() || old.text == text; });
+    if (row == rows.end()) {
       ++left_out;
+      continue;
     }
+    row->text = text;
+    row->ranks.push_back(signature.rank);
   }
   std::size_t width = 0;
-  for (const auto& row : rows) width = std::max(width, name_ranks(row.second).size());
+  for (const Row& row : rows) width = std::max(width, name_ranks(row.ranks).size());
   std::string table;
   for (const auto& [text, ranks] : rows) {
+    if (ranks.empty()) break;
     const std::string who = name_ranks(ranks);
     table += concat("\n  ", who, ": ", std::string(width - who.size(), ' '), text);
   }

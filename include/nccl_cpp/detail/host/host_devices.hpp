@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "nccl_cpp/detail/backend/backend.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/host/handles.hpp"
 #include "nccl_cpp/detail/host/worker.hpp"
 
@@ -87,7 +88,7 @@ class HostDevices : public CpuBackend {
   }
 
   cudaStream_t create_stream(int /*priority*/, unsigned /*flags*/) override {
-    return streams_.add(std::make_shared<Worker>(current_device()));
+    return streams_.add(new_shared<Worker>(current_device()));
   }
   void destroy_stream(cudaStream_t stream) override {
     // It stays listed until it has drained, so that memory under its work is not freed.
@@ -109,7 +110,7 @@ class HostDevices : public CpuBackend {
   }
 
   cudaEvent_t create_event(unsigned flags) override {
-    return events_.add(std::make_shared<HostEvent>(HostEvent{flags, nullptr}));
+    return events_.add(new_shared<HostEvent>(HostEvent{flags, nullptr}));
   }
   void destroy_event(cudaEvent_t event) override { events_.remove(event); }
   void record_event(cudaEvent_t event, cudaStream_t stream) override {
@@ -152,7 +153,7 @@ class HostDevices : public CpuBackend {
     const auto thread = stream == cudaStreamLegacy ? std::thread::id() : std::this_thread::get_id();
     const std::lock_guard<std::mutex> lock(mutex_);
     std::shared_ptr<Worker>& found = default_streams_[{device, thread}];
-    if (!found) streams_.add(found = std::make_shared<Worker>(device));
+    if (!found) streams_.add(found = new_shared<Worker>(device));
     return found;
   }
 

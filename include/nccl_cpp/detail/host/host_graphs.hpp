@@ -28,7 +28,7 @@ class HostGraphs : public HostDevices {
   void begin_capture(cudaStream_t stream) override {
     if (is_capturing(stream)) throw mistake(refusals::captured_twice);
     const std::lock_guard<std::mutex> lock(mutex_);
-    join(stream, std::make_shared<Recording>());
+    join(stream, new_shared<Recording>());
   }
   std::uint64_t capture_of(cudaStream_t stream) noexcept override {
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -79,7 +79,7 @@ class HostGraphs : public HostDevices {
     const auto found = branches_.find(key(stream));
     if (found == branches_.end()) return HostDevices::record_event(event, stream);
     Branch& point = marks_[event] = found->second;
-    point.mark = std::make_shared<std::shared_ptr<Mark>>();
+    point.mark = new_shared<std::shared_ptr<Mark>>();
     point.recording->steps.emplace_back(
         [inner = worker(point.inner, 0), mark = point.mark] { *mark = inner->mark(); });
   }

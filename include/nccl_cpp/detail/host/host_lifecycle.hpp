@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "nccl_cpp/detail/backend/resource_op.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/host/fault_injector.hpp"
 #include "nccl_cpp/detail/host/group_rule.hpp"
 #include "nccl_cpp/detail/host/host_graphs.hpp"
@@ -73,7 +74,7 @@ class HostLifecycle : public HostGraphs {
         place.rank += static_cast<int>(other < own);
       }
       std::shared_ptr<HostCommunicator>& communicator = split->communicators[how.color];
-      if (!communicator) communicator = std::make_shared<HostCommunicator>(place.size);
+      if (!communicator) communicator = new_shared<HostCommunicator>(place.size);
       pending_init.handles.front() = add_rank(place, communicator, how.options);
     }
     pending_init.publish();
@@ -158,7 +159,7 @@ class HostLifecycle : public HostGraphs {
 
   ncclComm_t add_rank(Membership place, std::shared_ptr<HostCommunicator> communicator,
                       const Options& options) {
-    const auto member = std::make_shared<HostRank>();
+    const auto member = new_shared<HostRank>();
     member->is_one_sided = options.rma_eager_init.value_or(false);
     member->place = place;
     member->communicator = std::move(communicator);
@@ -177,7 +178,7 @@ class HostLifecycle : public HostGraphs {
       throw Fault{Fault::Kind::invalid_argument,
                   "the id has been used before, or is not from this process's Host backend"};
     }
-    if (!found->second) found->second = std::make_shared<HostCommunicator>(size);
+    if (!found->second) found->second = new_shared<HostCommunicator>(size);
     return found->second;
   }
 
@@ -196,7 +197,7 @@ class HostLifecycle : public HostGraphs {
     {
       const std::lock_guard<std::mutex> lock(mutex_);
       std::shared_ptr<SplitRound>& open = member.communicator->splits[how.excluded];
-      if (!open) open = std::make_shared<SplitRound>();
+      if (!open) open = new_shared<SplitRound>();
       split = open;
       split->requests.emplace_back(how.color, how.key, member.place.rank);
       if (split->requests.size() == expected) member.communicator->splits.erase(how.excluded);

@@ -12,6 +12,7 @@
 #include <optional>
 #include <utility>
 
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/threads.hpp"
 #include "nccl_cpp/detail/host/deadlock.hpp"
 #include "nccl_cpp/detail/host/quiescence.hpp"
@@ -86,7 +87,7 @@ class Worker {
   }
 
   std::shared_ptr<Mark> mark() {
-    auto mark = std::make_shared<Mark>();
+    auto mark = new_shared<Mark>();
     mark->stream = key();
     mark->rethrow = [state = state_] {
       const std::lock_guard<std::mutex> lock(state->mutex);
@@ -185,7 +186,7 @@ class Worker {
     }
   };
 
-  std::shared_ptr<State> state_ = std::make_shared<State>();
+  std::shared_ptr<State> state_ = new_shared<State>();
   int device_;
 };
 

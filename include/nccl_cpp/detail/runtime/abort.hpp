@@ -127,7 +127,7 @@ class AbortTask {
 
   void interrupt() {
     // A thread that only polls leaves by itself, and NCCL's abort would race with its poll.
-    Deadline(std::chrono::milliseconds(50)).poll([&] { return all(is_unlocked); });
+    Deadline(Seconds(0.05)).poll([&] { return all(is_unlocked); });
     backend_.group_start();
     until([&] {
       // A rank that is being created gets its handle late.
@@ -208,7 +208,7 @@ class AbortTask {
   for (const RankPtr& rank : ranks) rank->released = true;
   ignore_errors([&] {
     for (const RankPtr& rank : ranks) AbortTask(rank).start();
-    const Deadline deadline(std::chrono::milliseconds(750));
+    const Deadline deadline(Seconds(0.75));
     for (const RankPtr& rank : ranks) {
       dump_if_failed(*rank);
       bool running = false;
@@ -225,8 +225,6 @@ class AbortTask {
     }
   });
 }
-
-inline void abort_if_failed(const RankPtr& rank) noexcept { abort_failed({rank}); }
 
 }  // namespace detail
 NCCL_CPP_DETAIL_END_NAMESPACE

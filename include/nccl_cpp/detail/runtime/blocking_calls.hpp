@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "nccl_cpp/detail/base/async_call.hpp"
-#include "nccl_cpp/detail/runtime/group_launch.hpp"
+#include "nccl_cpp/detail/runtime/abort.hpp"
 
 // Calls of NCCL's that are on no stream, and may wait for other ranks.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
@@ -28,11 +28,12 @@ inline void run_with_deadline(std::vector<RankPtr> inside, std::vector<RankPtr> 
   const AsyncCall async_call(
       [inside = std::move(inside), throw_any_failure, call = std::move(call)] {
         inside.front()->backend.init_helper_thread(inside.front()->device);
-        std::optional<CallLocks> locks;
-        // Only the gate of a revoked rank, which has failed, can take more than one try.
-        for (; !locks.emplace(inside).has_all(); back_off({})) throw_any_failure();
-        throw_any_failure();
-        call();
+        // Only the lock of a revoked rank, which has failed, can take more than one try.
+        for (;; back_off({})) {
+          const CallLocks locks(inside);
+          throw_any_failure();
+          if (locks.has_all()) return call();
+        }
       });
   while (!async_call.await()) {
     throw_any_failure();
@@ -59,23 +60,6 @@ inline void run_blocking(const std::vector<RankPtr>& ranks, const Context& conte
     abort_failed(ranks);
     ranks.front()->raise_failure(context);
   }
-}
-
-/// Records, and in checked mode compares, a call that all ranks make and no stream carries.
-inline void record_collective(const std::vector<RankPtr>& ranks, Operation operation,
-                              const Context& context) try {
-  std::vector<QueuedCall> records;
-  records.reserve(ranks.size());
-  for (const RankPtr& rank : ranks) {
-    Call call{rank->context(context.name, context.site), operation};
-    call.comm = operation == Operation::resume ? rank->live_handle(call.context)
-                                               : ready_handle(*rank, call.context);
-    records.emplace_back(call, rank.get(), StreamState(), Role::record, 0);
-  }
-  record_and_compare(records, context);
-} catch (...) {
-  abort_failed(ranks);
-  throw;
 }
 
 }  // namespace detail

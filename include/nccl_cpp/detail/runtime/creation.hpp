@@ -8,6 +8,7 @@
 
 #include "nccl_cpp/detail/backend/init_args.hpp"
 #include "nccl_cpp/detail/backend/options.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/hash.hpp"
 #include "nccl_cpp/detail/call/creation.hpp"
 #include "nccl_cpp/detail/runtime/blocking_calls.hpp"
@@ -51,13 +52,13 @@ inline void check_ranks(int first_rank, std::size_t count, int size, const Conte
 
 /// A team of the ranks that one call makes in this process. `name` is the same on all ranks.
 inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
-  const auto coordinator = std::make_shared<LocalClient>(name);
+  const auto coordinator = new_shared<LocalClient>(name);
   return {coordinator, coordinator->error_state_of(name), is_whole};
 }
 
 /// A place for the handles of `ranks`, which all keep it alive.
 inline std::shared_ptr<PendingInit> prepare_init(const std::vector<RankPtr>& ranks) {
-  auto pending_init = std::make_shared<PendingInit>();
+  auto pending_init = new_shared<PendingInit>();
   std::vector<Rank*> created;
   for (const RankPtr& rank : ranks) {
     created.push_back(rank.get());
@@ -91,7 +92,7 @@ inline std::vector<RankPtr> init_ranks(Backend& backend, const InitArgs& args,
   for (const int device : devices) {
     const Membership membership{args.first_rank + static_cast<int>(ranks.size()), args.size,
                                 device};
-    ranks.push_back(std::make_shared<Rank>(backend, membership, coordination, args.options));
+    ranks.push_back(new_shared<Rank>(backend, membership, coordination, args.options));
     if (devices.size() == 1) ranks.back()->calling_thread = process::thread_serial();
     ranks.back()->join();
   }
@@ -141,8 +142,7 @@ inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, const Options& opt
   });
   // Nothing else about a handle is the same in every process.
   const std::uint64_t name = mix(0U, static_cast<std::uint64_t>(membership.size));
-  const auto rank =
-      std::make_shared<Rank>(backend, membership, local_coordination(name, false), options);
+  const auto rank = new_shared<Rank>(backend, membership, local_coordination(name, false), options);
   rank->handle = comm;
   rank->borrowed = true;
   return register_rank(rank, context);

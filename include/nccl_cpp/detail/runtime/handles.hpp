@@ -39,9 +39,10 @@ enum class HandleScope : bool { deferred, all };
   bool is_shared = false;
   {
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    const auto first = std::partition(registry.deferred.begin(), registry.deferred.end(), is_other);
-    due.assign(first, registry.deferred.end());
-    registry.deferred.erase(first, registry.deferred.end());
+    for (const DeferredRelease& item : registry.deferred) {
+      if (!is_other(item)) due.push_back(item);
+    }
+    erase_where(registry.deferred, [&](const DeferredRelease& item) { return !is_other(item); });
     if (which == HandleScope::all) resources = rank.resources;
     rank.has_deferred_handles = false;
     is_shared = registry.shares_device(rank);

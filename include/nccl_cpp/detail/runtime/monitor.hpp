@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
-#include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -24,7 +23,7 @@ class Monitor {
   static void add_rank(const RankPtr& rank) {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    if (!registry.is_monitored) start_thread([] { Monitor().run(); }).detach();
+    if (!registry.is_monitored) start_thread([] { run(); }).detach();
     registry.is_monitored = true;
     // CUDA and NCCL have started by now, so this runs before their own handlers.
     if (!std::exchange(registry.awaits_exit, true)) {
@@ -34,15 +33,10 @@ class Monitor {
   }
 
  private:
-  struct Sample {
-    std::uint64_t call_id;
-    Clock::time_point since;
-  };
-
-  void run() {
+  static void run() {
     Registry& registry = process::registry();
     for (std::vector<RankPtr> ranks;; ranks.clear()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(25));
+      std::this_thread::sleep_for(Seconds(0.025));
       {
         const std::lock_guard<std::mutex> lock(registry.mutex);
         registry.is_monitored = !registry.ranks.empty();
@@ -50,12 +44,12 @@ class Monitor {
         ranks = registry.ranks;
       }
       if (process::failures != 0 && !registry.is_exiting) ignore_errors([] { propagate_errors(); });
-      const auto earlier = std::exchange(samples_, {});
+
       for (const RankPtr& rank : ranks) {
         dump_if_failed(*rank);
         if (rank->stage != Stage::live) continue;
         ignore_errors([&] {
-          const bool blocked = time_call_in_flight(rank, earlier);
+          const bool blocked = time_call_in_flight(*rank);
           const bool pending = rank->watchdog && !registry.is_exiting && time_operations(*rank);
           if (!(blocked || pending) || !rank->error_state->failed()) return;
           if (blocked) warn_if_stuck_for_good(*rank);
@@ -66,17 +60,15 @@ class Monitor {
   }
 
   /// Whether a call has been inside the rank's gate since the last sample.
-  bool time_call_in_flight(const RankPtr& rank, const std::map<RankPtr, Sample>& earlier) {
-    const std::uint64_t call_id = rank->call_lock.call_id();
-    if (call_id == 0) return false;
-    const auto seen = earlier.find(rank);
-    const bool stays = seen != earlier.end() && seen->second.call_id == call_id;
-    const Sample& sample = samples_[rank] = stays ? seen->second : Sample{call_id, Clock::now()};
-    const Seconds timeout = rank->timeout;
-    if (stays && Clock::now() - sample.since > timeout) {
-      rank->fail({Fault::Kind::timeout,
-                  concat(timed_out(timeout), " inside ", rank->call_in_flight().text(),
-                         ", which waits for other ranks")});
+  static bool time_call_in_flight(Rank& rank) {
+    const std::uint64_t call_id = rank.call_lock.call_id();
+    const bool stays = call_id != 0 && call_id == rank.sample.call_id;
+    if (!stays) rank.sample = {call_id, Clock::now()};
+    const Seconds timeout = rank.timeout;
+    if (stays && Clock::now() - rank.sample.since > timeout) {
+      rank.fail({Fault::Kind::timeout,
+                 concat(timed_out(timeout), " inside ", rank.call_in_flight().text(),
+                        ", which waits for other ranks")});
     }
     return stays;
   }
@@ -108,8 +100,6 @@ class Monitor {
     std::fprintf(stderr, "nccl_cpp: rank %d is blocked in %s and cannot be released: %s\n",
                  rank.rank, rank.call_in_flight().text().c_str(), rank.failure().text.c_str());
   }
-
-  std::map<RankPtr, Sample> samples_;
 };
 }  // namespace detail
 NCCL_CPP_DETAIL_END_NAMESPACE

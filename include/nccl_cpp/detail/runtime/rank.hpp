@@ -29,7 +29,7 @@ NCCL_CPP_DETAIL_API Rank::Rank(Backend& its_backend, Membership membership,
       watchdog(options.watchdog ? std::make_unique<Watchdog>(backend, device) : nullptr),
       is_non_blocking(backend.is_non_blocking(options)),
       is_checked(detail::is_checked(options)),
-      passed(std::make_shared<Passed>(0)) {}
+      passed(new_shared<Passed>(0U)) {}
 
 NCCL_CPP_DETAIL_API Rank::~Rank() = default;
 
@@ -77,7 +77,7 @@ NCCL_CPP_DETAIL_API void Rank::await_ready(ncclComm_t comm) const {
   while (!error_state->failed()) {
     if (backend.poll(comm) == Progress::done) return;
     const Seconds waited = Clock::now() - start;
-    waited < std::chrono::milliseconds(10) ? std::this_thread::yield() : back_off(waited);
+    waited < Seconds(0.01) ? std::this_thread::yield() : back_off(waited);
   }
   throw error_state->as_seen_by(rank);
 }

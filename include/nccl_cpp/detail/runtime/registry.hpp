@@ -59,7 +59,7 @@ struct DeferredRelease {
 struct CaptureState {
   std::shared_ptr<GraphExec> exec;
   /// Dies with the `Graph`, which its replay may outlive.
-  std::shared_ptr<const void> life = std::make_shared<char>();
+  std::shared_ptr<const void> life = new_shared<char>();
   // What died meanwhile: buffers and streams, and the owners of communicators and their handles.
   std::vector<DeferredRelease> kept{};
   std::vector<std::shared_ptr<void>> owners{};

@@ -100,7 +100,7 @@ class Reclaimer {
     const auto taken = std::partition(first, last, [&](const DeferredRelease& item) {
       return item.stream == nullptr ? !is_idle || is_registered(item) : !forget_stream(item);
     });
-    due.assign(taken, last);
+    for (auto item = taken; item != last; ++item) due.push_back(*item);
     return registry_.deferred.erase(taken, last);
   }
 

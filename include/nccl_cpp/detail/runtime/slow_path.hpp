@@ -30,19 +30,6 @@ namespace detail {
   rank->raise_failure(context);
 }
 
-/// Refuses a transfer from a rank to itself unless both halves are there and agree.
-inline void check_self_transfer(const Call* send, const Call* recv) {
-  if (send == nullptr || recv == nullptr) {
-    const Call& call = send != nullptr ? *send : *recv;
-    call.context.refuse("peer ", call.context.rank, " is this rank itself, which needs a matching ",
-                        send != nullptr ? "recv" : "send", " in the same Group");
-  }
-  if (send->in_count != recv->out_count || send->element != recv->element) {
-    recv->context.refuse("this rank sends itself ", send->in_count, " x ", send->element,
-                         " but receives ", recv->out_count, " x ", recv->element);
-  }
-}
-
 /// NCCL would take it for the default stream of its own thread, which nothing waits for.
 inline Fault per_thread_stream_fault(Fault::Kind kind) {
   return {kind,
@@ -80,6 +67,12 @@ inline void add_to_group(Queue& queue, const RankPtr& rank, Call& call, const St
   // Only now does an adopted handle turn out to be non-blocking.
   if (stream == cudaStreamPerThread) throw per_thread_stream_fault(Fault::Kind::error);
 }
+
+inline void follow_launch(const Rank& rank, cudaStream_t stream, const Context& context) {
+  rank.watchdog->follow(stream, context);
+}
+
+inline void fail_rank(Rank& rank, const Fault& cause) { rank.fail(cause); }
 
 /// The way of a call that needs more than a launch. `group` is the open one, or null. The caller
 /// passes it, since a plugin that shares no process-wide state has a variable of its own for it.

@@ -2,8 +2,7 @@
 
 #include "nccl_cpp/detail/runtime/blocking_calls.hpp"
 #include "nccl_cpp/detail/runtime/events.hpp"
-#include "nccl_cpp/detail/runtime/graph_launch.hpp"
-#include "nccl_cpp/detail/runtime/group_launch.hpp"
+#include "nccl_cpp/detail/runtime/queued_calls.hpp"
 #include "nccl_cpp/detail/runtime/scratch.hpp"
 #include "nccl_cpp/detail/runtime/teardown.hpp"
 
@@ -16,16 +15,17 @@ NCCL_CPP_DETAIL_API const Runtime& runtime_table() noexcept {
     all.dispatch_slow = dispatch_slow;
     all.switch_tracker = switch_tracker;
     all.await_launch = await_launch;
-    all.launch_group = launch_group;
-    all.launch_graph = launch_graph;
+    all.follow_launch = follow_launch;
     all.run_blocking = run_blocking;
     all.ready_handle = ready_handle;
     all.admit = admit;
     all.inspect = inspect;
     all.inspect_buffer = inspect_buffer;
-    all.record_collective = record_collective;
+    all.record_and_compare = record_and_compare;
+    all.check_propagated_errors = check_propagated_errors;
     all.wait_for_targets = wait_for_targets;
     all.wait_for_stream = wait_for_stream;
+    all.wait_for_barriers = wait_for_barriers;
     all.flush = flush;
     all.record_event = record_event;
     all.query_event = query_event;
@@ -40,7 +40,9 @@ NCCL_CPP_DETAIL_API const Runtime& runtime_table() noexcept {
     all.reclaim_idle = reclaim_idle;
     all.raise_failure = raise_failure;
     all.raise_launch_fault = raise_launch_fault;
-    all.abort_if_failed = abort_if_failed;
+    all.raise_group_fault = raise_group_fault;
+    all.fail_rank = fail_rank;
+    all.abort_failed = abort_failed;
     all.abort_rank = abort_rank;
     all.revoke = revoke;
     all.close_rank = close_rank;

@@ -90,12 +90,13 @@ inline void detach(Rank& rank) noexcept {
 /// does.
 inline void await_destroy(const AsyncCall& destroy, Rank& rank, const Context& context,
                           const Deadline& deadline) {
-  std::optional<Deadline> grace;
+  Seconds give_up_at = Seconds::max();  // Set once a rank is known to be lost.
   for (bool has_warned = false; !context.attempt([&] { return destroy.await(); });) {
     if (deadline.passed()) context.raise(deadline.fault(": ", slow_release, "; it is leaked"));
     const int exited_rank = rank.coordinator->exited_rank(*rank.error_state);
-    if (!grace && (exited_rank >= 0 || rank.error_state->failed())) grace.emplace(Seconds(2));
-    if (grace && grace->passed()) {
+    if (exited_rank >= 0 || rank.error_state->failed())
+      give_up_at = std::min(give_up_at, deadline.waited() + Seconds(2));
+    if (deadline.waited() > give_up_at) {
       if (rank.error_state->failed())
         context.raise({Fault::Kind::error, rank.failure().text + "; the communicator is leaked"});
       return warn(context, concat("rank ", exited_rank,

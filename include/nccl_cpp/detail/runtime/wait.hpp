@@ -36,7 +36,7 @@ class Wait {
 
   /// Adds a stream to wait for, and watches every rank that has work on it.
   void add(Backend& backend, int device, const StreamState& stream) {
-    lists_->streams.push_back({&backend, device, stream});
+    lists_->streams.push_back({stream.handle, &backend, device});
     process::registry().find_work(backend, device, stream, lists_->watches);
   }
 
@@ -51,9 +51,9 @@ class Wait {
   /// Waits for the streams that were added.
   void run() {
     std::size_t next = 0;
-    const std::vector<Target>& streams = lists_->streams;
+    const std::vector<StreamState>& streams = lists_->streams;
     until([&](const Waiting& waiting) {
-      while (next < streams.size() && streams[next].await(waiting)) ++next;
+      while (next < streams.size() && await(streams[next], waiting)) ++next;
       return next == streams.size();
     });
   }
@@ -88,20 +88,14 @@ class Wait {
   }
 
  private:
-  struct Target {
-    Backend* backend;
-    int device;
-    StreamState stream;
-
-    [[nodiscard]] bool await(const Waiting& waiting) const {
-      if (!stream.is_default()) return backend->await_stream(stream.handle, waiting);
-      const DeviceGuard guard(*backend, device);
-      return backend->await_stream(stream.handle, waiting);
-    }
-  };
+  static bool await(const StreamState& stream, const Waiting& waiting) {
+    if (!stream.is_default()) return stream.backend->await_stream(stream.handle, waiting);
+    const DeviceGuard guard(*stream.backend, stream.device);
+    return stream.backend->await_stream(stream.handle, waiting);
+  }
   struct Lists {
     std::vector<Watch> watches;
-    std::vector<Target> streams;
+    std::vector<StreamState> streams;  // Each with its backend and device, whoever owns it.
   };
 
   void count_waiters(int change) {

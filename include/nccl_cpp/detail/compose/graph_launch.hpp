@@ -1,13 +1,45 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
-#include "nccl_cpp/detail/compose/graph_state.hpp"
-#include "nccl_cpp/detail/runtime/group_launch.hpp"
+#include "nccl_cpp/detail/compose/queue.hpp"
+#include "nccl_cpp/detail/debug/profiling.hpp"
+#include "nccl_cpp/detail/runtime/registry.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
+
+/// What a `Graph` owns. The ranks do not keep their communicators open.
+struct GraphState : CaptureState {
+  /// The collectives that it has of one rank.
+  struct Share {
+    std::uint64_t first;
+    std::size_t count;
+  };
+
+  explicit GraphState(const Rank& rank)
+      : CaptureState{new_shared<GraphExec>(rank.backend)}, runtime(rank.runtime) {}
+  GraphState(const GraphState&) = delete;
+  GraphState& operator=(const GraphState&) = delete;
+  ~GraphState() {
+    if (!ranks.empty() && ranks.front()->is_inherited()) return;
+    // As for memory, that is left until no rank's kernel is running on the device.
+    if (exec->handle != nullptr)
+      runtime.defer_release(
+          {&exec->backend, ranks.front()->device, nullptr, nullptr, 0, false, {}, {}, exec});
+    if (CaptureState* other = process::open_capture)
+      ignore_errors(
+          [&] { other->owners.insert(other->owners.end(), owners.begin(), owners.end()); });
+    owners.clear();
+    for (const DeferredRelease& item : kept) runtime.defer_release(item);
+  }
+
+  const Runtime& runtime;
+  std::vector<RankPtr> ranks;
+  std::vector<Share> shares;
+};
 
 /// A launch is one collective of each rank that has any in the graph.
 inline void record_graph_launch(const GraphState& graph, const StreamState& stream,
@@ -19,13 +51,13 @@ inline void record_graph_launch(const GraphState& graph, const StreamState& stre
     Call call{rank.context(context.name, context.site), Operation::graph};
     call.device = rank.device;
     call.stream = stream.handle;
-    ready_handle(rank, call.context);
-    if (rank.is_checked) inspect(rank.backend, call, stream);
+    graph.runtime.ready_handle(rank, call.context);
+    if (rank.is_checked) graph.runtime.inspect(rank.backend, call, stream);
     call.count = graph.shares[i].count;
     call.element = {Type::captured_call, graph.shares[i].first};
     if (call.count != 0) records->emplace_back(call, &rank, stream, Role::record, 0);
   }
-  record_and_compare(*records, context);
+  graph.runtime.record_and_compare(*records, context);
 }
 
 inline void launch_graph(const GraphState& graph, const StreamState& stream,
@@ -37,7 +69,7 @@ inline void launch_graph(const GraphState& graph, const StreamState& stream,
   record_graph_launch(graph, stream, context);
   const CallLocks locks(graph.ranks);
   for (const RankPtr& rank : graph.ranks) {
-    if (locks.has_all()) check_propagated_errors(*rank, stream.handle);
+    if (locks.has_all()) graph.runtime.check_propagated_errors(*rank, stream.handle);
     static_cast<void>(rank->live_handle(context));
   }
   for (const RankPtr& rank : graph.ranks) {
@@ -50,14 +82,14 @@ inline void launch_graph(const GraphState& graph, const StreamState& stream,
     first.backend.launch_graph(graph.exec->handle, stream.handle);
     for (const RankPtr& rank : graph.ranks) {
       note_launch(*rank, track_call(*rank, stream, context));
-      if (rank->watchdog) rank->watchdog->follow(stream.handle, context);
+      if (rank->watchdog) graph.runtime.follow_launch(*rank, stream.handle, context);
     }
   } catch (const Fault& fault) {
-    for (const RankPtr& rank : graph.ranks) rank->fail(fault);
+    for (const RankPtr& rank : graph.ranks) graph.runtime.fail_rank(*rank, fault);
     first.raise_failure(context);
   }
 } catch (...) {
-  abort_failed(graph.ranks);
+  graph.runtime.abort_failed(graph.ranks);
   throw;
 }
 

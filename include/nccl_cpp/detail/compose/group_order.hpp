@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "nccl_cpp/detail/base/algorithms.hpp"
-#include "nccl_cpp/detail/runtime/slow_path.hpp"
+#include "nccl_cpp/detail/compose/queue.hpp"
 
 // What can be in one group, and in which order NCCL must get it.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE

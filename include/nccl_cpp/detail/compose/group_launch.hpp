@@ -1,66 +1,16 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
-#include "nccl_cpp/detail/base/algorithms.hpp"
-#include "nccl_cpp/detail/debug/independence.hpp"
-#include "nccl_cpp/detail/runtime/group_order.hpp"
-#include "nccl_cpp/detail/runtime/wait.hpp"
+#include "nccl_cpp/detail/compose/group_order.hpp"
+#include "nccl_cpp/detail/debug/profiling.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
-
-/// Records a queue's calls. Those of checked ranks are refused if they depend on each other, and
-/// are compared with the other ranks'.
-inline void record_and_compare(const std::vector<QueuedCall>& calls, const Context& context) {
-  std::vector<Call> checked;
-  for (const QueuedCall& queued : calls) {
-    if (queued.role == Role::record) continue;
-    if (queued.rank->is_checked || queued.rank->backend.is_strict()) checked.push_back(queued.call);
-  }
-  context.attempt([&] { check_independent(checked); });
-  std::vector<CallCheck> call_checks;
-  for (const QueuedCall& queued : calls) {
-    if (queued.role >= Role::step) continue;
-    if (!queued.rank->is_compared()) {
-      queued.rank->recorder.note(queued.call);
-      continue;
-    }
-    // From the end, since a rank's calls usually follow each other.
-    std::size_t own = call_checks.size();
-    while (own != 0 && !call_checks[own - 1].is_of(queued.rank)) --own;
-    if (own == 0)
-      call_checks.emplace_back(*queued.rank, queued.rank->context(context.name, context.site));
-    (own != 0 ? call_checks[own - 1] : call_checks.back()).add(queued.call);
-  }
-  for (CallCheck& call_check : call_checks) call_check.submit();
-  for (CallCheck& call_check : call_checks) call_check.await();
-}
-
-/// NCCL drops a whole group that fails, so all of its ranks fail.
-[[noreturn]] inline void raise_group_fault(const Queue& queue, const Fault& fault,
-                                           const Context& context) {
-  const auto failed = [](const RankPtr& rank) { return rank->error_state->failed(); };
-  const auto found = find_if(queue.ranks, failed);
-  if (found == queue.ranks.end() && fault.is_refusal()) context.raise(fault);
-  // After an interruption, NCCL's error is only its echo.
-  const Fault cause = found != queue.ranks.end() ? (*found)->failure() : fault;
-  const auto at_fault = [&](const QueuedCall& queued) { return &queued.call.context == &context; };
-  const auto call = find_if(queue.calls, at_fault);
-  if (call != queue.calls.end()) call->rank->fail(cause);
-  for (const RankPtr& rank : queue.ranks) {
-    rank->fail(cause);
-    rank->error_reported = true;
-  }
-  const Rank& first = call != queue.calls.end() ? *call->rank : *queue.ranks.front();
-  context.raise(first.with_history(first.failure()));
-}
 
 /// Hands one phase to each backend as a group, and leaves in `at_fault` whose call threw.
 inline Progress launch_phase(const Queue& queue, Phase phase, const Context*& at_fault) {
@@ -101,9 +51,9 @@ inline void note_phase(const Queue& queue, Phase phase, bool is_pending) {
       continue;
     previous = &queued;
     Rank& rank = *queued.rank;
-    if (is_pending) await_launch(rank, queued.call.comm, queued.call.stream);
+    if (is_pending) rank.runtime.await_launch(rank, queued.call.comm, queued.call.stream);
     note_launch(rank, track_call(rank, queued.stream, queued.call.context));
-    if (rank.watchdog) rank.watchdog->follow(queued.call.stream, queued.call.context);
+    if (rank.watchdog) rank.runtime.follow_launch(rank, queued.call.stream, queued.call.context);
   }
 }
 
@@ -116,6 +66,7 @@ inline std::string title_of(const Queue& queue, const Context& context) {
 
 /// Launches a queue's calls and ends the group that is open on `outer`, whether or not it throws.
 inline void launch_queue(Queue& queue, Backend& outer, Context context) {
+  const Runtime& runtime = *queue.runtime;
   if (queue.ranks.size() == 1) context = queue.ranks.front()->context(context.name, context.site);
   // NCCL launches at the group's end, outside the range of any one call.
   const Profiler profiler =
@@ -135,10 +86,10 @@ inline void launch_queue(Queue& queue, Backend& outer, Context context) {
     each_operation([](Rank& rank, const Call& call, const StreamState& /*stream*/) {
       static_cast<void>(rank.live_handle(call.context));
     });
-    record_and_compare(queue.calls, context);
+    runtime.record_and_compare(queue.calls, context);
     locks.emplace(queue.ranks);
     each_operation([&](Rank& rank, const Call& call, const StreamState& stream) {
-      if (locks->has_all()) check_propagated_errors(rank, stream.handle);
+      if (locks->has_all()) runtime.check_propagated_errors(rank, stream.handle);
       static_cast<void>(rank.live_handle(call.context));
     });
     each_operation([](Rank& rank, const Call& call, const StreamState& stream) {
@@ -156,7 +107,7 @@ inline void launch_queue(Queue& queue, Backend& outer, Context context) {
   try {
     for (Phase phase = 0; phase <= last; ++phase) {
       for (const RankPtr& rank : queue.ranks) {
-        if (has_begun && rank->error_state->failed()) throw rank->failure();
+        if (has_begun && rank->error_state->failed()) throw Fault{};  // The rank has the cause.
       }
       bool is_pending = launch_phase(queue, phase, at_fault) == Progress::pending;
       if (std::exchange(outer_is_open, false)) is_pending |= outer.group_end() == Progress::pending;
@@ -167,18 +118,8 @@ inline void launch_queue(Queue& queue, Backend& outer, Context context) {
     if (outer_is_open) ignore_errors([&] { outer.group_end(); });
     if (queue.ranks.empty()) context.raise(fault);
     if (has_begun && fault.is_refusal()) fault.kind = Fault::Kind::error;
-    raise_group_fault(queue, fault, *at_fault);
+    runtime.raise_group_fault(queue, fault, *at_fault);
   }
-}
-
-inline void wait_for_barriers(const Queue& queue) {
-  std::optional<Wait> wait;
-  for (const QueuedCall& queued : queue.calls) {
-    if (queued.call.operation != Operation::barrier) continue;
-    if (!wait) wait.emplace(queued.call.context);
-    wait->add(queued.rank->backend, queued.rank->device, queued.stream);
-  }
-  if (wait) wait->run();
 }
 
 /// The end of an outermost group. If a rank has failed, its kernels are stopped before that is
@@ -186,9 +127,9 @@ inline void wait_for_barriers(const Queue& queue) {
 inline void launch_group(Queue& queue, Backend& outer, const Context& context) try {
   launch_queue(queue, outer, context);
   queue.statuses.clear();
-  wait_for_barriers(queue);
+  queue.runtime->wait_for_barriers(queue);
 } catch (...) {
-  abort_failed(queue.ranks);
+  queue.runtime->abort_failed(queue.ranks);
   throw;
 }
 

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "nccl_cpp/detail/base/algorithms.hpp"
+#include "nccl_cpp/detail/debug/independence.hpp"
+#include "nccl_cpp/detail/runtime/slow_path.hpp"
+#include "nccl_cpp/detail/runtime/wait.hpp"
+
+// The runtime's part in launching the calls of a group or a graph.
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
+
+/// Records a queue's calls. Those of checked ranks are refused if they depend on each other, and
+/// are compared with the other ranks'.
+inline void record_and_compare(const std::vector<QueuedCall>& calls, const Context& context) {
+  std::vector<Call> checked;
+  for (const QueuedCall& queued : calls) {
+    if (queued.role == Role::record) continue;
+    if (queued.rank->is_checked || queued.rank->backend.is_strict()) checked.push_back(queued.call);
+  }
+  context.attempt([&] { check_independent(checked); });
+  std::vector<CallCheck> call_checks;
+  for (const QueuedCall& queued : calls) {
+    if (queued.role >= Role::step) continue;
+    if (!queued.rank->is_compared()) {
+      queued.rank->recorder.note(queued.call);
+      continue;
+    }
+    // From the end, since a rank's calls usually follow each other.
+    std::size_t own = call_checks.size();
+    while (own != 0 && !call_checks[own - 1].is_of(queued.rank)) --own;
+    if (own == 0)
+      call_checks.emplace_back(*queued.rank, queued.rank->context(context.name, context.site));
+    (own != 0 ? call_checks[own - 1] : call_checks.back()).add(queued.call);
+  }
+  for (CallCheck& call_check : call_checks) call_check.submit();
+  for (CallCheck& call_check : call_checks) call_check.await();
+}
+
+/// NCCL drops a whole group that fails, so all of its ranks fail.
+[[noreturn]] inline void raise_group_fault(const Queue& queue, const Fault& fault,
+                                           const Context& context) {
+  const auto failed = [](const RankPtr& rank) { return rank->error_state->failed(); };
+  const auto found = find_if(queue.ranks, failed);
+  if (found == queue.ranks.end() && fault.is_refusal()) context.raise(fault);
+  // After an interruption, NCCL's error is only its echo.
+  const Fault cause = found != queue.ranks.end() ? (*found)->failure() : fault;
+  const auto at_fault = [&](const QueuedCall& queued) { return &queued.call.context == &context; };
+  const auto call = find_if(queue.calls, at_fault);
+  if (call != queue.calls.end()) call->rank->fail(cause);
+  for (const RankPtr& rank : queue.ranks) {
+    rank->fail(cause);
+    rank->error_reported = true;
+  }
+  const Rank& first = call != queue.calls.end() ? *call->rank : *queue.ranks.front();
+  context.raise(first.with_history(first.failure()));
+}
+
+inline void wait_for_barriers(const Queue& queue) {
+  const auto is_barrier = [](const QueuedCall& queued) {
+    return queued.call.operation == Operation::barrier;
+  };
+  const auto first = find_if(queue.calls, is_barrier);
+  if (first == queue.calls.end()) return;
+  Wait wait(first->call.context);
+  for (const QueuedCall& queued : queue.calls) {
+    if (is_barrier(queued)) wait.add(queued.rank->backend, queued.rank->device, queued.stream);
+  }
+  wait.run();
+}
+
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
