@@ -16,20 +16,24 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// The same on all ranks.
+/// Holds the settings of `Buckets`, which must be the same on all ranks.
 struct BucketOptions {
-  /// A bucket takes tensors until it has at least this much.
+  /// A bucket takes tensors until it has at least this many bytes.
   std::size_t bucket_bytes = std::size_t{25} << 20U;
-  /// Of each tensor, in bytes: a power of two up to 256.
+  /// Each tensor starts at a multiple of this many bytes, which is a power of two up to 256.
   std::size_t alignment = 256;
-  /// Takes the memory from NCCL's allocator and registers it, if the release can.
+  /// Takes the memory from `ncclMemAlloc` and registers it, from NCCL 2.19 on.
   bool registered = true;
 };
 
-/// Tensors of one type in one zeroed allocation. As a buffer it is all of them and the gaps between
-/// them, so one operation covers them with no copy. A pass from `start` to `finish` all-reduces
-/// them bucket by bucket instead, from the last tensor to the first, while others are still
-/// computed.
+/// Owns tensors of one type in one zeroed allocation. It is itself a buffer, of all tensors and the
+/// gaps between them, so one operation covers them with no copy.
+///
+/// A pass from `start` to `finish` overlaps communication with the computation of gradients
+/// instead. It calls `all_reduce` bucket by bucket, from the last tensor to the first, as they
+/// become ready. All ranks must have the same counts and options. They may call `ready` in
+/// different orders, if they make no other collective on the communicator meanwhile. A pass must
+/// not be inside a raw NCCL group, and a `Graph` must capture all of it or none.
 template <class T, class B>
 class Buckets {
  public:
@@ -38,7 +42,10 @@ class Buckets {
 
   Buckets() noexcept = default;
 
-  /// `counts` is any host range of integers, with the number of elements of each tensor.
+  /// Allocates the tensors, and blocks until they are zeroed. `counts` is any host range of
+  /// integers, with the number of elements of each tensor. It involves no other rank. It throws
+  /// `InvalidArgument` for a negative count or a bad alignment and inside a `Group` or the capture
+  /// of a `Graph`, and otherwise what `Buffer` and `Registration` throw.
   template <class Counts = detail::CountList>
   Buckets(const Communicator<B>& comm, const Counts& counts, const BucketOptions& options = {},
           CallSite site = CallSite::current()) {
@@ -59,7 +66,7 @@ class Buckets {
     comm_ = detail::Access::make<Communicator<B>>(rank.shared_from_this());
   }
 
-  /// False if default-constructed or moved-from.
+  /// Returns false if the buckets are default-constructed or moved-from.
   explicit operator bool() const noexcept { return static_cast<bool>(memory_); }
   [[nodiscard]] T* data() noexcept { return memory_.data(); }
   [[nodiscard]] const T* data() const noexcept { return memory_.data(); }
@@ -69,6 +76,7 @@ class Buckets {
   [[nodiscard]] std::size_t tensor_count() const noexcept { return order_.tensor_count(); }
   [[nodiscard]] std::size_t bucket_count() const noexcept { return order_.bucket_count(); }
 
+  /// Returns a view of one tensor, and throws `InvalidArgument` if there is none at `index`.
   [[nodiscard]] Span<T> tensor(std::size_t index, CallSite site = CallSite::current()) {
     const detail::Part part = order_.tensor(index, checked("Buckets::tensor", site));
     return memory_.subspan(part.offset, part.count);
@@ -77,22 +85,24 @@ class Buckets {
     return const_cast<Buckets&>(*this).tensor(index, site);
   }
 
-  /// Enqueues the zeroing of all tensors.
+  /// Enqueues the zeroing of all tensors, as `Buffer::clear` does.
   void clear(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     memory_.clear(stream, site);
   }
-  /// As on a `Buffer`, for one tensor.
+  /// Fills one tensor from the host, and blocks and throws as `Buffer::copy_from` does.
   template <class Range = std::initializer_list<T>>
   void copy_from(std::size_t index, const Range& host, detail::StreamOn<B> stream,
                  CallSite site = CallSite::current()) {
     part(index, "copy_from", site).template copy_from<T>(host, stream, site);
   }
+  /// Copies one tensor to the host, and blocks and throws as `Buffer::to_vector` does.
   [[nodiscard]] std::vector<T> to_vector(std::size_t index, detail::StreamOn<B> stream,
                                          CallSite site = CallSite::current()) const {
     return part(index, "to_vector", site).template to_vector<T>(stream, site);
   }
 
-  /// Begins a pass with one of NCCL's own reductions.
+  /// Begins a pass, and launches nothing yet. `op` is a built-in reduction such as `sum`, and all
+  /// ranks must pass the same. It throws `InvalidArgument` if the last pass is still open.
   template <class Op>
   void start(const Op& op, CallSite site = CallSite::current()) {
     static_assert(detail::is_builtin<Op>, "nccl_cpp: a pass takes sum, avg or another Reduction");
@@ -104,9 +114,14 @@ class Buckets {
     if (const auto life = detail::capture_life()) pass_->graph = life;
   }
 
-  /// Says that the work on `stream` so far completes a tensor. Each bucket that is then complete,
-  /// and next in the order, is all-reduced on a stream that the `Buckets` own. `stream` must
-  /// outlive the pass.
+  /// Says that the work enqueued on `stream` so far completes the tensor at `index`. It enqueues an
+  /// `all_reduce`, on a stream that the `Buckets` own, for each bucket that is then complete and
+  /// next in the order. `stream` must outlive the pass. If you cancel a `Group` that contains
+  /// `ready` calls, those buckets start at your next `ready` or `finish`.
+  ///
+  /// It throws `InvalidArgument` if no pass is open, if the tensor does not exist or is ready
+  /// already, or if an open `Group` holds a call that it would overtake. It also throws what
+  /// `all_reduce` throws.
   void ready(std::size_t index, detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     const detail::Context context = resume_pass("Buckets::ready", stream, site);
     order_.check_pending(index, context);
@@ -115,8 +130,10 @@ class Buckets {
     launch(false, site);
   }
 
-  /// Launches the buckets that are left, after the work on `stream`, and makes `stream` wait for
-  /// all of them. It does not block.
+  /// Ends the pass. It enqueues the buckets that are left, after the work on `stream`, and makes
+  /// `stream` wait for all of them, but does not block the caller. Tensors that were never called
+  /// ready are reduced as they are. It throws `InvalidArgument` if no pass is open or inside a
+  /// `Group`, and what `all_reduce` throws.
   void finish(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     const detail::Context context = resume_pass("Buckets::finish", stream, site);
     detail::refuse_inside_group(context);
@@ -125,8 +142,8 @@ class Buckets {
     end_pass(stream, context);
   }
 
-  /// Ends a pass, if there is one, without launching more of it, and makes `stream` wait for the
-  /// buckets that have started. All ranks must have come equally far.
+  /// Ends the pass, if one is open, without launching more of it, and makes `stream` wait for the
+  /// buckets that have started. All ranks must have started the same buckets.
   void cancel(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     const detail::Context context = checked("Buckets::cancel", site);
     stream.check(detail::Access::state(comm_)->backend, device(), context);

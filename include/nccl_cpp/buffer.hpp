@@ -12,13 +12,16 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Where a `Buffer`'s memory comes from. A `Window` needs NCCL's allocator, and a `Registration`
-/// gains most from it.
+/// Says whether a `Buffer`'s memory comes from `cudaMalloc` or from `ncclMemAlloc`. A `Window`
+/// needs NCCL's allocator, and a `Registration` gains most from it.
 enum class BufferKind : bool { cuda, nccl };
 
-/// Owns uninitialised device memory. If it dies under queued or running operations, it is freed
-/// after them; calls in a raw NCCL group do not count as queued. If it is registered, it is freed
-/// after its `Registration` or `Window`.
+/// Owns uninitialised device memory for elements of a trivially copyable type.
+///
+/// You may destroy it while operations are queued or running: the memory is then freed after them,
+/// and after any `Registration` or `Window` over it. Calls in a raw NCCL group do not count as
+/// queued. The destructor does not wait for operations on a `Stream`, but it can block in
+/// `cudaFree` behind those on a raw `cudaStream_t` that no wait has covered.
 template <class T, class B>
 class Buffer {
   static_assert(detail::is_movable<T> && !std::is_const_v<T>,
@@ -30,10 +33,15 @@ class Buffer {
 
   Buffer() noexcept = default;
 
-  /// `where` is a device index or a communicator.
+  /// Allocates `count` elements, which may be 0, with `cudaMalloc`. `where` is a device index or a
+  /// communicator. If memory is short, it first waits for the work that keeps destroyed buffers
+  /// from being freed. It throws `InvalidArgument` for a bad device, an empty communicator or a
+  /// size that overflows, and `Error` if the allocation fails.
   Buffer(std::size_t count, detail::Placement<B> where, CallSite site = CallSite::current())
       : Buffer(count, where, BufferKind::cuda, site) {}
 
+  /// Allocates in the same way from the allocator that `kind` names. `BufferKind::nccl` throws
+  /// `Unsupported` before NCCL 2.19.
   template <class Kind, std::enable_if_t<std::is_same_v<Kind, BufferKind>, int> = 0>
   Buffer(std::size_t count, detail::Placement<B> where, Kind kind,
          CallSite site = CallSite::current())
@@ -64,7 +72,7 @@ class Buffer {
                                      kind() == BufferKind::nccl);
   }
 
-  /// False if default-constructed or moved-from; true for a buffer made with no elements.
+  /// Returns false if the buffer is default-constructed or moved-from. One of 0 elements is true.
   explicit operator bool() const noexcept { return state_.backend != nullptr; }
   [[nodiscard]] T* data() noexcept { return static_cast<T*>(state_.data); }
   [[nodiscard]] const T* data() const noexcept { return static_cast<const T*>(state_.data); }
@@ -72,6 +80,8 @@ class Buffer {
   [[nodiscard]] int device() const noexcept { return state_.place.device; }
   [[nodiscard]] BufferKind kind() const noexcept { return state_.kind; }
 
+  /// Returns a view of `count` elements from `offset` on, and throws `InvalidArgument` if they do
+  /// not lie inside the buffer.
   [[nodiscard]] Span<T> subspan(std::size_t offset, std::size_t count,
                                 CallSite site = CallSite::current()) {
     return Span<T>(*this, site).subspan(offset, count, site);
@@ -81,21 +91,26 @@ class Buffer {
     return const_cast<Buffer&>(*this).subspan(offset, count, site);
   }
 
-  /// Fills the buffer from a contiguous host range of the same size, after the work on `stream`.
-  /// The copy is complete on return.
+  /// Waits for the work on `stream`, and then fills the buffer from a contiguous host range with
+  /// `cudaMemcpyAsync`. It blocks until the copy is complete. It throws `InvalidArgument` if the
+  /// sizes differ, during the capture of a `Graph`, or if an open `Group` holds a call on this
+  /// memory. It throws the failure or `Timeout` of a communicator with work on the stream.
   template <class Range = std::initializer_list<T>>
   void copy_from(const Range& host, detail::StreamOn<B> stream,
                  CallSite site = CallSite::current()) {
     state_.copy_from<T>(host, stream, site);
   }
 
-  /// Waits for the work on `stream` and reads the buffer. Throws if that work failed.
+  /// Waits for the work on `stream`, and then copies the buffer to the host with `cudaMemcpyAsync`.
+  /// It throws `InvalidArgument` inside a `Group` or the capture of a `Graph`, and the failure or
+  /// `Timeout` of a communicator with work on the stream.
   [[nodiscard]] std::vector<T> to_vector(detail::StreamOn<B> stream,
                                          CallSite site = CallSite::current()) const {
     return state_.to_vector<T>(stream, site);
   }
 
-  /// Enqueues the zeroing of all of its bytes.
+  /// Enqueues a `cudaMemsetAsync` that zeroes the buffer. It throws `InvalidArgument` if an open
+  /// `Group` holds a call on this memory, which it would overtake.
   void clear(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     const detail::Context context = state_.checked("clear", site);
     stream.check(*state_.backend, device(), context);

@@ -13,32 +13,71 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// The color of a rank that takes part in a split but gets no communicator.
+/// A rank passes this color to take part in a `split` without getting a communicator.
 inline constexpr int no_color = -1;
 
-/// What `reform` returns.
+/// Holds the result of `Communicator::reform`: the new communicator, and the ranks that were lost.
 template <class B>
 struct Reformed {
   Communicator<B> comm;
   std::vector<int> lost;  ///< The ranks of the old communicator that are not in it, ascending.
 };
 
-/// One rank of an NCCL communicator. One thread at a time uses it; `abort` may come from any.
+/// Owns one rank of an NCCL communicator, an `ncclComm_t`, and puts a timeout on every wait for it.
+/// One thread at a time may use it, but any thread may call `abort`, `revoke` and `recent_calls`.
+///
+/// The operations, such as `all_reduce`, take a communicator first and a stream last. These rules
+/// hold for all of them:
+///
+/// - An operation only enqueues its work, unless it says that it blocks. Its result is valid for
+///   later work on the stream, and on the host after `wait`. Memory and streams that the library
+///   does not own must outlive that work. A call can still block while NCCL first connects to a
+///   peer.
+/// - All ranks must make the same collectives in the same order. Normally nothing checks that, and
+///   a difference hangs or gives wrong data. In checked mode (`Options::checked`) a collective
+///   blocks until all ranks have called it, and a difference throws `Mismatch`, as it does on
+///   `Host`.
+/// - Inside a `Group`, an operation is validated at once and launched when the group ends.
+/// - A collective of no elements does nothing.
+///
+/// A call that is refused launches nothing, and leaves the communicator usable:
+///
+/// - It throws `InvalidArgument` for an empty or suspended communicator, for a `Buffer` or `Stream`
+///   that is empty or on another device, for a null buffer that has elements or a misaligned one in
+///   a reduction, and for element types or a reduction that do not go together.
+/// - It throws `Unsupported` if the loaded NCCL lacks what it needs. What `nccl.h` lacks usually
+///   fails to compile.
+///
+/// Any other error in a launch or a wait fails the communicator: `Timeout` when the timeout passes,
+/// `Mismatch`, or `Error` when NCCL or CUDA fails or a rank aborts or is lost. The communicator is
+/// then aborted, the outputs of its unfinished operations hold garbage, and every later operation
+/// or wait throws the first cause again. The other ranks are told, and fail too. The exception is
+/// ranks that joined by a bare `UniqueId` or a handle outside checked mode: they are not told, and
+/// can get wrong data with no error. `reform` and `shrink` continue after a failure.
 template <class B>
 class Communicator {
  public:
-  /// For generic code: `Buffer<float, typename Comm::Backend>`.
+  /// Names the backend for generic code, as in `Buffer<float, typename Comm::Backend>`.
   using Backend = B;
 
   Communicator() noexcept = default;
 
-  /// Joins as `rank` of `size` on `device`, and returns once all ranks have.
+  /// Joins the communicator that `id` names, as `rank` of `size` on `device`, and blocks until all
+  /// ranks have joined. It wraps `ncclCommInitRank`, or `ncclCommInitRankConfig` if `options` sets
+  /// a field of NCCL's. All ranks must pass the same id and size, and each a different rank.
+  ///
+  /// It throws `InvalidArgument` for an empty id, for a bad rank, size, device or option, and
+  /// inside a `Group` or the capture of a `Graph`. It throws `Unsupported` for an option that NCCL
+  /// lacks, `Timeout` if the ranks do not all join within `options.timeout`, and `Error` if NCCL or
+  /// CUDA fails.
   Communicator(const UniqueId& id, int rank, int size, int device, const Options& options = {},
                CallSite site = CallSite::current())
       : Communicator(std::move(
             join_ranks("Communicator", {id}, rank, size, {device}, options, site).front())) {}
 
-  /// One rank on each visible device, in device order.
+  /// Creates a communicator with one rank on each visible device, as `ncclCommInitAll` does, and
+  /// returns the ranks in device order. It blocks and throws as the constructor does. One thread
+  /// that drives several of the ranks must put their operations in a `Group`.
   static std::vector<Communicator> all_devices(const Options& options = {},
                                                CallSite site = CallSite::current()) {
     const int count = detail::Context{"all_devices", site}.attempt(
@@ -48,14 +87,17 @@ class Communicator {
     return create_local("all_devices", devices, options, site);
   }
 
-  /// Rank `i` on `devices[i]`.
+  /// Creates a communicator within this process, with rank `i` on `devices[i]`, by calling
+  /// `ncclCommInitRank` for each in one NCCL group. It blocks and throws as the constructor does,
+  /// and throws `InvalidArgument` if `devices` is empty.
   static std::vector<Communicator> for_devices(const std::vector<int>& devices,
                                                const Options& options = {},
                                                CallSite site = CallSite::current()) {
     return create_local("for_devices", devices, options, site);
   }
 
-  /// Rank `first_rank + i` of `size` on `devices[i]`: several GPUs in each of several processes.
+  /// Joins the communicator that `id` names with rank `first_rank + i` of `size` on `devices[i]`,
+  /// for a job with several GPUs in each process. The contract is otherwise the constructor's.
   static std::vector<Communicator> for_devices(const UniqueId& id, int first_rank, int size,
                                                const std::vector<int>& devices,
                                                const Options& options = {},
@@ -63,8 +105,10 @@ class Communicator {
     return join_ranks("for_devices", {id}, first_rank, size, devices, options, site);
   }
 
-  /// As the constructor, with the start of a large job spread over several ids that different ranks
-  /// have created. All ranks give the same, in the same order.
+  /// Joins as the constructor does, but spreads the start of a large job over several ids that
+  /// different ranks have created. It wraps `ncclCommInitRankScalable`, and needs NCCL 2.23. All
+  /// ranks must pass the same ids in the same order. It throws `InvalidArgument` if an id repeats,
+  /// or unless there are between 1 and `size` of them.
   static Communicator scalable(const std::vector<UniqueId>& ids, int rank, int size, int device,
                                const Options& options = {}, CallSite site = CallSite::current()) {
     static_assert(detail::if_used<features::scalable_init, B>,
@@ -72,7 +116,9 @@ class Communicator {
     return std::move(join_ranks("scalable", ids, rank, size, {device}, options, site).front());
   }
 
-  /// Joins, as a new `rank`, a communicator whose ranks call `grow(size)`.
+  /// Joins, as the new `rank`, a communicator whose present ranks call `grow(size)`. The id comes
+  /// from `growth_id` on one of those. It wraps `ncclCommGrow`, needs NCCL 2.29, and blocks and
+  /// throws as the constructor does.
   static Communicator join(const UniqueId& growth_id, int rank, int size, int device,
                            const Options& options = {}, CallSite site = CallSite::current()) {
     static_assert(detail::if_used<features::grow, B>, "nccl_cpp: join needs NCCL 2.29");
@@ -80,13 +126,17 @@ class Communicator {
         join_ranks("join", {growth_id}, rank, size, {device}, options, site, true).front());
   }
 
-  /// Takes ownership of `handle`, unless this throws.
+  /// Takes ownership of an existing `handle`, unless this throws. It involves no other rank, except
+  /// that with `Options::checked` all ranks must call it at once. It throws `InvalidArgument` if
+  /// `handle` is null or `options` sets a field of `ncclConfig_t`.
   static Communicator adopt(ncclComm_t handle, const Options& options = {},
                             CallSite site = CallSite::current()) {
     return wrap({"adopt", site}, handle, false, options);
   }
 
-  /// Uses `handle` and never destroys or aborts it. Its owner must keep it alive meanwhile.
+  /// Uses an existing `handle` as `adopt` does, but never destroys or aborts it. Its owner must
+  /// keep it alive meanwhile. After a timeout the wait throws, and NCCL's kernel runs on until the
+  /// owner aborts the handle.
   static Communicator borrow(ncclComm_t handle, const Options& options = {},
                              CallSite site = CallSite::current()) {
     return wrap({"borrow", site}, handle, true, options);
@@ -101,14 +151,14 @@ class Communicator {
     return *this;
   }
 
-  /// Closes, printing an error where `close` would throw it; aborts instead while an exception
-  /// unwinds. Inside an open `Group` that happens after the group's end, and inside the capture of
-  /// a `Graph` when that dies.
+  /// Closes the communicator, which blocks, and prints the error that `close` would throw. While an
+  /// exception unwinds, it aborts the communicator instead. Inside an open `Group` this happens
+  /// after the group's end, and inside the capture of a `Graph` when the graph is destroyed.
   ~Communicator() {
     if (state_) detail::keep_in_open_scopes(state_);
   }
 
-  /// False if empty, moved-from, closed or failed.
+  /// Returns false if the communicator is empty, moved-from, closed or failed.
   explicit operator bool() const noexcept {
     return state_ && !state_->error_state->failed() && !state_->is_inherited();
   }
@@ -126,33 +176,45 @@ class Communicator {
   [[nodiscard]] std::chrono::duration<double> timeout(CallSite site = CallSite::current()) const {
     return detail::require(state_, "timeout", site).timeout;
   }
-  /// Replaces `Options::timeout` on this rank: for example with a short one after a slow start.
+  /// Replaces `Options::timeout` on this rank alone, for example with a short one after a slow
+  /// start. It throws `InvalidArgument` unless `timeout` is positive.
   void set_timeout(std::chrono::duration<double> timeout, CallSite site = CallSite::current()) {
     detail::check_timeout(timeout, checked("set_timeout", site));
     state_->timeout = timeout;
   }
 
-  /// This rank's latest 255 collectives, sends and receives, oldest first. Any thread may ask, also
-  /// after a failure.
+  /// Returns this rank's latest 255 collectives, sends and receives, oldest first. Any thread may
+  /// call it, also after a failure.
   [[nodiscard]] std::vector<RecordedCall> recent_calls(CallSite site = CallSite::current()) const {
     return detail::require(state_, "recent_calls", site).recorder.last();
   }
 
-  /// For raw NCCL calls. The handle dies when the communicator is closed or fails.
+  /// Returns the handle for raw NCCL calls. It is valid until the communicator closes or fails, and
+  /// after a failure this throws the cause.
   [[nodiscard]] ncclComm_t native_handle(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("native_handle", site);
     return state_->live_handle(context);
   }
 
-  /// Waits for all work on `stream`. If this or any other communicator with work there fails or
-  /// outlasts its timeout, it is aborted and the cause is thrown.
+  /// Blocks until all work on `stream` has finished, your own kernels included. It takes the place
+  /// of `cudaStreamSynchronize`: it polls `cudaStreamQuery` and `ncclCommGetAsyncError`, for this
+  /// communicator and any other that has work on the stream.
+  ///
+  /// It throws `Timeout` if the shortest of their timeouts passes, which fails all of them, and it
+  /// throws the cause if one of them fails or has failed. What has failed is aborted first. It
+  /// throws `InvalidArgument` inside a `Group` or the capture of a `Graph`.
   void wait(detail::StreamOn<B> stream, CallSite site = CallSite::current()) const {
     const detail::WaitTarget target = detail::wait_target(state_, stream, site);
     state_->runtime.wait_for_targets(&target, 1, state_->context("wait", site));
   }
 
-  /// Waits for this rank's work, then releases the communicator. It is left
-  /// empty even if that work fails, which throws. Closing an empty one does nothing.
+  /// Blocks until this rank's work has finished, and then calls `ncclCommDestroy`, which may wait
+  /// for the other ranks to close theirs. A failed communicator is aborted instead, and a borrowed
+  /// handle is left alive. Closing an empty communicator does nothing.
+  ///
+  /// It throws a failure of that work which no call has reported yet, or `Timeout` if the work or
+  /// the destruction outlasts the timeout. The object is left empty even then. Inside a `Group` or
+  /// the capture of a `Graph`, it throws `InvalidArgument` and closes nothing.
   void close(CallSite site = CallSite::current()) {
     if (state_ && state_->is_inherited()) state_.reset();
     if (!state_) return;
@@ -162,60 +224,88 @@ class Communicator {
     rank->runtime.close_rank(rank, context);
   }
 
-  /// Stops this rank's work. From then on every use throws, here and on the ranks that were started
-  /// with it. Aborting an empty communicator does nothing.
+  /// Fails the communicator and stops this rank's kernels with `ncclCommAbort`. The other ranks
+  /// need not call it. From then on every operation and wait throws `Error`, here and on the ranks
+  /// that are told of failures. It blocks briefly, until the kernels have ended or are given up as
+  /// leaked. Aborting an empty communicator does nothing.
   void abort(CallSite site = CallSite::current()) const {
     if (state_ && !state_->is_inherited())
       state_->runtime.abort_rank(state_, "the communicator was aborted", site);
   }
 
-  /// As `abort`, but keeps the handle so that NCCL can shrink it.
+  /// Fails the communicator and stops its work as `abort` does, but through `ncclCommRevoke`, which
+  /// keeps the handle for `shrink`. It needs NCCL 2.28.7, and throws `InvalidArgument` for a
+  /// borrowed handle.
   void revoke(CallSite site = CallSite::current()) const {
     static_assert(detail::if_used<features::revoke, B>, "nccl_cpp: revoke needs NCCL 2.28.7");
     const detail::Context context = checked("revoke", site);
     state_->runtime.revoke(state_, context);
   }
 
-  // Each of these makes a new communicator with this one's options, and waits for the other ranks.
-
-  /// The ranks that give the same `color`, ordered by `key` and then by rank. Empty for `no_color`.
+  /// Returns a new communicator of the ranks that pass the same `color`, ordered by `key` and then
+  /// by their old rank. It is empty for `no_color`, and otherwise inherits this one's options. It
+  /// wraps `ncclCommSplit`, needs NCCL 2.18, and blocks until all ranks have called it.
+  ///
+  /// It throws `InvalidArgument` for any other negative color, and inside a `Group` or the capture
+  /// of a `Graph`. A `Timeout` or an `Error` fails this communicator too.
   [[nodiscard]] Communicator split(int color, int key = 0,
                                    CallSite site = CallSite::current()) const {
     return split(color, key, detail::inherited_options(detail::require(state_, "split", site)),
                  site);
   }
+  /// Splits with other `options` for the new communicator, which stays checked if this one is.
   [[nodiscard]] Communicator split(int color, int key, const Options& options,
                                    CallSite site = CallSite::current()) const {
     static_assert(detail::if_used<features::split, B>, "nccl_cpp: split needs NCCL 2.18");
     return Communicator(detail::split(state_, color, key, options, checked("split", site)));
   }
 
-  /// All ranks but `excluded`, which must not call this. It also works after a failure, though on a
-  /// communicator from a bare id or a handle only after `revoke`.
+  /// Returns a new communicator, with this one's options, of all ranks but `excluded`. The
+  /// remaining ranks must all call it with the same list, and the excluded ones must not call it.
+  /// It waits for this rank's work, wraps `ncclCommShrink`, and needs NCCL 2.27.
+  ///
+  /// After a failure it calls `reform` instead, and throws `Error` if more ranks than `excluded`
+  /// are lost. A failed communicator that cannot re-form can be shrunk only after `revoke`. It
+  /// throws `InvalidArgument` if the list is empty or names this rank or one that does not exist,
+  /// and otherwise what `split` throws.
   [[nodiscard]] Communicator shrink(const std::vector<int>& excluded,
                                     CallSite site = CallSite::current()) const {
     static_assert(detail::if_used<features::shrink, B>, "nccl_cpp: shrink needs NCCL 2.27");
     return Communicator(detail::shrink(state_, excluded, checked("shrink", site)));
   }
 
-  /// Aborts this communicator, and goes on with the ranks that call this within the timeout.
+  /// Aborts this communicator, and creates a new one with the same options from the ranks that call
+  /// `reform` within the timeout, in their old order. It is the way to continue after a failure. It
+  /// blocks until every rank has called it or is known to have ended, or the timeout has passed,
+  /// and then starts anew with `ncclCommInitRank`.
+  ///
+  /// It throws `InvalidArgument` on a second call, inside a `Group` or the capture of a `Graph`,
+  /// and if the ranks have no way to meet: outside checked mode, those that joined by a bare id, a
+  /// handle or `grow`. It throws `Timeout` or `Error` if the new start fails.
   [[nodiscard]] Reformed<B> reform(CallSite site = CallSite::current()) const {
     auto [rank, lost] = detail::reform(state_, {}, checked("reform", site));
     return {Communicator(std::move(rank)), std::move(lost)};
   }
 
-  /// Called on one rank before `grow`, which hands the id to the new ranks for their `join`.
+  /// Returns the id that new ranks pass to `join`. One rank calls it before `grow`, and you hand
+  /// the id to the new ranks. It wraps `ncclCommGetUniqueId`, needs NCCL 2.29, and returns the same
+  /// id until the next `grow`.
   [[nodiscard]] UniqueId growth_id(CallSite site = CallSite::current()) const {
     static_assert(detail::if_used<features::grow, B>, "nccl_cpp: growth_id needs NCCL 2.29");
     return detail::make_growth_id(state_, checked("growth_id", site));
   }
-  /// These ranks, and new ones up to `size`.
+  /// Returns a new communicator, with this one's options, of these ranks and new ones up to `size`.
+  /// It wraps `ncclCommGrow`, needs NCCL 2.29, and blocks until all present ranks have called it
+  /// and the new ones have called `join`, all with the same size. It throws `InvalidArgument`
+  /// unless `size` is above the present one, and otherwise what `split` throws.
   [[nodiscard]] Communicator grow(int size, CallSite site = CallSite::current()) const {
     static_assert(detail::if_used<features::grow, B>, "nccl_cpp: grow needs NCCL 2.29");
     return Communicator(detail::grow(state_, size, checked("grow", site)));
   }
 
-  /// Gives up the handle without waiting or destroying it, and leaves this object empty.
+  /// Returns the handle and gives up its ownership, without waiting for its work or destroying it.
+  /// The object is left empty. It throws the cause if the communicator has failed, and
+  /// `InvalidArgument` inside a `Group` or the capture of a `Graph`.
   [[nodiscard]] ncclComm_t release(CallSite site = CallSite::current()) {
     const detail::Context context = checked("release", site);
     detail::refuse_inside_group_or_capture(context);
@@ -264,8 +354,10 @@ class Communicator {
   detail::RankPtr state_;
 };
 
-/// `comms[i].split(colors[i], keys[i])` for one thread that drives several ranks, whose splits
-/// wait for each other. With no keys, the ranks keep their order.
+/// Calls `comms[i].split(colors[i], keys[i])` for all ranks at once, and returns the results. One
+/// thread that drives several ranks needs this, because their splits wait for each other. With no
+/// keys, the ranks keep their order. It throws `InvalidArgument` if the lists differ in length, and
+/// otherwise what `Communicator::split` throws.
 template <class B>
 std::vector<Communicator<B>> split(const std::vector<Communicator<B>>& comms,
                                    const std::vector<int>& colors,
@@ -281,7 +373,7 @@ std::vector<Communicator<B>> split(const std::vector<Communicator<B>>& comms,
   return detail::to_communicators<B>(detail::split_all(parents, colors, keys, site));
 }
 
-/// For example "all_reduce #17 of 1024 x float, sum (train.cpp:88)".
+/// Describes a call, for example as "all_reduce #17 of 1024 x float, sum (train.cpp:88)".
 inline std::string to_string(const RecordedCall& call) { return detail::describe(call); }
 
 NCCL_CPP_DETAIL_END_NAMESPACE

@@ -9,11 +9,11 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 template <class T, class Enable>
 struct DataTypeOf {};
 
-/// Whether the NCCL and CUDA headers in use have a type for `T`.
+/// Says whether the NCCL and CUDA headers in use have a type for `T`.
 template <class T>
 inline constexpr bool has_data_type_v = detail::is_in_header(detail::type_of<T>);
 
-/// NCCL's code for `T`. Integers map by size and sign.
+/// Gives NCCL's code for `T`. Integers map by size and sign.
 template <class T>
 inline constexpr ncclDataType_t data_type_v = detail::data_type<T>();
 

@@ -15,7 +15,8 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// What NCCL says that the communicator supports.
+/// Returns what `ncclCommQueryProperties` says that the communicator supports. It involves no other
+/// rank, and throws `Unsupported` before NCCL 2.29 and the cause if the communicator has failed.
 template <class B>
 [[nodiscard]] ncclCommProperties_t properties(const Communicator<B>& comm,
                                               CallSite site = CallSite::current()) {
@@ -31,29 +32,39 @@ template <class B>
   return result;
 }
 
-/// What a kernel needs to communicate by itself.
+/// Owns an `ncclDevComm`, with which your kernels communicate through NCCL's device API. It wraps
+/// `ncclDevCommCreate` and `ncclDevCommDestroy`, needs NCCL 2.29, and is released as a
+/// `Registration` is. A wait for such a kernel can time out, but the library cannot stop the
+/// kernel.
 template <class B>
 class DeviceCommunicator {
  public:
   DeviceCommunicator() noexcept = default;
 
-  /// All ranks make it at once, with the same requirements.
+  /// Creates the device communicator, and blocks until all ranks have done so. All must pass the
+  /// same `requirements`.
+  ///
+  /// It throws `InvalidArgument` unless they start from `NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER`,
+  /// and inside a `Group` or the capture of a `Graph`. It throws `Unsupported` if the communicator
+  /// lacks the device API, or multimem that is required. A `Timeout` or an `Error` fails `comm`.
   DeviceCommunicator(const Communicator<B>& comm, const ncclDevCommRequirements_t& requirements,
                      CallSite site = CallSite::current())
       : DeviceCommunicator(std::move(
             make(detail::only(comm), requirements, {"DeviceCommunicator", site}).front())) {}
 
-  /// For one thread that drives several ranks.
+  /// Creates one for each of `comms`, for one thread that drives several ranks. It throws as the
+  /// constructor does, and `InvalidArgument` unless the ranks are of one communicator.
   static std::vector<DeviceCommunicator> for_ranks(const std::vector<Communicator<B>>& comms,
                                                    const ncclDevCommRequirements_t& requirements,
                                                    CallSite site = CallSite::current()) {
     return make(comms, requirements, {"DeviceCommunicator::for_ranks", site});
   }
 
-  /// False if default-constructed or moved-from.
+  /// Returns false if the object is default-constructed or moved-from.
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
-  /// To pass to a kernel by value. It dies with the communicator.
+  /// Returns the struct to pass to a kernel by value. It is valid until the communicator closes or
+  /// fails, and then this throws.
   [[nodiscard]] const ncclDevComm& native_handle(CallSite site = CallSite::current()) const {
     const char* name = "DeviceCommunicator::native_handle";
     if (!state_)

@@ -1,5 +1,7 @@
 #pragma once
 
+// The plain structs that a communicator reports about itself.
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -8,8 +10,9 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// A collective, a send or a receive that a rank has made. `send_recv` gives two, and an uneven
-/// operation one for each transfer and then one for itself.
+/// Describes a collective, a send or a receive that a rank has made, for
+/// `Communicator::recent_calls`. A `send_recv` gives two records, and an uneven operation gives one
+/// for each transfer and then one for itself.
 struct RecordedCall {
   std::string operation;
   /// Counts from 1: the communicator's collectives, or else the transfers to or from that peer.
@@ -25,7 +28,7 @@ struct RecordedCall {
   int line = 0;
 };
 
-/// The GPU memory that NCCL holds for one rank, in bytes.
+/// Says how many bytes of GPU memory NCCL holds for one rank. `memory_stats` returns it.
 struct MemoryStats {
   std::uint64_t total = 0;
   std::uint64_t suspendable = 0;

@@ -10,9 +10,9 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// A place in the caller's source. Every call that can throw takes one as a last, defaulted
-/// argument; a function that wraps such a call can take one too and pass it on. The library keeps
-/// `file`, which must therefore outlive the communicator.
+/// Names a place in the caller's source, for messages. Every call that can throw takes one as a
+/// last, defaulted argument, and a function that wraps such a call can take one too and pass it on.
+/// The library keeps `file`, which must therefore outlive the communicator.
 struct CallSite {
   const char* file = "";
   int line = 0;
@@ -23,7 +23,7 @@ struct CallSite {
   }
 };
 
-/// What `inject_fault` makes a `Host` rank do.
+/// Says what `inject_fault` makes a `Host` rank do.
 enum class HostFault : std::uint8_t {
   dies,    ///< The call throws `RankDied`. The others learn of it, and `reform` leaves it out.
   stalls,  ///< The call returns, but it and all later ones never start.
@@ -36,17 +36,19 @@ NCCL_CPP_DETAIL_END_NAMESPACE
 // those of another. Their layout must therefore never change.
 namespace nccl_cpp {
 
-/// The base of the library's errors.
+/// This is the base of the library's errors. It is itself thrown when NCCL or CUDA fails, or when a
+/// rank aborts or is lost. If that happens in a launch or a wait, the communicator has failed. The
+/// message names the call, its rank and its call site.
 class __attribute__((visibility("default"))) Error : public std::runtime_error {
  public:
-  /// Its subclasses are made in the same way.
+  /// Makes an error with NCCL's and CUDA's result codes. The subclasses inherit this constructor.
   explicit Error(const std::string& message, ncclResult_t nccl = ncclSuccess,
                  cudaError_t cuda = cudaSuccess)
       : std::runtime_error(message), nccl_(nccl), cuda_(cuda) {}
 
-  /// What NCCL returned, or `ncclSuccess` if the error is not NCCL's.
+  /// Returns NCCL's result code, or `ncclSuccess` if the error is not NCCL's.
   [[nodiscard]] ncclResult_t nccl_result() const noexcept { return nccl_; }
-  /// What CUDA returned, or `cudaSuccess` if the error is not CUDA's.
+  /// Returns CUDA's result code, or `cudaSuccess` if the error is not CUDA's.
   [[nodiscard]] cudaError_t cuda_result() const noexcept { return cuda_; }
 
  private:
@@ -54,32 +56,36 @@ class __attribute__((visibility("default"))) Error : public std::runtime_error {
   cudaError_t cuda_;
 };
 
-/// The call was refused. Nothing was launched.
+/// Reports a call that was refused for its arguments or for where it was made, such as a wait
+/// inside a `Group`. Nothing was launched, and the communicator stays usable.
 class __attribute__((visibility("default"))) InvalidArgument : public Error {
  public:
   using Error::Error;
 };
 
-/// The NCCL in use lacks what the call needs.
+/// Reports that the NCCL in use lacks what the call needs. Nothing was launched, and the
+/// communicator stays usable.
 class __attribute__((visibility("default"))) Unsupported : public Error {
  public:
   using Error::Error;
 };
 
-/// `Options::timeout` passed, or is sure to. The communicator has failed.
+/// Reports that `Options::timeout` has passed or is sure to, as in a deadlock on `Host`. The
+/// communicator has failed.
 class __attribute__((visibility("default"))) Timeout : public Error {
  public:
   using Error::Error;
 };
 
-/// The ranks made calls that do not go together. The communicator has failed.
+/// Reports that the ranks made calls that do not go together, which checked mode and `Host` detect.
+/// The communicator has failed.
 class __attribute__((visibility("default"))) Mismatch : public Error {
  public:
   using Error::Error;
 };
 
-/// Ends the rank of a `Host` test that `inject_fault` has killed. It is no `Error`, so that the
-/// rank's recovery code does not run, and `run_ranks` does not rethrow it.
+/// Ends the rank of a `Host` test that `inject_fault` has killed. It is not an `Error`, so the
+/// rank's recovery code does not catch it, and `run_ranks` does not rethrow it.
 class __attribute__((visibility("default"))) RankDied : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -7,13 +7,16 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Owns a CUDA event: a point in a stream that other streams or the host can wait for.
+/// Owns a CUDA event, which marks a point in a stream that other streams or the host can wait for.
+/// It remembers the operations before that point, so a wait for it reports their failure. Using an
+/// empty or moved-from one throws `InvalidArgument`, and a failure of CUDA throws `Error`.
 template <class B>
 class Event {
  public:
   Event() noexcept = default;
 
-  /// `where` is a device index or a communicator; `flags` are CUDA's.
+  /// Creates an event with `cudaEventCreateWithFlags`. `where` is a device index or a communicator.
+  /// It throws `InvalidArgument` for a bad device or an empty communicator.
   explicit Event(detail::Placement<B> where, unsigned flags = cudaEventDefault,
                  CallSite site = CallSite::current())
       : state_(where.create("Event", site, [&](detail::Backend& backend, const detail::Context&) {
@@ -34,12 +37,14 @@ class Event {
   }
 
   explicit operator bool() const noexcept { return state_.handle != nullptr; }
-  /// Null if empty.
+  /// Returns null if the event is empty.
   [[nodiscard]] cudaEvent_t native_handle() const noexcept { return state_.handle; }
-  /// -1 if empty.
+  /// Returns -1 if the event is empty.
   [[nodiscard]] int device() const noexcept { return state_.device; }
 
-  /// Marks the present end of `stream`. Refused if an open `Group` holds a call for that stream.
+  /// Marks the present end of `stream` with `cudaEventRecord`, and does not block. It throws
+  /// `InvalidArgument` for another device's `Stream`, or if an open `Group` holds a call for that
+  /// stream, which the event would overtake.
   void record(detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
     const detail::Context context = checked("Event::record", site);
     stream.check(*state_.backend, device(), context);
@@ -47,20 +52,25 @@ class Event {
     state_.runtime->record_event(state_, stream, context);
   }
 
-  /// Whether the stream has passed the mark. Throws if an operation before the mark has failed.
+  /// Returns whether the stream has passed the mark, from `cudaEventQuery`. It throws the cause if
+  /// an operation before the mark has failed, and `InvalidArgument` during the capture of a
+  /// `Graph`.
   [[nodiscard]] bool ready(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Event::ready", site);
     return state_.runtime->query_event(state_, context);
   }
 
-  /// Waits for the mark, under the timeout of the communicators that have work before it.
+  /// Blocks until the stream has passed the mark, by polling `cudaEventQuery`. It watches the
+  /// communicators that have work before the mark and throws as `Communicator::wait` does. If there
+  /// are none, it has no timeout.
   void synchronize(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Event::synchronize", site);
     detail::refuse_inside_group_or_capture(context);
     state_.runtime->wait_for_event(state_, context);
   }
 
-  /// The time from `start` to this event. Both must have passed.
+  /// Returns the time from `start` to this event, from `cudaEventElapsedTime`. It does not wait,
+  /// and throws `Error` unless both events have passed and have timing enabled.
   [[nodiscard]] std::chrono::duration<double> since(const Event& start,
                                                     CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Event::since", site);

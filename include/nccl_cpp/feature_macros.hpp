@@ -1,5 +1,7 @@
 #pragma once
 
+// Defines `NCCL_CPP_HAS_*` as 1 or 0 for each feature of the NCCL and CUDA headers in use.
+
 #include <nccl.h>
 
 // The header of NCCL 1 has no version macro. NCCL_VERSION is of no use either: up to 2.8 it

@@ -56,7 +56,7 @@ inline constexpr bool encryption = NCCL_CPP_HAS_ENCRYPTION != 0;
 inline constexpr bool graphs = NCCL_CPP_HAS_GRAPHS != 0;
 }  // namespace features
 
-/// The names in `features`, for asking the loaded library through `supports`.
+/// Lists the names in `features`, for asking the loaded library through `supports`.
 enum class Feature : std::uint8_t {
   groups,
   unsigned_types,
@@ -95,7 +95,7 @@ enum class Feature : std::uint8_t {
   graphs,
 };
 
-/// Every `Feature`.
+/// Holds every `Feature`, for use in a loop.
 inline constexpr auto all_features = [] {
   std::array<Feature, static_cast<std::size_t>(Feature::graphs) + 1> all{};
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Feature>(i);

@@ -7,12 +7,12 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// The type in which a fused all-reduce sends and reduces its `float` tensors.
+/// Names the type in which a fused all-reduce sends and reduces its `float` tensors.
 enum class Wire : std::uint8_t { float32, bfloat16, half };
 
-/// All but `scale` must be the same on all ranks.
+/// Holds the settings of a `Fused` plan. All but `scale` must be the same on all ranks.
 struct FusedOptions {
-  /// The most scratch memory, from 16 KiB. What does not fit goes in several rounds.
+  /// Limits the scratch memory, and is at least 16 KiB. What does not fit goes in several rounds.
   std::size_t scratch_bytes = std::size_t{64} << 20U;
   /// Tensors of at least this size are not copied, unless `wire` converts them.
   std::size_t direct_bytes = std::size_t{2} << 20U;

@@ -9,12 +9,13 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// The backend for tests: ranks and streams are CPU threads of one process, and device memory is
-/// host memory. Any non-negative device index exists; `all_devices` gives four.
+/// Selects the backend for tests, which simulates NCCL and CUDA without a GPU. Ranks and streams
+/// are CPU threads of one process, and device memory is host memory. Any non-negative device index
+/// exists, and `all_devices` gives four.
 struct Host {};
 
-/// Makes the rank's `nth_call` go wrong, counting operations and graph launches on `comm` from 1
-/// and from now.
+/// Makes this rank's `nth_call` from now go wrong in the way that `fault` says. It counts the
+/// operations and graph launches on `comm` from 1, and throws `InvalidArgument` for a lower number.
 inline void inject_fault(const Communicator<Host>& comm, HostFault fault, long long nth_call = 1,
                          CallSite site = CallSite::current()) {
   detail::Rank& rank = detail::require(detail::Access::state(comm), "inject_fault", site);

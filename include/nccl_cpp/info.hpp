@@ -1,5 +1,7 @@
 #pragma once
 
+// The default backend, and the queries and settings that concern the loaded NCCL as a whole.
+
 #include <string>
 #include <vector>
 
@@ -7,25 +9,25 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// The default backend: the NCCL that the program is linked with.
+/// Selects the default backend, which calls the NCCL that the program is linked with.
 struct Linked {};
 
-/// The release of the NCCL that is loaded, which may differ from `header_version`.
+/// Returns the release of the NCCL that is loaded, which may differ from `header_version`.
 template <class B = Linked>
 Version library_version(CallSite site = CallSite::current()) {
   return detail::library_of<B>({"library_version", site}).version();
 }
 
-/// The file that it was loaded from: the program itself if NCCL is linked statically.
+/// Returns the file that NCCL was loaded from, which is the program if NCCL is linked statically.
 template <class B = Linked>
 std::string library_path(CallSite site = CallSite::current()) {
   return detail::library_of<B>({"library_path", site}).path();
 }
 
-/// Its name, such as "send_recv".
+/// Returns the feature's name, such as "send_recv".
 inline std::string to_string(Feature feature) { return detail::info(feature).name; }
 
-/// Whether the loaded NCCL has a feature. `features` answers the same for the header.
+/// Returns whether the loaded NCCL has a feature. `features` answers the same for the header.
 template <class B = Linked>
 bool supports(Feature feature, CallSite site = CallSite::current()) {
   return detail::library_of<B>({"supports", site}).has(feature);
@@ -37,7 +39,8 @@ bool supports(bool /*constant*/) {
   return false;
 }
 
-/// The names that `parameter` knows. NCCL registers only some of its variables there.
+/// Returns the names that `parameter` knows, which are only some of NCCL's variables. It wraps
+/// `ncclParamGetAllParameterKeys`, and throws `Unsupported` before NCCL 2.30.4.
 template <class B = Linked>
 std::vector<std::string> parameter_names(CallSite site = CallSite::current()) {
   static_assert(detail::if_used<features::parameters, B>,
@@ -47,7 +50,9 @@ std::vector<std::string> parameter_names(CallSite site = CallSite::current()) {
       [](detail::Backend& backend) { return backend.parameter_names(); });
 }
 
-/// The value that NCCL uses for a parameter such as "NCCL_DEBUG".
+/// Returns the value that NCCL uses for a parameter such as "NCCL_DEBUG". It wraps
+/// `ncclParamGetParameter`, and throws `InvalidArgument` for a name that NCCL does not know and
+/// `Unsupported` before NCCL 2.30.4.
 template <class B = Linked>
 std::string parameter(const std::string& name, CallSite site = CallSite::current()) {
   static_assert(detail::if_used<features::parameters, B>, "nccl_cpp: parameter needs NCCL 2.30.4");
@@ -55,8 +60,9 @@ std::string parameter(const std::string& name, CallSite site = CallSite::current
                                  [&](detail::Backend& backend) { return backend.parameter(name); });
 }
 
-/// Has NCCL encrypt the sockets that this process opens from now on, with a key that all ranks
-/// share.
+/// Makes NCCL encrypt the sockets that it opens in this process from now on, but not the library's
+/// own rendezvous. All ranks must pass the same `key`. It wraps `ncclSetEncryption`, and throws
+/// `InvalidArgument` if the key has a zero byte and `Unsupported` before NCCL 2.32.
 template <class B = Linked>
 void enable_encryption(const std::string& key, CallSite site = CallSite::current()) {
   const detail::Context context{"enable_encryption", site};
@@ -65,13 +71,15 @@ void enable_encryption(const std::string& key, CallSite site = CallSite::current
   detail::set_encryption<B>(key.c_str(), context);
 }
 
-/// Has it open plain ones again.
+/// Makes NCCL open plain sockets again. It wraps `ncclSetEncryption`, and throws `Unsupported`
+/// before NCCL 2.32.
 template <class B = Linked>
 void disable_encryption(CallSite site = CallSite::current()) {
   detail::set_encryption<B>(nullptr, {"disable_encryption", site});
 }
 
-/// How many devices `all_devices` would use: 0 if there is no GPU, no driver or no usable NCCL.
+/// Returns how many devices `all_devices` would use, from `cudaGetDeviceCount`. It returns 0 if
+/// there is no GPU, no driver or no usable NCCL.
 template <class B = Linked>
 int device_count() noexcept {
   int count = 0;

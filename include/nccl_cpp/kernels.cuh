@@ -9,11 +9,15 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// For integers and enums.
+/// These reduce integers and enums bit by bit. NCCL lacks them, so as for a functor of your own,
+/// each rank receives one part of all inputs, combines it in a kernel, and sends on the result.
+/// They work in `all_reduce`, `reduce` and `reduce_scatter`, need NCCL 2.7, and must not be inside
+/// a raw NCCL group.
 inline constexpr detail::Bitwise<detail::ReductionCode::bit_and> bit_and{};
 inline constexpr detail::Bitwise<detail::ReductionCode::bit_or> bit_or{};
 inline constexpr detail::Bitwise<detail::ReductionCode::bit_xor> bit_xor{};
-/// A sum in rank order: the same bits in every run, whatever algorithm NCCL would choose.
+/// Sums in rank order, so the result has the same bits in every run, whatever algorithm NCCL would
+/// choose. It runs as `bit_and` does, and has the same limits.
 inline constexpr detail::OrderedSum ordered_sum{};
 
 NCCL_CPP_DETAIL_END_NAMESPACE

@@ -1,5 +1,7 @@
 #pragma once
 
+// Starts the ranks of a job: as threads, under a launcher, or through a key-value store.
+
 #include <unistd.h>
 
 #include <cstddef>
@@ -12,9 +14,14 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Calls `function(comm)` on one thread for each of `devices`, with that device selected, and
-/// returns when all have returned and their operations are done. The threads share `function`.
-/// If one throws, the others' calls throw too, and the first exception is rethrown.
+/// Creates a communicator with `Communicator::for_devices`, and calls `function(comm)` for each
+/// rank on a thread of its own, with its device selected. The threads share `function`. It blocks
+/// until all of them have returned and their operations have finished, and then closes the
+/// communicator.
+///
+/// If `function` throws on one rank, the communicator is aborted, so the other ranks' calls throw
+/// too, and the exception of the rank that failed first is rethrown. It also throws what
+/// `for_devices` and `close` throw.
 template <class B = Linked, class Function>
 void run_ranks(const std::vector<int>& devices, Function&& function, const Options& options = {},
                CallSite site = CallSite::current()) {
@@ -26,8 +33,9 @@ void run_ranks(const std::vector<int>& devices, Function&& function, const Optio
   for (Communicator<B>& comm : comms) comm.close(site);
 }
 
-/// The same with `count` ranks, rank r on device r. If there are fewer GPUs, ranks share them in
-/// turn, which NCCL allows only from 2.30.3 and with `NCCL_MULTI_RANK_GPU_ENABLE=1`.
+/// Runs `count` ranks in the same way, with rank r on device r. If there are fewer GPUs, the ranks
+/// share them in turn, which NCCL allows only from 2.30.3 and with `NCCL_MULTI_RANK_GPU_ENABLE=1`.
+/// It throws `InvalidArgument` unless `count` is between 1 and 4,096.
 template <class B = Linked, class Count, class Function,
           std::enable_if_t<std::is_integral_v<Count>, int> = 0>
 void run_ranks(Count count, Function&& function, const Options& options = {},
@@ -47,8 +55,13 @@ void run_ranks(Count count, Function&& function, const Options& options = {},
   run_ranks<B>(devices, function, options, site);
 }
 
-/// This process's rank of the job that torchrun, Open MPI, MPICH or Slurm started, or the only rank
-/// if none did. It selects the GPU of its local rank, and returns once all ranks have called it.
+/// Returns this process's rank of the job that torchrun, Open MPI, MPICH or Slurm started, or the
+/// only rank of a new communicator if none did. It reads the launcher's environment variables,
+/// selects the GPU of its local rank, gets NCCL's id from rank 0 over a socket, and calls
+/// `ncclCommInitRank`. It blocks until all ranks have called it.
+///
+/// It throws `InvalidArgument` if a variable is missing or malformed, `Timeout` if a rank does not
+/// arrive within `options.timeout`, and otherwise what the constructor of `Communicator` throws.
 template <class B = Linked>
 Communicator<B> from_launcher(const Options& options = {}, CallSite site = CallSite::current()) {
   return detail::Access::make<Communicator<B>>(
@@ -56,10 +69,13 @@ Communicator<B> from_launcher(const Options& options = {}, CallSite site = CallS
 }
 
 /// Starts `rank` of `size` on `device`, which it selects, through one value in a key-value store.
+/// Rank 0 calls `put` once with a line of text, which holds its address and the job's token. The
+/// others call `get` until the value leads to rank 0. `get` should return at once, with an empty
+/// string if there is no value yet.
 ///
-/// Rank 0 calls `put` once with a line of text, which holds the job's token. The others call `get`
-/// until it leads to rank 0; it should return at once, with an empty string if there is no value
-/// yet.
+/// All ranks must pass the same size, and the call blocks until all have made it. It throws
+/// `InvalidArgument` if the callback that this rank needs is empty, and otherwise what the
+/// constructor of `Communicator` throws.
 template <class B = Linked>
 Communicator<B> from_store(int rank, int size, int device,
                            const std::function<void(const std::string&)>& put,

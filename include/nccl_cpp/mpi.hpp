@@ -10,15 +10,21 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// A communicator with the ranks of `comm`, all of which call this. The nth of them on a machine
-/// takes its nth GPU, and selects it. MPI is used only during this call, and only on this thread.
+/// Returns a communicator with the ranks of `comm`, and blocks until all of them have called it.
+/// The nth rank on a machine takes its nth GPU, and selects it. The ranks find each other with
+/// `MPI_Iallgather` and `MPI_Ibcast`, and then call `ncclCommInitRank`. MPI is used only during
+/// this call, and only on this thread.
+///
+/// It throws `InvalidArgument` if MPI is not running or `comm` is null or an intercommunicator,
+/// `Error` if MPI fails, and otherwise what the constructor of `Communicator` throws. A `Timeout`
+/// can leave an MPI collective pending.
 template <class B = Linked>
 Communicator<B> from_mpi(MPI_Comm comm, const Options& options = {},
                          CallSite site = CallSite::current()) {
   return detail::start_from_mpi<B>(comm, std::nullopt, options, site);
 }
 
-/// The same on a given device, for an `MPI_Comm` that has only some of a machine's ranks.
+/// Starts in the same way on `device`, for an `MPI_Comm` that has only some of a machine's ranks.
 template <class B = Linked, class Device, std::enable_if_t<std::is_integral_v<Device>, int> = 0>
 Communicator<B> from_mpi(MPI_Comm comm, Device device, const Options& options = {},
                          CallSite site = CallSite::current()) {

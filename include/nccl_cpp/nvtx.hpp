@@ -6,7 +6,7 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// For `Options::profiler`: an NVTX range around the launch of each operation.
+/// Puts an NVTX range around the launch of each operation, when it is set as `Options::profiler`.
 inline constexpr Profiler nvtx{[](const char* text) { nvtxRangePushA(text); },
                                [] { nvtxRangePop(); }};
 

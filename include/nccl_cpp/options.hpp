@@ -12,20 +12,23 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Two functions that mark a range on the calling thread. `<nccl_cpp/nvtx.hpp>` has one for NVTX.
+/// Holds two functions that begin and end a named range on the calling thread. Set both or neither.
+/// `<nccl_cpp/nvtx.hpp>` has a profiler for NVTX.
 struct Profiler {
   void (*begin)(const char* text) = nullptr;
   void (*end)() = nullptr;
 };
 
-/// Settings of a communicator.
+/// Holds the settings of a communicator. `timeout`, `watchdog`, `watchdog_handler`, `checked` and
+/// `profiler` are the library's own. The rest are the fields of `ncclConfig_t`, with NCCL's values,
+/// and keep NCCL's default while they are empty. Creating a communicator throws `Unsupported` if
+/// one is set that the header or the loaded NCCL lacks.
 struct Options {
-  /// How long a call may block before the communicator is aborted and `Timeout` is thrown. Any
-  /// positive chrono duration; by default `NCCL_CPP_TIMEOUT` seconds, or else 10 minutes.
+  /// Limits how long a call may block before the communicator is aborted and `Timeout` is thrown.
+  /// It takes any positive duration. The default is `NCCL_CPP_TIMEOUT` seconds, or else 10 minutes.
   std::chrono::duration<double> timeout = detail::default_timeout();
 
-  // Fields of `ncclConfig_t`, unset if empty. One that the header or library lacks is
-  // `Unsupported`.
+  // The common fields of `ncclConfig_t`.
 
   std::optional<int> min_ctas{};  ///< Needs `max_ctas` too.
   std::optional<int> max_ctas{};
@@ -33,21 +36,24 @@ struct Options {
   std::string net_name{};
   std::optional<int> traffic_class{};
   std::string comm_name{};
-  std::optional<bool> blocking{};  ///< Our calls behave the same either way, but false is slower.
+  std::optional<bool> blocking{};  ///< Calls behave the same either way, but false is slower.
 
-  /// Enforces the timeout on operations that nothing of ours waits for, at an event for each call.
+  /// Enforces the timeout also on operations that no call of the library waits for, as when you
+  /// call `cudaStreamSynchronize` yourself. It costs one CUDA event for each call.
   bool watchdog = false;
-  /// Runs on another thread before the watchdog aborts; the results of the operation are lost.
-  /// Without one, the error is printed and the process ends with status 1.
+  /// Runs on another thread before the watchdog aborts the communicator, and needs `watchdog`. The
+  /// operation's results are lost. Without a handler, the error is printed and the process ends
+  /// with status 1.
   std::function<void(const Error&)> watchdog_handler{};
 
-  /// Compares each call with the other ranks' and inspects its buffers, before the launch.
-  /// `NCCL_CPP_CHECK=1` turns it on too. Collectives then block until all ranks have called them.
+  /// Inspects each call's buffers and compares the call with the other ranks' before the launch, so
+  /// a collective blocks until all ranks have called it. All ranks must agree on this setting.
+  /// `NCCL_CPP_CHECK=1` turns it on too.
   bool checked = false;
   /// Gets a range around the launch of each operation, with its size and type.
   Profiler profiler{};
 
-  // The other fields of `ncclConfig_t`, with its values.
+  // The other fields of `ncclConfig_t`.
 
   std::optional<bool> split_share{};
   std::optional<bool> shrink_share{};
@@ -67,7 +73,8 @@ struct Options {
   std::optional<int> nvls_host_mode{};
 };
 
-/// The fields of `ncclCollConfig_t`, for the collectives of a `Group`. All ranks give the same.
+/// Holds the fields of `ncclCollConfig_t` for the collectives of a `Group`. All ranks must pass the
+/// same values, which checked mode does not compare.
 struct CallConfig {
   std::optional<int> min_ctas{};
   std::optional<int> max_ctas{};

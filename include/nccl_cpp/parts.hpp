@@ -10,19 +10,27 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Where each rank's part of a buffer is, in elements. It goes wherever counts do.
+/// Says where each rank's part of a buffer lies, as a count and an offset in elements. The uneven
+/// operations, such as `all_gather_v`, take it wherever they take a range of counts, and copy it.
+///
+/// Those operations throw `InvalidArgument` unless there is one part for each rank, each part fits
+/// in its buffer, and this rank's own part has the same count in the input and the output. Output
+/// parts may overlap neither each other nor an input, except that this rank's own part may be in
+/// place. What lies outside the parts is left alone, and an empty part is not transferred.
 class Parts {
  public:
   Parts() noexcept = default;
 
-  /// With each part after the one before.
+  /// Places each part right after the one before. `counts` is any host range of integers. It throws
+  /// `InvalidArgument` if a count is negative or their sum overflows.
   template <class Counts = detail::CountList,
             class = decltype(std::begin(std::declval<const Counts&>()))>
   explicit Parts(const Counts& counts, CallSite site = CallSite::current()) {
     state_.read_counts(counts, {"Parts", site});
   }
 
-  /// With each part at its own offset.
+  /// Places each part at its own offset. It throws `InvalidArgument` if the two ranges differ in
+  /// length, or hold a negative number.
   template <class Counts = detail::CountList, class Offsets = detail::CountList>
   static Parts at(const Counts& counts, const Offsets& offsets,
                   CallSite site = CallSite::current()) {
@@ -48,7 +56,7 @@ class Parts {
   [[nodiscard]] std::size_t offset(int rank, CallSite site = CallSite::current()) const {
     return part(rank, {"Parts::offset", site}).offset;
   }
-  /// The size of the smallest buffer that holds them all.
+  /// Returns the size of the smallest buffer that holds all parts.
   [[nodiscard]] std::size_t extent() const noexcept {
     std::size_t end = 0;
     for (const detail::Part& one : state_.parts)
@@ -67,7 +75,8 @@ class Parts {
   detail::Layout state_;
 };
 
-/// Shares `count` elements among `ranks`, of which the first get one more than the rest.
+/// Divides `count` elements among `ranks` as evenly as possible, so the first ranks may get one
+/// more than the rest. It throws `InvalidArgument` unless `ranks` is between 1 and 16,777,216.
 inline Parts split_evenly(std::size_t count, int ranks, CallSite site = CallSite::current()) {
   detail::check_rank_count(ranks, 1U << 24U, {"split_evenly", site});
   std::vector<std::size_t> counts;

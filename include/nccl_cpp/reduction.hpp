@@ -9,19 +9,21 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// NCCL's reductions. Integers wrap.
+/// These are NCCL's reductions `ncclSum`, `ncclProd`, `ncclMax` and `ncclMin`. Integers wrap.
 inline constexpr detail::ReductionTag<detail::ReductionCode::sum> sum{};
 inline constexpr detail::ReductionTag<detail::ReductionCode::prod> prod{};
 inline constexpr detail::ReductionTag<detail::ReductionCode::max> max{};
 inline constexpr detail::ReductionTag<detail::ReductionCode::min> min{};
-/// Integers are summed in their own width and then divided towards zero. Floating-point values
-/// are scaled by 1 / ranks, in their own precision, and then summed.
+/// Averages over the ranks with `ncclAvg`, and needs NCCL 2.10. Integers are summed in their own
+/// width and then divided towards zero. Floating-point values are scaled by 1 / ranks, in their own
+/// precision, and then summed.
 inline constexpr detail::ReductionTag<detail::ReductionCode::avg> avg{};
-/// For `bool`.
+/// These reduce `bool` elements by logical or and by logical and.
 inline constexpr detail::ReductionTag<detail::ReductionCode::any> any{};
 inline constexpr detail::ReductionTag<detail::ReductionCode::all> all{};
 
-/// A reduction chosen at run time.
+/// Holds one of `sum`, `prod`, `max`, `min`, `avg`, `any` and `all`, chosen at run time. An
+/// operation throws `InvalidArgument` if the reduction does not suit its element type.
 class Reduction {
  public:
   template <detail::ReductionCode Code>
@@ -30,7 +32,7 @@ class Reduction {
                   "nccl_cpp: avg needs NCCL 2.10");
   }
 
-  /// Throws `InvalidArgument` unless `op` is one of NCCL's built-in operators.
+  /// Converts one of NCCL's built-in operators, and throws `InvalidArgument` for any other value.
   explicit Reduction(ncclRedOp_t op, CallSite site = CallSite::current())
       : state_(static_cast<detail::ReductionCode>(op)) {
     if (static_cast<unsigned>(op) >= static_cast<unsigned>(detail::ReductionCode::none)) {
@@ -39,7 +41,7 @@ class Reduction {
     }
   }
 
-  /// "sum", "prod" and so on.
+  /// Returns "sum", "prod" and so on.
   [[nodiscard]] constexpr const char* name() const noexcept { return detail::name(state_); }
 
   friend constexpr bool operator==(Reduction a, Reduction b) noexcept {
@@ -52,7 +54,8 @@ class Reduction {
   detail::ReductionCode state_;
 };
 
-/// A sum of each rank's input times that rank's own factor. It belongs to no communicator.
+/// Holds the reduction that `pre_mul_sum` returns. It belongs to no communicator, because each
+/// operation makes its own operator with `ncclRedOpCreatePreMulSum` and destroys it again.
 template <class T>
 class PreMulSum {
   friend struct detail::Access;
@@ -67,7 +70,9 @@ class PreMulSum {
   detail::Factor state_;
 };
 
-/// The sum of each rank's elements times that rank's `factor`, which is copied.
+/// Returns a reduction that multiplies each rank's input by that rank's `factor`, and sums the
+/// products. The factor is copied, has the element type, and may differ between ranks. It needs
+/// NCCL 2.11.
 template <class T>
 PreMulSum<T> pre_mul_sum(const T& factor) noexcept {
   detail::Factor state;
@@ -75,7 +80,8 @@ PreMulSum<T> pre_mul_sum(const T& factor) noexcept {
   return detail::Access::make<PreMulSum<T>>(state);
 }
 
-/// With a factor in device memory, which is read when the operation runs.
+/// Returns the same reduction with a factor in device memory, which is read when the operation
+/// runs. It throws `InvalidArgument` unless `factor` is one element at an address that is not null.
 template <class T>
 PreMulSum<std::remove_cv_t<T>> pre_mul_sum(Span<T> factor, CallSite site = CallSite::current()) {
   const detail::Context context{"pre_mul_sum", site};

@@ -8,7 +8,8 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// A view of `count` elements of device memory that someone else owns.
+/// Refers to contiguous elements in device memory that someone else owns, and that must outlive the
+/// operations on it. A `Span` of const elements can only be an input.
 template <class T>
 class Span {
  public:
@@ -18,7 +19,8 @@ class Span {
   constexpr Span() noexcept = default;
   constexpr Span(T* pointer, std::size_t count) noexcept : data_(pointer), size_(count) {}
 
-  /// Views a `Span`, a `Buffer` or any other contiguous device range. Refuses a moved-from owner.
+  /// Refers to all of a `Span`, a `Buffer` or any other contiguous device range. It throws
+  /// `InvalidArgument` for an empty or moved-from owner.
   template <class Range,
             std::enable_if_t<!std::is_same_v<detail::Plain<Range>, Span> &&
                                  (std::is_same_v<detail::ElementOf<Range>, T> ||
@@ -36,7 +38,8 @@ class Span {
   [[nodiscard]] constexpr std::size_t size() const noexcept { return size_; }
   [[nodiscard]] constexpr bool empty() const noexcept { return size_ == 0; }
 
-  /// Throws `InvalidArgument` if the part does not lie inside this view.
+  /// Returns a view of `count` elements from `offset` on, and throws `InvalidArgument` if they do
+  /// not lie inside this view.
   [[nodiscard]] Span subspan(std::size_t offset, std::size_t count,
                              CallSite site = CallSite::current()) const {
     detail::check_subspan(offset, count, size_, site);
@@ -51,20 +54,21 @@ class Span {
 template <class Range>
 Span(Range&&) -> Span<detail::ElementOf<Range>>;
 
-/// A view of the one element at `pointer`.
+/// Returns a view of the one element at `pointer`.
 template <class T>
 constexpr Span<T> single(T* pointer) noexcept {
   return {pointer, 1};
 }
 
-/// A view of device memory whose element type is known only at run time.
-/// One made from a pointer to const is refused as an output.
+/// Refers to device memory whose element type is known only at run time. An operation on it makes
+/// its checks of types at run time, and throws `InvalidArgument` where a typed buffer would not
+/// compile. That includes using a view made from a pointer to const as an output.
 class DynamicSpan {
  public:
-  /// An empty view, for a buffer that this rank does not use.
+  /// Makes an empty view, for a buffer that this rank does not use.
   DynamicSpan() noexcept : state_{nullptr, 0, {detail::Type::int8, 1}, true} {}
 
-  /// Throws `InvalidArgument` if `type` names no type.
+  /// Refers to `count` elements of `type`, and throws `InvalidArgument` if that names no type.
   DynamicSpan(void* pointer, std::size_t count, ncclDataType_t type,
               CallSite site = CallSite::current())
       : state_{pointer, count, element(type, site), true} {}
@@ -83,7 +87,8 @@ class DynamicSpan {
     return detail::to_nccl(state_.element.type);
   }
 
-  /// Throws `InvalidArgument` if the part does not lie inside this view.
+  /// Returns a view of `count` elements from `offset` on, and throws `InvalidArgument` if they do
+  /// not lie inside this view.
   [[nodiscard]] DynamicSpan subspan(std::size_t offset, std::size_t count,
                                     CallSite site = CallSite::current()) const {
     detail::check_subspan(offset, count, size(), site);

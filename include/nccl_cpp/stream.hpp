@@ -8,17 +8,20 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Whether a stream synchronises with the legacy default stream.
+/// Says whether a stream synchronises with the legacy default stream, as a blocking one does.
 enum class StreamKind : bool { non_blocking, blocking };
 
-/// Owns a CUDA stream. If it dies under queued or running operations, it is destroyed after them.
+/// Owns a CUDA stream. You may destroy it while operations are queued or running on it: the
+/// destructor does not block, and the stream is destroyed after them. Using an empty or moved-from
+/// one throws `InvalidArgument`, and a failure of CUDA throws `Error`.
 template <class B>
 class Stream {
  public:
   Stream() noexcept = default;
 
-  /// `where` is a device index or a communicator. As in CUDA, a lower `priority` is more urgent and
-  /// is clamped to the device's range.
+  /// Creates a stream with `cudaStreamCreateWithPriority`. `where` is a device index or a
+  /// communicator. As in CUDA, a lower `priority` is more urgent and is clamped to the device's
+  /// range. It throws `InvalidArgument` for a bad device or an empty communicator.
   explicit Stream(detail::Placement<B> where, int priority = 0,
                   StreamKind kind = StreamKind::non_blocking, CallSite site = CallSite::current())
       : state_(where.create("Stream", site,
@@ -31,7 +34,8 @@ class Stream {
                             })),
         runtime_(&where.runtime()) {}
 
-  /// Takes ownership of a stream that was created on the device of `where`.
+  /// Takes ownership of a stream that was created on the device of `where`. It throws
+  /// `InvalidArgument` for a null or default stream.
   static Stream adopt(cudaStream_t handle, detail::Placement<B> where,
                       CallSite site = CallSite::current()) {
     Stream stream;
@@ -62,30 +66,35 @@ class Stream {
   }
 
   explicit operator bool() const noexcept { return state_.handle != nullptr; }
-  /// -1 if empty.
+  /// Returns -1 if the stream is empty.
   [[nodiscard]] int device() const noexcept { return state_.device; }
-  /// Throws if empty, because CUDA would take a null handle for the default stream.
+  /// Returns the handle to launch kernels on. It throws `InvalidArgument` if the stream is empty,
+  /// because CUDA would take a null handle for the default stream.
   [[nodiscard]] cudaStream_t native_handle(CallSite site = CallSite::current()) const {
     checked("Stream::native_handle", site);
     return state_.handle;
   }
 
-  /// Waits for all work on the stream, under the timeout of the communicators that have some.
+  /// Blocks until all work on the stream has finished, by polling `cudaStreamQuery`. It watches the
+  /// communicators that have work there and throws as `Communicator::wait` does. If there are none,
+  /// it has no timeout.
   void synchronize(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Stream::synchronize", site);
     detail::refuse_inside_group_or_capture(context);
     runtime_->wait_for_stream(*state_.backend, device(), state_, context);
   }
 
-  /// Makes later work on this stream wait for `event`, without blocking the caller. Waits on this
-  /// stream then also report the failure of an operation before the event.
+  /// Makes later work on this stream wait for `event` with `cudaStreamWaitEvent`, and does not
+  /// block the caller. Waits on this stream then also report the failure of an operation before the
+  /// event. It throws `InvalidArgument` if an open `Group` holds a call for this stream.
   void wait_event(const Event<B>& event, CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Stream::wait_event", site);
     detail::wait_event(state_, detail::Access::state(event), context);
   }
 
-  /// On `Host` only: runs `function()` in stream order, in place of a kernel. What it throws is
-  /// rethrown by the next wait for this stream.
+  /// Runs `function()` in stream order, in place of a kernel, and compiles only on `Host`. The next
+  /// wait for this stream rethrows what the function throws. It throws `InvalidArgument` if an open
+  /// `Group` holds a call for this stream.
   template <class Function>
   void enqueue(Function&& function, CallSite site = CallSite::current()) const {
     static_assert(

@@ -5,8 +5,9 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// A view of a stream: a `Stream`, a `cudaStream_t` (the default streams too), or an object that
-/// converts to one or returns one from `get()`, such as `cuda::stream_ref`.
+/// Refers to a stream that it does not own: a `Stream`, a `cudaStream_t`, or an object that
+/// converts to one or returns one from `get()`, such as `cuda::stream_ref`. A null handle means the
+/// default stream, which is the per-thread one if the caller's file is compiled for that.
 class StreamRef {
  public:
   StreamRef(cudaStream_t stream, detail::NullStream null = detail::null_stream) noexcept
@@ -21,7 +22,7 @@ class StreamRef {
   template <class B>
   StreamRef(const Stream<B>& stream) noexcept : state_(detail::Access::state(stream)) {}
 
-  /// A null stream comes back as `cudaStreamLegacy` or `cudaStreamPerThread`.
+  /// Returns the handle, with `cudaStreamLegacy` or `cudaStreamPerThread` for a null stream.
   [[nodiscard]] cudaStream_t native_handle() const noexcept { return state_.handle; }
 
  private:

@@ -8,25 +8,27 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Names one communicator before it exists. One rank creates it and hands it to the others.
-/// It is trivially copyable, and serves one communicator once.
+/// Holds an `ncclUniqueId`, which names one communicator before it exists. One rank creates it, and
+/// you hand it to the others. It is trivially copyable, and serves one communicator once.
 class UniqueId {
  public:
   using Bytes = std::array<std::byte, sizeof(ncclUniqueId)>;
 
-  /// An empty id, to receive one into.
+  /// Makes an empty id to receive one into, which tests false.
   UniqueId() noexcept = default;
-  /// One that NCCL has made.
+  /// Copies an id that NCCL has made.
   UniqueId(const ncclUniqueId& id) noexcept : id_(id) {}
 
-  /// The calling process must live until every rank has joined.
+  /// Makes a new id with `ncclGetUniqueId`, and throws `Error` if that fails. The calling process
+  /// must live until every rank has joined.
   template <class B = Linked>
   static UniqueId create(CallSite site = CallSite::current()) {
     return detail::Context{"UniqueId::create", site}.attempt(
         [] { return detail::BackendOf<B>::get().unique_id(); });
   }
 
-  /// Reads any contiguous range of exactly the 128 bytes of `to_bytes`, which include zeros.
+  /// Reads an id from any contiguous range that holds the 128 bytes of `to_bytes`, which include
+  /// zeros. It throws `InvalidArgument` if the range has another size.
   template <class Range>
   static UniqueId from_bytes(const Range& bytes, CallSite site = CallSite::current()) {
     static_assert(sizeof(*std::data(bytes)) == 1, "nccl_cpp: from_bytes needs a range of bytes");

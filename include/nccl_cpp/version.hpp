@@ -6,7 +6,7 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// An NCCL release number.
+/// Holds an NCCL release number, and compares in release order.
 struct Version {
   int major = 0;
   int minor = 0;
@@ -29,7 +29,7 @@ struct Version {
   friend constexpr bool operator!=(Version a, Version b) noexcept { return !(a == b); }
 };
 
-/// For example "2.28.3".
+/// Formats a release, for example as "2.28.3".
 inline std::string to_string(Version version) {
   return detail::concat(version.major, ".", version.minor, ".", version.patch);
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Waits for several communicators at once. `Communicator::wait` waits for one.
+
 #include <initializer_list>
 #include <utility>
 
@@ -7,8 +9,10 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// One wait, with one deadline, for a range of communicators or of pointers to them, all of which
-/// use `stream`. A failure of any ends the wait at once.
+/// Blocks until all work on `stream` has finished, for a range of communicators or of pointers to
+/// them. It is `Communicator::wait` with one deadline for all of them, the shortest of their
+/// timeouts, and the failure of any ends it at once. It throws what that throws, and
+/// `InvalidArgument` for a null pointer.
 template <class Communicators>
 void wait(const Communicators& comms, detail::StreamOfAll<Communicators> stream,
           CallSite site = CallSite::current()) {
@@ -19,7 +23,8 @@ void wait(const Communicators& comms, detail::StreamOfAll<Communicators> stream,
   list.wait();
 }
 
-/// The same with a range that has a stream for each communicator.
+/// Waits in the same way for a range that has one stream for each communicator, as one thread that
+/// drives several GPUs does. It throws `InvalidArgument` if the ranges differ in length.
 template <class Communicators, class Streams,
           class = decltype(std::size(std::declval<const Streams&>()))>
 void wait(const Communicators& comms, const Streams& streams, CallSite site = CallSite::current(),
@@ -35,7 +40,7 @@ void wait(const Communicators& comms, const Streams& streams, CallSite site = Ca
   list.wait();
 }
 
-/// The same as in `wait({&a, &b}, stream)`.
+/// Waits in the same way for a braced list of pointers, as in `wait({&a, &b}, stream)`.
 template <class B>
 void wait(std::initializer_list<const Communicator<B>*> comms, detail::StreamOn<B> stream,
           CallSite site = CallSite::current()) {

@@ -13,14 +13,23 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Memory of each rank that the others can reach: with `put`, from a kernel, and in NCCL's faster
-/// collectives. It does not own the memory, which must be from NCCL's allocator or a like one.
+/// Registers memory on each rank that the other ranks can reach: with `put`, from a kernel, and in
+/// NCCL's faster collectives. It wraps `ncclCommWindowRegister` and `ncclCommWindowDeregister`, and
+/// needs NCCL 2.28. It does not own the memory, which must come from `ncclMemAlloc` or a like
+/// allocator. It is released as a `Registration` is.
 template <class T, class B>
 class Window {
  public:
   Window() noexcept = default;
 
-  /// All ranks make it at once. Their sizes may differ. `flags` are NCCL's `NCCL_WIN_*`.
+  /// Registers `memory` with NCCL's `NCCL_WIN_*` `flags`, and blocks until all ranks have done so
+  /// and an all-gather has told each the others' sizes. All ranks must pass the same element type,
+  /// but their sizes may differ.
+  ///
+  /// It throws `InvalidArgument` if the memory has no elements, is in another window of `comm`, is
+  /// a `Buffer` not made with `BufferKind::nccl`, or is not aligned to 4,096 bytes. It also throws
+  /// that if the ranks' types differ, and inside a `Group` or the capture of a `Graph`. A `Timeout`
+  /// or an error of NCCL's fails the communicator.
   template <class Range>
   Window(const Communicator<B>& comm, Range&& memory, int flags = detail::symmetric_window,
          CallSite site = CallSite::current())
@@ -29,7 +38,9 @@ class Window {
     detail::check_device_range<Range>();
   }
 
-  /// For one thread that drives several ranks: a window over `memories[i]` on `comms[i]`.
+  /// Makes a window over `memories[i]` on `comms[i]`, for one thread that drives several ranks. It
+  /// throws as the constructor does, and `InvalidArgument` unless the ranks are of one communicator
+  /// and each has one buffer.
   template <class Ranges>
   static std::vector<Window> for_ranks(const std::vector<Communicator<B>>& comms, Ranges& memories,
                                        int flags = detail::symmetric_window,
@@ -39,27 +50,30 @@ class Window {
     return open(comms, memories, flags, context);
   }
 
-  /// False if default-constructed or moved-from.
+  /// Returns false if the window is default-constructed or moved-from.
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
-  /// False if NCCL accepted the memory but made no window of it on some rank, as it does where
-  /// ranks cannot map each other's memory. Collectives on that memory then work as on any other.
+  /// Returns false if NCCL accepted the memory but made no window of it on some rank, as it does
+  /// where ranks cannot map each other's memory. Collectives then work on that memory as on any
+  /// other, and `put` throws `Unsupported`.
   [[nodiscard]] bool is_granted() const noexcept { return state_ && state_->is_granted; }
 
-  /// This rank's memory.
+  /// Returns a view of this rank's memory.
   [[nodiscard]] Span<T> span(CallSite site = CallSite::current()) const {
     checked("Window::span", site);
     return {static_cast<T*>(state_->resource->data), state_->resource->bytes / sizeof(T)};
   }
 
-  /// How many elements a rank's memory has.
+  /// Returns how many elements `rank` has, and throws `InvalidArgument` if that is not a rank.
   [[nodiscard]] std::size_t size(int rank, CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Window::size", site);
     detail::checked_rank("rank ", rank, context);
     return state_->bytes[static_cast<std::size_t>(rank)] / sizeof(T);
   }
 
-  /// A rank's memory as this rank's kernels can address it; null if they cannot.
+  /// Returns the address at which this rank's kernels can reach the memory of `rank`, or null if
+  /// they cannot. It wraps `ncclGetPeerDevicePointer`, needs NCCL 2.29, and throws
+  /// `InvalidArgument` if that is not a rank.
   [[nodiscard]] T* peer_data(int rank, CallSite site = CallSite::current()) const {
     static_assert(detail::if_used<features::one_sided, B>, "nccl_cpp: peer_data needs NCCL 2.29");
     const detail::Context context = checked("Window::peer_data", site);
@@ -72,7 +86,8 @@ class Window {
   }
 
 #if NCCL_CPP_HAS_WINDOWS
-  /// For a kernel. It is null unless `is_granted()`, and dies with the communicator.
+  /// Returns the handle to pass to a kernel, which is null unless `is_granted()`. It is valid until
+  /// the communicator closes or fails, and then this throws.
   [[nodiscard]] ncclWindow_t native_handle(CallSite site = CallSite::current()) const {
     const detail::Context context = checked("Window::native_handle", site);
     void* handle = state_->handle(context);

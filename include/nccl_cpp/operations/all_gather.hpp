@@ -4,7 +4,12 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Every rank's `out` becomes all ranks' `in`, in rank order.
+/// Concatenates all ranks' `in`, in rank order, into every rank's `out`. It wraps `ncclAllGather`,
+/// and only enqueues the work on `stream`.
+///
+/// All ranks must pass the same count and element type. It throws `InvalidArgument` unless `out`
+/// has `comm.size()` times as many elements as `in`, or if they overlap and `in` is not this rank's
+/// part of `out`. See `Communicator` for the rules of all operations.
 template <class B, class In, class Out>
 [[gnu::flatten]] void all_gather(const Communicator<B>& comm, In&& in, Out&& out,
                                  detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
@@ -14,7 +19,9 @@ template <class B, class In, class Out>
   request.submit();
 }
 
-/// In place: `data` has one equal part for each rank, and rank r contributes part r.
+/// All-gathers in place: `data` has one equal part for each rank. Rank r contributes part r, and
+/// the other ranks' parts overwrite the rest. It throws `InvalidArgument` if `comm.size()` does not
+/// divide the size of `data`. The contract is otherwise that of the overload with two buffers.
 template <class B, class Data>
 [[gnu::flatten]] void all_gather(const Communicator<B>& comm, Data&& data,
                                  detail::StreamOn<B> stream, CallSite site = CallSite::current()) {

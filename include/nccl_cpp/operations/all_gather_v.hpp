@@ -4,8 +4,14 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Part r of every rank's `out` becomes rank r's `in`. All ranks give the same counts, and all give
-/// offsets or none does.
+/// Copies rank r's `in` to part r of every rank's `out`, where the parts may differ in size.
+/// `counts` is a host range with one count for each rank, or a `Parts`. It is a group of `ncclSend`
+/// and `ncclRecv`, or one `ncclAllGather` if the counts are equal and have no offsets. It only
+/// enqueues the work on `stream`, and needs NCCL 2.7.
+///
+/// All ranks must pass the same counts and element type, and either all pass offsets or none does.
+/// It throws `InvalidArgument` if `in` does not have this rank's count, or if the parts break the
+/// rules of `Parts`. See `Communicator` for the rules of all operations.
 template <class B, class In, class Out, class Counts = detail::CountList>
 void all_gather_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts& counts,
                   detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
@@ -15,7 +21,9 @@ void all_gather_v(const Communicator<B>& comm, In&& in, Out&& out, const Counts&
   x.submit();
 }
 
-/// In place: rank r contributes part r.
+/// All-gathers uneven parts in place: rank r contributes part r of `data`, and the other ranks'
+/// parts overwrite the remaining ones. The contract is otherwise that of the overload with two
+/// buffers.
 template <class B, class Data, class Counts = detail::CountList>
 void all_gather_v(const Communicator<B>& comm, Data&& data, const Counts& counts,
                   detail::StreamOn<B> stream, CallSite site = CallSite::current()) {

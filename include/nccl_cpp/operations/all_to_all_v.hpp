@@ -4,8 +4,14 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Part j of rank i's `in` becomes part i of rank j's `out`, so those two counts must be equal.
-/// `exchange_counts` finds `out_counts` from `in_counts`.
+/// Copies part j of rank i's `in` to part i of rank j's `out`, where the parts may differ in size.
+/// `in_counts` and `out_counts` are each a host range with one count for each rank, or a `Parts`.
+/// It is a group of `ncclSend` and `ncclRecv`, only enqueues the work on `stream`, and needs
+/// NCCL 2.7.
+///
+/// All ranks must pass the same element type, and rank i's `in_counts[j]` must equal rank j's
+/// `out_counts[i]`. `exchange_counts` finds such `out_counts`. It throws `InvalidArgument` if the
+/// parts break the rules of `Parts`. See `Communicator` for the rules of all operations.
 template <class B, class In, class InCounts = detail::CountList, class Out,
           class OutCounts = detail::CountList>
 void all_to_all_v(const Communicator<B>& comm, In&& in, const InCounts& in_counts, Out&& out,

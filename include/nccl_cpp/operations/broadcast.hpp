@@ -4,7 +4,13 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Every rank's `out` becomes the root's `in`. Other ranks do not use `in`, which may be empty.
+/// Copies the root's `in` to every rank's `out`, the root's included. The other ranks do not use
+/// `in`, and may pass `{}`. It wraps `ncclBroadcast`, or a copy and `ncclBcast` before NCCL 2.2,
+/// and only enqueues the work on `stream`.
+///
+/// All ranks must pass the same count, element type and root. It throws `InvalidArgument` if `root`
+/// is not a rank, or if the root's buffers differ in size or overlap without being the same. See
+/// `Communicator` for the rules of all operations.
 template <class B, class In = DynamicSpan, class Out>
 [[gnu::flatten]] void broadcast(const Communicator<B>& comm, In&& in, Out&& out, int root,
                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
@@ -14,7 +20,8 @@ template <class B, class In = DynamicSpan, class Out>
   request.submit();
 }
 
-/// In place.
+/// Broadcasts in place: the root's `data` overwrites that of every other rank. The contract is
+/// otherwise that of the overload with two buffers.
 template <class B, class Data>
 [[gnu::flatten]] void broadcast(const Communicator<B>& comm, Data&& data, int root,
                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {

@@ -4,8 +4,14 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// The root's `out` becomes all ranks' `in`, in rank order. Other ranks do not use `out`, which
-/// may be empty.
+/// Concatenates all ranks' `in`, in rank order, into the root's `out`. The other ranks do not use
+/// `out`, and may pass `{}`. It wraps `ncclGather`, or a group of `ncclSend` and `ncclRecv` before
+/// NCCL 2.28, and only enqueues the work on `stream`. It needs NCCL 2.7.
+///
+/// All ranks must pass the same count, element type and root. It throws `InvalidArgument` if `root`
+/// is not a rank. The root also throws it unless `out` has `comm.size()` times as many elements as
+/// `in`, or if they overlap and `in` is not its own part of `out`. See `Communicator` for the rules
+/// of all operations.
 template <class B, class In, class Out = DynamicSpan>
 [[gnu::flatten]] void gather(const Communicator<B>& comm, In&& in, Out&& out, int root,
                              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
@@ -17,8 +23,9 @@ template <class B, class In, class Out = DynamicSpan>
   request.submit();
 }
 
-/// In place: on every rank `data` has one equal part for each rank, and rank r contributes
-/// part r. Only the root's `data` changes.
+/// Gathers in place: on every rank, `data` has one equal part for each rank, and rank r contributes
+/// part r. Only the root's `data` changes. It throws `InvalidArgument` if `comm.size()` does not
+/// divide the size of `data`. The contract is otherwise that of the overload with two buffers.
 template <class B, class Data>
 [[gnu::flatten]] void gather(const Communicator<B>& comm, Data&& data, int root,
                              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {

@@ -4,8 +4,14 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// The root's `out` becomes the element-wise reduction of all ranks' `in`. Other ranks do not use
-/// `out`, which may be empty.
+/// Reduces all ranks' `in` element by element with `op`, and leaves the result in the root's `out`.
+/// The other ranks do not use `out`, and may pass `{}`. It wraps `ncclReduce`, and only enqueues
+/// the work on `stream`. A reduction that NCCL lacks is built as in `all_reduce`.
+///
+/// All ranks must pass the same count, element type, reduction and root. It throws
+/// `InvalidArgument` if `root` is not a rank, or if the root's buffers differ in size or overlap
+/// without being the same. It throws `Unsupported` if the loaded NCCL lacks the type or the
+/// reduction. See `Communicator` for the rules of all operations.
 template <class B, class In, class Out = DynamicSpan, class Op>
 [[gnu::flatten]] void reduce(const Communicator<B>& comm, In&& in, Out&& out, const Op& op,
                              int root, detail::StreamOn<B> stream,
@@ -18,7 +24,8 @@ template <class B, class In, class Out = DynamicSpan, class Op>
   request.template submit_reduction<detail::Reduced<In, Out>>(op);
 }
 
-/// In place: only the root's `data` changes.
+/// Reduces in place: `data` is every rank's input, and the result overwrites it on the root alone.
+/// The contract is otherwise that of the overload with two buffers.
 template <class B, class Data, class Op>
 [[gnu::flatten]] void reduce(const Communicator<B>& comm, Data&& data, const Op& op, int root,
                              detail::StreamOn<B> stream, CallSite site = CallSite::current()) {

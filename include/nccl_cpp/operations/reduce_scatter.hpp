@@ -4,7 +4,14 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// `in` has one equal part for each rank. Rank r's `out` becomes the reduction of all parts r.
+/// Reduces all ranks' `in` element by element with `op`, divides the result into one equal part for
+/// each rank, and leaves part r in rank r's `out`. It wraps `ncclReduceScatter`, and only enqueues
+/// the work on `stream`. A reduction that NCCL lacks is built as in `all_reduce`.
+///
+/// All ranks must pass the same count, element type and reduction. It throws `InvalidArgument`
+/// unless `in` has `comm.size()` times as many elements as `out`, or if they overlap and `out` is
+/// not this rank's part of `in`. It throws `Unsupported` if the loaded NCCL lacks the type or the
+/// reduction. See `Communicator` for the rules of all operations.
 template <class B, class In, class Out, class Op>
 [[gnu::flatten]] void reduce_scatter(const Communicator<B>& comm, In&& in, Out&& out, const Op& op,
                                      detail::StreamOn<B> stream,
@@ -16,7 +23,9 @@ template <class B, class In, class Out, class Op>
   request.template submit_reduction<detail::Reduced<In, Out>>(op);
 }
 
-/// In place: rank r's result replaces part r of its `data`.
+/// Reduce-scatters in place: all of `data` is the input, and rank r's result overwrites part r of
+/// it. It throws `InvalidArgument` if `comm.size()` does not divide the size of `data`. The
+/// contract is otherwise that of the overload with two buffers.
 template <class B, class Data, class Op>
 [[gnu::flatten]] void reduce_scatter(const Communicator<B>& comm, Data&& data, const Op& op,
                                      detail::StreamOn<B> stream,

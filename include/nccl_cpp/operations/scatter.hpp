@@ -4,8 +4,15 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// The root's `in` has one equal part for each rank, and rank r's `out` becomes part r. Other
-/// ranks do not use `in`, which may be empty.
+/// Divides the root's `in` into one equal part for each rank, and copies part r to rank r's `out`.
+/// The other ranks do not use `in`, and may pass `{}`. It wraps `ncclScatter`, or a group of
+/// `ncclSend` and `ncclRecv` before NCCL 2.28, and only enqueues the work on `stream`. It needs
+/// NCCL 2.7.
+///
+/// All ranks must pass the same output count, element type and root. It throws `InvalidArgument` if
+/// `root` is not a rank. The root also throws it unless `in` has `comm.size()` times as many
+/// elements as `out`, or if they overlap and `out` is not its own part of `in`. See `Communicator`
+/// for the rules of all operations.
 template <class B, class In = DynamicSpan, class Out>
 [[gnu::flatten]] void scatter(const Communicator<B>& comm, In&& in, Out&& out, int root,
                               detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
@@ -16,7 +23,9 @@ template <class B, class In = DynamicSpan, class Out>
   request.submit();
 }
 
-/// In place: on every rank `data` has one equal part for each rank, and rank r receives part r.
+/// Scatters in place: on every rank, `data` has one equal part for each rank, and the root's part r
+/// overwrites part r on rank r. It throws `InvalidArgument` if `comm.size()` does not divide the
+/// size of `data`. The contract is otherwise that of the overload with two buffers.
 template <class B, class Data>
 [[gnu::flatten]] void scatter(const Communicator<B>& comm, Data&& data, int root,
                               detail::StreamOn<B> stream, CallSite site = CallSite::current()) {

@@ -4,8 +4,13 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Sends to `peer`, whose `recv` has the same count and type. The stream may wait for that `recv`,
-/// so transfers that wait for each other need one `Group`, or `send_recv`.
+/// Sends `data` to rank `peer`. It wraps `ncclSend`, and only enqueues the work on `stream`. The
+/// stream may then wait for the peer's `recv`, so transfers that wait for each other need one
+/// `Group`, or `send_recv`. It needs NCCL 2.7.
+///
+/// The peer must call `recv` with the same count and element type, even if the count is 0. It
+/// throws `InvalidArgument` if `peer` is not a rank, or if it is this rank and the same `Group` has
+/// no matching `recv`. See `Communicator` for the rules of all operations.
 template <class B, class Data>
 [[gnu::flatten]] void send(const Communicator<B>& comm, Data&& data, int peer,
                            detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
@@ -16,7 +21,12 @@ template <class B, class Data>
   request.submit();
 }
 
-/// Receives from `peer`. Transfers between two ranks match in the order in which they were made.
+/// Receives `data` from rank `peer`. It wraps `ncclRecv`, and only enqueues the work on `stream`.
+/// Transfers between two ranks match in the order in which they were made. It needs NCCL 2.7.
+///
+/// The peer must call `send` with the same count and element type, even if the count is 0. It
+/// throws `InvalidArgument` if `peer` is not a rank, or if it is this rank and the same `Group` has
+/// no matching `send`. See `Communicator` for the rules of all operations.
 template <class B, class Data>
 [[gnu::flatten]] void recv(const Communicator<B>& comm, Data&& data, int peer,
                            detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
@@ -27,7 +37,13 @@ template <class B, class Data>
   request.submit();
 }
 
-/// Sends and receives at once, as in a ring. The buffers may differ in size and must not overlap.
+/// Sends `in` to rank `to` while it receives `out` from rank `from`, as in a ring. It is an
+/// `ncclSend` and an `ncclRecv` in one NCCL group, so neither waits behind the other. It only
+/// enqueues the work on `stream`, and needs NCCL 2.7.
+///
+/// The buffers have one element type but may differ in size, and each must match the count and type
+/// that its peer passes. It throws `InvalidArgument` if they overlap, or if `to` or `from` is not a
+/// rank. See `Communicator` for the rules of all operations.
 template <class B, class In, class Out>
 [[gnu::flatten]] void send_recv(const Communicator<B>& comm, In&& in, int to, Out&& out, int from,
                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {

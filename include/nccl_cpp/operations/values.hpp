@@ -11,11 +11,17 @@
 #include "nccl_cpp/operations/all_to_all.hpp"
 #include "nccl_cpp/operations/broadcast.hpp"
 
-// Operations on values in host memory: a scalar, a trivially copyable struct, or a vector, string
-// or array of those. Each waits for its stream and returns the result.
+// Collectives on values in host memory. Each waits for its stream and returns the result.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// The reduction of all ranks' values; of a vector or array, element by element.
+/// Returns the reduction of all ranks' `value`, element by element for a vector or an array. A
+/// value is in host memory: a scalar, a trivially copyable struct, or a vector, string or array of
+/// those. The call copies it to the device, runs `all_reduce` on `stream`, and blocks until the
+/// result is back. For a vector or a string, an `all_gather` of the sizes comes first.
+///
+/// All ranks must pass the same type and reduction, each on a thread of its own. All of them throw
+/// `InvalidArgument` if their sizes differ. The call also throws `InvalidArgument` inside a `Group`
+/// or a graph capture, and whatever `Communicator::wait` throws.
 template <class B, class Value, class Op>
 [[nodiscard]] Value all_reduce_value(const Communicator<B>& comm, Value value, const Op& op,
                                      detail::StreamOn<B> stream,
@@ -34,7 +40,13 @@ template <class B, class Value, class Op>
   return value;
 }
 
-/// The root's value. That of any other rank only gives the type.
+/// Returns the root's host `value` on every rank. On the other ranks, the argument only gives the
+/// type. The call runs `broadcast` on `stream`, first for the size if the value is a vector or a
+/// string, and blocks until the result is back.
+///
+/// All ranks must pass the same type and root, each on a thread of its own. It throws
+/// `InvalidArgument` if `root` is not a rank or inside a `Group` or a graph capture, and whatever
+/// `Communicator::wait` throws.
 template <class B, class Value>
 [[nodiscard]] Value broadcast_value(const Communicator<B>& comm, Value value, int root,
                                     detail::StreamOn<B> stream,
@@ -52,7 +64,12 @@ template <class B, class Value>
   return value;
 }
 
-/// All ranks' values, in rank order. Vectors and strings may differ in size.
+/// Returns all ranks' host values, in rank order. Vectors and strings may differ in size, which an
+/// `all_gather` tells the ranks first. The call runs `all_gather_v` on `stream`, and blocks until
+/// the result is back.
+///
+/// All ranks must pass the same type, each on a thread of its own. It throws `InvalidArgument`
+/// inside a `Group` or a graph capture, and whatever `Communicator::wait` throws.
 template <class B, class Value>
 [[nodiscard]] std::vector<Value> all_gather_value(const Communicator<B>& comm, const Value& value,
                                                   detail::StreamOn<B> stream,
@@ -61,7 +78,9 @@ template <class B, class Value>
                                detail::begin_value_call("all_gather_value", comm, stream, site));
 }
 
-/// The same on the root, and empty on any other rank.
+/// Returns all ranks' host values, in rank order, on the root, and an empty vector on the others.
+/// It runs `gather_v`, and blocks on every rank. All ranks must pass the same root, and it throws
+/// `InvalidArgument` if that is not a rank. The contract is otherwise that of `all_gather_value`.
 template <class B, class Value>
 std::vector<Value> gather_value(const Communicator<B>& comm, const Value& value, int root,
                                 detail::StreamOn<B> stream, CallSite site = CallSite::current()) {
@@ -69,7 +88,13 @@ std::vector<Value> gather_value(const Communicator<B>& comm, const Value& value,
                                detail::begin_value_call("gather_value", comm, stream, site));
 }
 
-/// Given how many elements this rank sends to each, finds what it receives in an `all_to_all_v`.
+/// Takes the number of elements that this rank will send to each rank in an `all_to_all_v`, and
+/// returns the number that it will receive from each. The call runs an `all_to_all` of the counts
+/// on `stream`, and blocks until the result is back.
+///
+/// All ranks must call it, each on a thread of its own. It throws `InvalidArgument` unless there is
+/// one count for each rank, or inside a `Group` or a graph capture, and whatever
+/// `Communicator::wait` throws.
 template <class B, class Counts = detail::CountList>
 [[nodiscard]] Parts exchange_counts(const Communicator<B>& comm, const Counts& counts,
                                     detail::StreamOn<B> stream,

@@ -9,9 +9,14 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-/// Opens the connections that NCCL would open in the first calls: those of the collectives, and
-/// those for sending to and receiving from `peers`. Each of the peers must name this rank too. It
-/// ends with a `barrier`, and takes 32 MiB until then.
+/// Opens the connections that NCCL would otherwise open in the first calls that need them. It
+/// exchanges one element with each of `peers`, runs `ncclAllReduce`, `ncclBroadcast`,
+/// `ncclAllGather` and `ncclReduceScatter` at several sizes, and blocks in a final `barrier`. Until
+/// then it holds 32 MiB of device memory. It must not be inside a raw NCCL group.
+///
+/// All ranks must call it, and each of `peers` must name this rank too. It throws `InvalidArgument`
+/// if a peer is not a rank or during a graph capture, `Unsupported` if there are peers and NCCL is
+/// older than 2.7, and whatever `barrier` throws.
 template <class B>
 void warm_up(const Communicator<B>& comm, std::vector<int> peers, detail::StreamOn<B> stream,
              CallSite site = CallSite::current()) {
@@ -23,7 +28,7 @@ void warm_up(const Communicator<B>& comm, std::vector<int> peers, detail::Stream
   barrier(comm, stream, site);
 }
 
-/// With every rank as a peer, if NCCL has transfers.
+/// Warms up with every rank as a peer, or only the collectives if NCCL has no `ncclSend`.
 template <class B>
 void warm_up(const Communicator<B>& comm, detail::StreamOn<B> stream,
              CallSite site = CallSite::current()) {
