@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Prints docs/api.md, made from the headers by Doxygen. Fails on a warning of Doxygen's, and on a
-public class or function that has no comment."""
+"""Prints docs/api.md, made from the public headers by Doxygen. Fails on a warning of Doxygen's,
+and on a public class or function that has no comment."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from textwrap import indent
 from typing import Iterator
 from xml.etree.ElementTree import Element, parse
 
@@ -18,38 +19,48 @@ ROOT = Path(__file__).resolve().parent.parent
 PREAMBLE = """\
 # API reference
 
-Everything public, all in namespace `nccl_cpp`. `scripts/reference.py` makes this page from the headers.
+This page lists everything public, all of which is in namespace `nccl_cpp`. `scripts/reference.py`
+makes it from the comments in the headers.
 
 - `B` is the backend: `Linked` unless you name `Dynamic` or `Host`.
 - `In`, `Out` and `Data` are any [buffer](guide.md#buffers), and so is a `Range` unless it is said to be
   on the host. `Where` is a device index or a communicator.
 - Each function that can throw also takes a `CallSite` last, which is left out here.
 - Owners are move-only, and default-construct empty. A `Group` cannot be moved.
-- What `<nccl_cpp.hpp>` lacks names its header.
+- The rules that all operations share, and what they throw, are under
+  [`Communicator`](#communicatorb).
+- `<nccl_cpp.hpp>` provides each name, unless its entry gives another header.
+- `<nccl_cpp/fwd.hpp>` only declares the types, for headers of your own that name them.
+- If a program defines `NCCL_CPP_SEPARATE_COMPILATION`, exactly one of its files includes
+  `<nccl_cpp/implementation.hpp>`, which compiles the runtime.
 - The [features](versions.md#features) and their macros have a page of their own."""
 
-# By the start of a header's path. The first that fits counts.
+# Each topic's headers, in the order of the page. A header belongs to the longest entry that its
+# path starts with.
 TOPICS = {
-    "communicator/": "Communicators, groups and graphs",
-    "core/options": "Communicators, groups and graphs",
-    "launch/": "Launching",
-    "mpi": "Launching",
-    "gpu/": "Buffers, streams and events",
-    "core/span": "Buffers, streams and events",
-    "operations/": "Operations",
-    "core/parts": "Operations",
-    "core/reduction": "Reductions and element types",
-    "core/pre_mul": "Reductions and element types",
-    "core/data_type": "Reductions and element types",
-    "kernels/functors": "Reductions and element types",
-    "kernels/": "Plans and buckets",
-    "memory/buckets": "Plans and buckets",
-    "memory/": "Registered memory, windows and the device API",
-    "device": "Registered memory, windows and the device API",
-    "core/error": "Errors and debugging",
-    "core/recorded": "Errors and debugging",
-    "nvtx": "Errors and debugging",
-    "": "Backends, versions and settings",
+    "Communicators, groups and graphs": "communicator wait group graph unique_id options",
+    "Launching": "launch mpi",
+    "Buffers, streams and events": "buffer span stream event",
+    "Operations": "operations/ parts",
+    "Reductions and element types": "reduction data_type kernels",
+    "Plans and buckets": "buckets fused",
+    "Registered memory, windows and the device API": (
+        "registration window operations/one_sided suspend device"
+    ),
+    "Errors and debugging": "error diagnostics nvtx",
+    "Backends, versions and settings": "info version feature dynamic host",
+}
+
+# The header to include for the names that `<nccl_cpp.hpp>` lacks, by the header that defines them.
+ENTRY_POINTS = {
+    "device.hpp": "device.hpp",
+    "dynamic.hpp": "dynamic.hpp",
+    "fused.cuh": "kernels.cuh",
+    "fused_options.hpp": "kernels.cuh",
+    "host.hpp": "host.hpp",
+    "kernels.cuh": "kernels.cuh",
+    "mpi.hpp": "mpi.hpp",
+    "nvtx.hpp": "nvtx.hpp",
 }
 
 SIMPLER = {
@@ -81,18 +92,28 @@ def text_of(element: Element | None) -> str:
     return " ".join("".join(parts).split())
 
 
+def paragraphs_of(element: Element) -> Iterator[str]:
+    for para in element.findall("briefdescription/para") + element.findall(
+        "detaileddescription/para"
+    ):
+        points = para.findall("itemizedlist/listitem")
+        if points and (len(para) > 1 or (para.text or "").strip()):
+            sys.exit(f"A list needs an empty comment line before and after it: {text_of(para)}")
+        yield "\n".join(f"- {text_of(point)}" for point in points) or text_of(para)
+
+
 def comment_of(element: Element) -> str:
-    parts = (text_of(element.find(part)) for part in ("briefdescription", "detaileddescription"))
-    values = (
-        f"`{one.findtext('name')}`: {comment_of(one)}"
+    """As Markdown, with its paragraphs and lists. An enum's values make one more list."""
+    values = "\n".join(
+        f"- `{one.findtext('name')}`: {comment_of(one)}"
         for one in element.findall("enumvalue")
         if comment_of(one)
     )
-    return " ".join([*filter(None, parts), *values])
+    return "\n\n".join(filter(None, [*paragraphs_of(element), values]))
 
 
 def header_of(element: Element) -> str:
-    return element.findall("location")[0].attrib["file"].partition("nccl_cpp/")[2]
+    return element.findall("location")[0].attrib["file"].rpartition("nccl_cpp/")[2]
 
 
 def parameters_of(template: Element) -> list[str]:
@@ -133,7 +154,8 @@ def declaration_of(member: Element) -> str:
 def item(members: list[Element]) -> str:
     """Declarations that follow each other, of which only the first may have a comment."""
     declarations = dict.fromkeys(f"`{declaration_of(member)}`" for member in members)
-    return "- " + "<br>".join([*declarations, *filter(None, [comment_of(members[0])])])
+    text = "<br>".join([*declarations, *filter(None, [comment_of(members[0])])])
+    return "- " + indent(text, "  ").lstrip()
 
 
 def family_of(member: Element) -> str:
@@ -174,16 +196,27 @@ def members_of(compound: Element) -> list[Element]:
     return sorted(filter(is_shown, members), key=place_of)
 
 
-def place_of(element: Element) -> tuple[str, int]:
-    return header_of(element), int(element.findall("location")[0].attrib["line"])
+def topic_of(element: Element) -> tuple[str, int]:
+    """The topic of its header, and that header's position in the topic."""
+    header = header_of(element)
+    fits = [
+        (len(start), topic, position)
+        for topic, starts in TOPICS.items()
+        for position, start in enumerate(starts.split())
+        if header.startswith(start)
+    ]
+    if not fits:
+        sys.exit(f"Add {header} to TOPICS in scripts/reference.py")
+    return max(fits)[1:]
 
 
-def entry_point(header: str) -> str:
-    if header.startswith("kernels/"):
-        return "kernels.cuh"
-    if header.startswith("backend/host/"):
-        return "host.hpp"
-    return "" if "/" in header else header
+def place_of(element: Element) -> tuple[int, str, int]:
+    line = int(element.findall("location")[0].attrib["line"])
+    return topic_of(element)[1], header_of(element), line
+
+
+def entry_point(element: Element) -> str:
+    return ENTRY_POINTS.get(header_of(element), "")
 
 
 def class_section(compound: Element) -> str:
@@ -194,17 +227,13 @@ def class_section(compound: Element) -> str:
         f"Derives from `{text_of(base).removeprefix('nccl_cpp::')}`."
         for base in compound.iter("basecompoundref")
     ]
-    header = entry_point(header_of(compound))
-    lead = " ".join([comment_of(compound), *bases, *[f"In `<nccl_cpp/{header}>`."] * bool(header)])
-    return "\n\n".join(
-        filter(None, [f"### `{title}`", lead, "\n".join(items(members_of(compound)))])
-    )
+    header = entry_point(compound)
+    facts = " ".join([*bases, *[f"In `<nccl_cpp/{header}>`."] * bool(header)])
+    members = "\n".join(items(members_of(compound)))
+    return "\n\n".join(filter(None, [f"### `{title}`", facts, comment_of(compound), members]))
 
 
 def page(compounds: list[Element]) -> Iterator[str]:
-    def topic_of(element: Element) -> str:
-        return next(name for start, name in TOPICS.items() if header_of(element).startswith(start))
-
     (namespace,) = (one for one in compounds if one.findtext("compoundname") == "nccl_cpp")
     classes = sorted(
         (
@@ -221,16 +250,16 @@ def page(compounds: list[Element]) -> Iterator[str]:
         sys.exit(f"These are public and have no comment: {', '.join(sorted(bare))}")
 
     yield PREAMBLE
-    for topic in dict.fromkeys(TOPICS.values()):
+    for topic in TOPICS:
         yield f"## {topic}"
         by_header = defaultdict(list)
         for member in free:
-            if topic_of(member) == topic:
-                by_header[entry_point(header_of(member))].append(member)
+            if topic_of(member)[0] == topic:
+                by_header[entry_point(member)].append(member)
         for header, members in sorted(by_header.items()):
             yield from [f"In `<nccl_cpp/{header}>`:"] * bool(header)
             yield "\n".join(items(members))
-        yield from (class_section(one) for one in classes if topic_of(one) == topic)
+        yield from (class_section(one) for one in classes if topic_of(one)[0] == topic)
 
 
 def main() -> None:
