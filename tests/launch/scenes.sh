@@ -174,7 +174,7 @@ reap() {
   running=$((running - 1))
 }
 for scene in "${scenes[@]}"; do
-  if ((running == ${NCCL_CPP_TEST_JOBS-2})); then reap; fi
+  if ((running == ${NCCL_CPP_TEST_JOBS-3})); then reap; fi
   read -ra words <<<"$scene"
   (
     status=0

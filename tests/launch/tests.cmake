@@ -14,9 +14,11 @@ set_property(TEST launch.scenes APPEND PROPERTY ENVIRONMENT NCCL_CPP_TEST_JOBS=8
 add_program_test(launch.cycles 0 launch "${here}/scenes.sh" ${member} solo cycles)
 add_program_test(launch.two_hosts 0 launch "${here}/two_hosts.sh" ${member})
 add_gpu_test(torchrun 0 "${here}/torchrun.sh" ${member})
-add_gpu_test(cycles 0 "${here}/scenes.sh" ${member} sockets cycles)
+add_long_gpu_test(cycles 0 "${here}/scenes.sh" ${member} sockets cycles)
+add_gpu_test(scenes 0 "${here}/scenes.sh" ${member} p2p mismatch "straggler 1" "watchdog synchronise"
+             blocked_free static forked "recover 0 killed" "trial 2 killed mid_run" "trial 2 stalled mid_run")
 foreach(transport sockets p2p)
-  add_gpu_test(scenes_${transport} 0 "${here}/scenes.sh" ${member} ${transport})
+  add_long_gpu_test(scenes_${transport} 0 "${here}/scenes.sh" ${member} ${transport})
 endforeach()
 if(TARGET elastic)
   add_gpu_test(elastic 0 elastic)

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <catch2/catch_session.hpp>
+#include <catch2/catch_test_case_info.hpp>
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
 #include <chrono>
@@ -25,6 +26,20 @@ struct Reset : Catch::EventListenerBase {
   void testCaseStarting(const Catch::TestCaseInfo& /*test*/) override { arrivals = 0; }
 };
 CATCH_REGISTER_LISTENER(Reset)
+
+/// Lists the skipped tests in the file that NCCL_CPP_TEST_SKIPPED names, for `--input-file`.
+struct ListSkipped : Catch::EventListenerBase {
+  using EventListenerBase::EventListenerBase;
+  void testCaseEnded(const Catch::TestCaseStats& stats) override {
+    const char* file = std::getenv("NCCL_CPP_TEST_SKIPPED");
+    if (file == nullptr || stats.totals.testCases.skipped == 0) return;
+    std::string line;
+    for (const char c : stats.testInfo->name)
+      line += c == ',' ? std::string("\\,") : std::string(1, c);
+    std::ofstream(file, std::ios::app) << line + '\n';
+  }
+};
+CATCH_REGISTER_LISTENER(ListSkipped)
 
 int setting(const char* name, int fallback) {
   const char* text = std::getenv(name);
