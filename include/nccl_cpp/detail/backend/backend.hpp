@@ -45,12 +45,12 @@ struct ResourceOp;
 /// What a backend knows of an address.
 struct Memory {
   bool is_usable = true;   // A kernel can reach it.
-  int device = -1;         // If it is one device's.
-  std::uintptr_t end = 0;  // Of its allocation, if that is known.
+  int device = -1;         // Its device, if it belongs to one.
+  std::uintptr_t end = 0;  // The end of its allocation, if that is known.
 };
 
-/// The seam: only an implementation of this calls NCCL or CUDA. Every function may throw `Fault`.
-/// Memory, streams and events belong to the current device.
+/// The backend interface: only an implementation of this calls NCCL or CUDA. Every function may
+/// throw `Fault`. Memory, streams and events belong to the current device.
 class Backend {
  public:
   explicit Backend(Library library) : library_(std::move(library)) {}
@@ -63,7 +63,7 @@ class Backend {
   /// NCCL 2's functions, which the fast path calls without a virtual call. Null for other backends.
   [[nodiscard]] const NcclApi* nccl2_api() const noexcept { return nccl2_api_; }
 
-  /// Positive; having no GPU is a fault.
+  /// Returns a positive count. Having no GPU is a fault.
   virtual int device_count() = 0;
   virtual bool has_device(int device) = 0;
   virtual int current_device() = 0;
@@ -74,7 +74,7 @@ class Backend {
   virtual void await_device() = 0;
 
   virtual void* allocate(std::size_t bytes) = 0;
-  /// Safe under running work, but may block until the device is idle.
+  /// This is safe under running work, but may block until the device is idle.
   virtual void deallocate(void* memory) = 0;
   virtual Memory locate(const void* address) = 0;
   /// Copies in either direction through a stream that is idle, and returns when done.
@@ -84,12 +84,12 @@ class Backend {
 
   virtual cudaStream_t create_stream(int priority, unsigned flags) = 0;
   virtual void destroy_stream(cudaStream_t stream) = 0;
-  /// Of a stream that is not a default one; -1 if that cannot be told.
+  /// Returns the device of a stream that is not a default one, or -1 if that cannot be told.
   virtual int device_of(cudaStream_t stream) = 0;
   virtual bool is_capturing(cudaStream_t stream) noexcept = 0;
   /// Answers at once and disturbs nothing, so any thread may ask.
   virtual bool stream_is_idle(cudaStream_t stream) noexcept = 0;
-  /// One step of a wait: gives up after a few milliseconds.
+  /// One step of a wait. It returns false if the stream is still busy after a few milliseconds.
   virtual bool await_stream(cudaStream_t stream, const Waiting& waiting) = 0;
 
   virtual cudaEvent_t create_event(unsigned flags) = 0;
@@ -112,13 +112,13 @@ class Backend {
   /// Throws the communicator's asynchronous error.
   virtual Progress poll(ncclComm_t comm) = 0;
   virtual void destroy(ncclComm_t comm) = 0;
-  /// With `Feature::interrupt`, inside a group it stops the communicator at once and frees it only
-  /// at the group's end, which makes it safe while another thread is inside a call.
+  /// With `Feature::interrupt`, an abort inside a group stops the communicator at once and frees it
+  /// only at the group's end. That makes it safe while another thread is inside a call.
   virtual void abort(ncclComm_t comm) = 0;
   /// As `abort`, but the handle is left, to be shrunk or aborted.
   virtual void revoke(ncclComm_t comm) = 0;
 
-  /// The rank will make no more calls.
+  /// Tells the backend that the rank will make no more calls.
   virtual void note_return(ncclComm_t comm) = 0;
   /// One step of a wait that only a call on another rank can end.
   virtual void await_peers(const Waiting& waiting) = 0;
@@ -134,29 +134,30 @@ class Backend {
   // Each of these is called only if the library has its feature. A backend that lacks one refuses.
 
   virtual void begin_capture(cudaStream_t stream) = 0;
-  /// Equal for the streams of one capture, and 0 outside one.
+  /// Returns an id that is equal for the streams of one capture, and 0 outside one.
   virtual std::uint64_t capture_of(cudaStream_t stream) noexcept = 0;
   /// Ends the capture even if it throws. Returns a graph that is ready to launch, if one is wanted.
   virtual void* end_capture(cudaStream_t stream, bool is_wanted) = 0;
-  /// A graph with calls of `comm` is about to be launched.
+  /// Tells the backend that a graph with calls of `comm` is about to be launched.
   virtual void note_graph_launch(ncclComm_t comm) = 0;
   virtual void launch_graph(void* graph, cudaStream_t stream) = 0;
-  /// Safe under its launches.
+  /// This is safe while launches of the graph are running.
   virtual void destroy_graph(void* graph) = 0;
   virtual void* allocate_registrable(std::size_t bytes) = 0;
   virtual void deallocate_registrable(void* memory) = 0;
-  /// Inside a group; it is done once the communicator has settled after the group's end.
+  /// Call this inside a group. The operation is done once the communicator is ready after the
+  /// group's end.
   virtual void begin_resource_op(ncclComm_t comm, ResourceOp& chore) = 0;
-  /// Releases its handle. The device is idle.
+  /// Releases the handle that an operation made. The device must be idle.
   virtual void release_resource(ncclComm_t comm, const ResourceOp& chore) = 0;
   virtual bool is_granted(void* window) = 0;
   virtual void* peer_address(void* window, int peer) = 0;
   virtual MemoryStats memory_stats(ncclComm_t comm) = 0;
   /// Fills an `ncclCommProperties_t`.
   virtual void query_properties(ncclComm_t comm, void* properties) = 0;
-  /// Launches nothing.
+  /// Estimates how long the calls take, and launches nothing.
   virtual Seconds estimate(const std::vector<Call>& calls) = 0;
-  /// Null turns it off.
+  /// A null key turns encryption off.
   virtual void set_encryption(const char* key) = 0;
   virtual std::string parameter(const std::string& name) = 0;
   virtual std::vector<std::string> parameter_names() = 0;
@@ -174,7 +175,7 @@ inline Progress launch_lowered(Backend& backend, const Call& call) {
   return call.needs_lowering() ? backend.launch(call.lowered()) : backend.launch(call);
 }
 
-/// Leads from a backend's public name to its one instance, through `static Backend& get()`.
+/// Maps a backend's public name to its one instance, through `static Backend& get()`.
 template <class B>
 struct BackendOf {
   static Backend& get() {

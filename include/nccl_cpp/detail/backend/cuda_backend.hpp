@@ -14,7 +14,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// The half of the seam that the CUDA runtime provides.
+/// The half of the backend interface that the CUDA runtime provides.
 class CudaBackend : public Backend {
  public:
   CudaBackend(Library library, const CudaApi& functions)
@@ -152,8 +152,8 @@ class CudaBackend : public Backend {
                                    : cudaSuccess;
     cuda_.cudaGraphDestroy(graph);
     check(result, "cudaGraphInstantiate");
-    // The first launch would do it, and could then get stuck behind the kernel of another rank on
-    // the GPU. If it fails, that launch reports why.
+    // The first launch would upload the graph, and could then get stuck behind the kernel of
+    // another rank on the GPU. If the upload fails, that launch reports why.
     if (is_wanted && cuda_.cudaGraphUpload(ready, stream) != cudaSuccess) cuda_.cudaGetLastError();
     return ready;
   }
@@ -181,8 +181,8 @@ class CudaBackend : public Backend {
   }
 
  private:
-  /// In any other mode, a query, an allocation or a free invalidates a capture that another thread
-  /// has open.
+  /// The relaxed capture mode. In any other, a query, an allocation or a free invalidates a capture
+  /// that another thread has open.
   static constexpr int relaxed = 2;
 
   int exchange_capture_mode(int mode) const noexcept {

@@ -20,8 +20,8 @@ bool call(const char* function, Arguments... arguments) {
   return found != nullptr && found(arguments...) == 0;
 }
 
-/// 0 for memory that is neither managed nor from `cudaMalloc`. Such a buffer may rightly span
-/// several mappings or registrations.
+/// Returns 0 for memory that is neither managed nor from `cudaMalloc`. Such a buffer may rightly
+/// span several mappings or registrations.
 inline std::uintptr_t end_of_allocation(const void* address, bool is_managed) {
   const auto get = [&](void* value, int attribute) {
     return call("cuPointerGetAttribute", value, attribute, address);

@@ -5,7 +5,7 @@
 #include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/detail/backend/cuda_api.hpp"
 
-// Leads from the name `Dynamic` to its backend.
+// Maps the name `Dynamic` to its backend.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

@@ -42,7 +42,8 @@ void NcclApi::throw_error([[maybe_unused]] const Library& library, ncclResult_t 
                           const char* what) const {
   std::string text = concat(what, " failed: ", ncclGetErrorString(result));
 #if NCCL_CPP_HAS_GROUPS
-  // One unlocked buffer of 1024 bytes for the whole process, never cleared: only a hint.
+  // NCCL keeps this in one unlocked buffer of 1024 bytes for the whole process, and never clears
+  // it, so it is only a hint.
   const char* last = library.has(Feature::last_error) ? ncclGetLastError(nullptr) : "";
   const std::string warning(last, strnlen(last, 1024));
   if (!warning.empty()) text += concat(" [NCCL's last warning: ", warning, "]");

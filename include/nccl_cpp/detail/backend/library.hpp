@@ -35,7 +35,7 @@ class Library {
     if (!has(feature)) refuse(feature);
   }
 
-  /// For what also needs the header's types.
+  /// As `require`, for a feature that also needs the header's types.
   void require_with_header(Feature feature) const {
     if (!has(feature) || !release_has(header_version, feature)) refuse(feature);
   }
@@ -71,7 +71,8 @@ class Library {
 
   [[noreturn, gnu::cold, gnu::noinline]] NCCL_CPP_DETAIL_API void refuse(Feature feature) const;
 
-  /// The major release decides the layout of every call.
+  /// Refuses a library whose major release is not the header's, since that decides the layout of
+  /// every call.
   NCCL_CPP_DETAIL_API void check_major() const;
 
  private:

@@ -6,7 +6,7 @@
 #include "nccl_cpp/detail/backend/cuda_api.hpp"
 #include "nccl_cpp/detail/backend/nccl_api.hpp"
 
-// Leads from the name `Linked` to its backend.
+// Maps the name `Linked` to its backend.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

@@ -66,8 +66,8 @@ class Loader {
     return function != nullptr && dladdr(function, &file) != 0 ? file.dli_fname : "";
   }
 
-  /// By its usual name, which finds a private copy too, or else as part of a global library
-  /// or of the program.
+  /// Finds an NCCL that is loaded already: by its usual name, which finds a private copy too, or
+  /// else as part of a global library or of the program.
   static Handle already_loaded() {
     if (Handle named = open(soname(), RTLD_NOLOAD)) return named;
     const std::string file = file_of(RTLD_DEFAULT);

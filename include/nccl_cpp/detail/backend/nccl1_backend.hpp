@@ -15,7 +15,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// The seam over NCCL 1. Its calls never wait for other ranks on the host, so a group is simply
+/// The backend for NCCL 1. Its calls never wait for other ranks on the host, so a group is simply
 /// its calls in order. It has no abort and no asynchronous errors.
 class NcclBackend final : public NcclCommon {
  public:
@@ -128,7 +128,8 @@ class NcclBackend final : public NcclCommon {
   }
 
  private:
-  /// Counts are int, and so are the kernels' offsets, which run a little past the count.
+  /// The largest count in one call. Counts are `int`, and so are the kernels' offsets, which run a
+  /// little past the count.
   static constexpr std::size_t most = std::size_t{1} << 30U;
 
   static ncclRedOp_t op_of(const Call& c) noexcept { return static_cast<ncclRedOp_t>(c.reduction); }

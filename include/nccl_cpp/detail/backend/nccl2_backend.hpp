@@ -11,7 +11,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// The seam over NCCL 2. Fallbacks go by the loaded library, not by the header.
+/// The backend for NCCL 2. Fallbacks go by the loaded library, not by the header.
 class NcclBackend final : public NcclServices {
  public:
   NcclBackend(const NcclApi& functions, const CudaApi& cuda_functions)

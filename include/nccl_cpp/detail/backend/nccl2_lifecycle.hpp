@@ -14,7 +14,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// The part of the seam over NCCL 2 that makes and ends communicators.
+/// The part of the NCCL 2 backend that makes and ends communicators.
 class NcclLifecycle : public NcclCommon {
  public:
   using NcclCommon::NcclCommon;

@@ -14,7 +14,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// The part of the seam over NCCL 2 that launches nothing: memory, handles and queries.
+/// The part of the NCCL 2 backend that launches nothing: memory, handles and queries.
 class NcclServices : public NcclLifecycle {
  public:
   using NcclLifecycle::NcclLifecycle;
@@ -25,7 +25,7 @@ class NcclServices : public NcclLifecycle {
     return memory;
   }
   void deallocate_registrable(void* memory) override {
-    await_device();  // Unlike cudaFree, it would unmap the memory under running work.
+    await_device();  // Unlike cudaFree, ncclMemFree would unmap the memory under running work.
     check(api.ncclMemFree(memory), "ncclMemFree");
   }
 

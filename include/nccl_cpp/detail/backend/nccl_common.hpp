@@ -19,7 +19,8 @@ inline Library identify(const NcclApi& api) {
   if (api.ncclGetVersion != nullptr && api.ncclGetVersion(&code) == ncclSuccess) {
     version = Version::from_code(code);
   }
-  // By a string of NCCL's, since the address of a function can be a stub in the program.
+  // Find the file by one of NCCL's strings, since the address of a function can be a stub in the
+  // program.
   Dl_info file{};
   dladdr(api.ncclGetErrorString(ncclSuccess), &file);
   Library library(version, file.dli_fname != nullptr ? file.dli_fname : "linked statically");
@@ -53,7 +54,7 @@ inline Library identify(const NcclApi& api) {
   return library;
 }
 
-/// What the seam does in the same way on NCCL 1 and 2.
+/// What the backends for NCCL 1 and NCCL 2 have in common.
 class NcclCommon : public CudaBackend {
  public:
   NcclCommon(const NcclApi& functions, const CudaApi& cuda_functions)
@@ -87,8 +88,8 @@ class NcclCommon : public CudaBackend {
     return check_nccl(api, library(), result, what);
   }
 
-  /// The first step of a two-buffer broadcast made of `ncclBcast`, which has one. Only the root
-  /// has an input.
+  /// The first step of a two-buffer broadcast made of `ncclBcast`, which has only one buffer. Only
+  /// the root has an input.
   void copy_at_root(const void* in, void* out, std::size_t bytes, cudaStream_t stream) const {
     if (in != nullptr && in != out) copy_async(out, in, bytes, stream);
   }

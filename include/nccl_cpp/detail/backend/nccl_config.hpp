@@ -9,6 +9,7 @@
 #include "nccl_cpp/detail/backend/nccl_api.hpp"
 #include "nccl_cpp/detail/backend/options.hpp"
 
+// Translates `Options` and `CallConfig` to NCCL's config structs.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

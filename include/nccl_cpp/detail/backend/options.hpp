@@ -7,10 +7,11 @@
 #include "nccl_cpp/detail/base/feature_table.hpp"
 #include "nccl_cpp/options.hpp"
 
+// The checks of `Options`, and what each option needs of NCCL.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Throws if the variable is malformed.
+/// Throws if NCCL_CPP_CHECK is malformed.
 inline bool is_checked(const Options& options) {
   return switch_is_on("NCCL_CPP_CHECK") || options.checked;
 }

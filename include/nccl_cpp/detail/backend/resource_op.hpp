@@ -17,8 +17,9 @@ struct ResourceOp {
   void* data = nullptr;  // The memory to register.
   std::size_t bytes = 0;
   int flags = 0;
-  std::shared_ptr<void> requirements{};  // Of a device communicator; it also owns that.
-  void* handle = nullptr;                // The result, or where a device communicator goes.
+  /// A device communicator's requirements. This also owns the device communicator.
+  std::shared_ptr<void> requirements{};
+  void* handle = nullptr;  // The result, or where a device communicator goes.
 };
 
 }  // namespace detail

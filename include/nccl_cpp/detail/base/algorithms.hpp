@@ -57,7 +57,7 @@ typename Map::mapped_type take_entry(Map& map, const typename Map::key_type& key
   return value;
 }
 
-/// Keeps the order of the others.
+/// Removes the items for which `holds` is true, and keeps the order of the others.
 template <class Vector, class Predicate>
 void erase_where(Vector& items, const Predicate& holds) {
   std::size_t kept = 0;

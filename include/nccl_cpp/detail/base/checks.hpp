@@ -47,7 +47,7 @@ inline void check_one_each(std::size_t comms, std::size_t count, const char* thi
     context.refuse("there are ", comms, " communicators but ", count, " ", things);
 }
 
-/// A part of a message.
+/// The part of a message that says that something is on the wrong device.
 struct Misplaced {
   const char* role;
   int device;

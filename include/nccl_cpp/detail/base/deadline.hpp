@@ -15,7 +15,7 @@ using Seconds = std::chrono::duration<double>;
 
 inline std::string timed_out(Seconds limit) {
   return concat("timed out after ", __builtin_llrint(limit.count() * 1000),
-                " ms");  // <cmath> is slow.
+                " ms");  // <cmath> is slow to compile.
 }
 
 /// Sleeps between two polls of a wait that has lasted `waited`: for 1% of that, but at least
@@ -25,10 +25,10 @@ inline void back_off(Seconds waited) {
   nanosleep(&pause, nullptr);
 }
 
-/// A wait, as one of its steps sees it.
+/// The state of a wait, as one of its steps sees it.
 struct Waiting {
   Seconds waited{0};             // 0 in the first step.
-  Seconds end = Seconds::max();  // When it gives up, from the clock's epoch.
+  Seconds end = Seconds::max();  // Its deadline, from the clock's epoch.
   bool polls = true;             // It asks its communicators for errors between steps.
 };
 

@@ -61,7 +61,7 @@ inline std::optional<double> to_decimal(const std::string& text) {
   return divisor == 0 ? value : value / divisor;
 }
 
-/// Not a number if the variable is malformed, which the call that uses it then reports.
+/// Returns NaN if the variable is malformed, which the call that uses the timeout then reports.
 inline std::chrono::duration<double> default_timeout() {
   const std::string text = variable("NCCL_CPP_TIMEOUT");
   if (text.empty()) return std::chrono::minutes(10);

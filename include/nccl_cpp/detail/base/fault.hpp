@@ -10,7 +10,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// What went wrong, without who asked. Backends throw it; a `Context` makes it a public error.
+/// An error without its call site. Backends throw it, and a `Context` turns it into a public error.
 struct __attribute__((visibility("default"))) Fault {
   enum class Kind : std::uint8_t { error, invalid_argument, unsupported, timeout, mismatch, death };
 
@@ -25,15 +25,15 @@ struct __attribute__((visibility("default"))) Fault {
   }
 };
 
-/// Who asked: the part of a message that every error has.
+/// The call that is being made: its name, site and rank, with which every message begins.
 struct Context {
   const char* name;
   CallSite site;
   int rank = -1;
   int size = 0;
 
-  /// For a slow path. Made member by member, because GCC keeps in memory, on the fast path too,
-  /// any struct that is copied whole.
+  /// Makes a copy for a slow path. It copies member by member, because GCC keeps any struct that is
+  /// copied whole in memory, on the fast path too.
   [[nodiscard]] Context copy() const noexcept { return {name, {site.file, site.line}, rank, size}; }
 
   [[nodiscard]] NCCL_CPP_DETAIL_API std::string describe(const std::string& what) const;

@@ -10,7 +10,7 @@ namespace detail {
 
 struct FeatureInfo {
   const char* name;
-  int minor;  // Of the first NCCL 2 release that has it.
+  int minor;  // The minor version of the first NCCL 2 release that has it.
   const char* what;
   int patch = 0;
 };

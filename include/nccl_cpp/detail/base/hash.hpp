@@ -7,7 +7,7 @@
 
 #include "nccl_cpp/detail/base/fault.hpp"
 
-// Numbers that name things.
+// Random and hashed identifiers.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -17,7 +17,7 @@ inline std::uint64_t random_number() {
   return number;
 }
 
-/// Scatters two numbers into one, the same on every machine.
+/// Hashes two numbers into one, with the same result on every machine.
 constexpr std::uint64_t mix(std::uint64_t a, std::uint64_t b) noexcept {
   std::uint64_t x = (a + 0x9E3779B97F4A7C15U) * 0xD6E8FEB86659FD93U;
   x = ((x >> 32U) ^ x ^ b) * 0xD6E8FEB86659FD93U;

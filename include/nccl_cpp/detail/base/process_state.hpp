@@ -33,7 +33,7 @@ class PerProcess {
 };
 
 namespace process {
-/// Names the calling thread, from 1. Unlike its id, this is never given to a later one.
+/// Numbers the calling thread, from 1. Unlike a thread id, the number is never reused.
 NCCL_CPP_DETAIL_SHARED inline std::uint64_t thread_serial() noexcept {
   static std::atomic<std::uint64_t> last{0};
   static thread_local const std::uint64_t own = ++last;
@@ -48,7 +48,8 @@ inline bool keep_loaded(const void* address) noexcept {
   Dl_info file{};
   if (dladdr(address, &file) == 0) return false;
   if (dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) != nullptr) return true;
-  dlerror();  // It is the program itself. Its next check must not find this error.
+  /// The file is the program itself. Clear the error, which the program's next check must not find.
+  dlerror();
   return false;
 }
 

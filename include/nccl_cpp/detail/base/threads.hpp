@@ -21,9 +21,9 @@ inline std::thread start_thread(std::function<void()> run) try {
   throw Fault{Fault::Kind::error, concat("cannot start a thread: ", error.what())};
 }
 
-/// Runs `call(i)` for each `i` below `count` on a thread of its own, and rethrows what the lowest
-/// threw. The calls may wait for each other, so none is made unless all threads have started.
-/// A `Joining` lives while the caller only waits for them.
+/// Runs `call(i)` for each `i` below `count` on a thread of its own, and rethrows the exception of
+/// the lowest `i` that threw. The calls may wait for each other, so none is made unless all threads
+/// have started. A `Joining` object lives while the caller only waits for them.
 template <class Joining = std::nullptr_t>
 void run_together(std::size_t count, const std::function<void(std::size_t)>& call) {
   std::vector<std::exception_ptr> errors(count);

@@ -80,8 +80,8 @@ struct Address {
   }
 };
 
-/// The addresses of a host. Many machines map their own name to loopback, which across machines is
-/// left out unless that is what was asked for.
+/// Returns the addresses of a host. Many machines map their own name to loopback, so a job across
+/// machines leaves those addresses out, unless loopback is what was asked for.
 inline std::vector<Address> resolve(const HostPort& host_port, bool across_machines,
                                     const Deadline& deadline) {
   const std::string& host = host_port.host;

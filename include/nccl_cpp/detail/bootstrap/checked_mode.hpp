@@ -15,12 +15,13 @@
 #include "nccl_cpp/detail/compose/gather_lines.hpp"
 #include "nccl_cpp/detail/runtime/creation.hpp"
 
-// Checked ranks compare their calls at a desk. Those that only NCCL has joined share none yet, so
-// they use their communicator, before the user gets it, to agree on a rendezvous.
+// Checked ranks compare their calls at a coordinator. Ranks that have met only through NCCL share
+// none yet, so they use their communicator, before the user gets it, to agree on a rendezvous.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Opens or finds a rendezvous for `ranks`, holds their places there, and returns their team.
+/// Opens or finds a bootstrap server for `ranks`, registers them there, and returns their
+/// coordination.
 inline Coordination open_checked_rendezvous(const std::vector<RankPtr>& ranks,
                                             const Context& context) {
   const Deadline deadline(ranks.front()->timeout);
@@ -69,8 +70,8 @@ inline Coordination open_checked_rendezvous(const std::vector<RankPtr>& ranks,
   return coordination;
 }
 
-/// Returns owners of the same handles whose calls are compared, if `owners` are checked and need
-/// it. If this throws, the handles are still theirs.
+/// If `owners` are checked but share no coordinator with all other ranks, returns new owners of the
+/// same handles that do. If this throws, the handles still belong to `owners`.
 inline std::vector<RankPtr> bootstrap_checked(std::vector<RankPtr> owners, const Context& context) {
   if (!owners.front()->is_checked || owners.front()->is_whole) return owners;
   const Coordination coordination = context.attempt([&] {
@@ -124,7 +125,7 @@ NCCL_CPP_DETAIL_API std::vector<RankPtr> create_ranks_by_id(
 NCCL_CPP_DETAIL_API RankPtr adopt_handle(Backend& backend, ncclComm_t handle, bool borrowed,
                                          const Options& options, const Context& context) {
   RankPtr rank = wrap_handle(backend, handle, options, context);
-  // Not for NCCL_CPP_CHECK alone: the program may wrap its ranks one by one, or only some.
+  // NCCL_CPP_CHECK alone is not enough: the program may wrap its ranks one by one, or only some.
   if (options.checked) rank = bootstrap_checked({rank}, context).front();
   rank->borrowed = borrowed;
   return rank;

@@ -16,8 +16,8 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Supervises a call of NCCL's on the parent's handle. Any fault but a refusal fails the parent,
-/// since only its abort ends that call.
+/// Makes an NCCL call on the parent's handle, under its deadline. Any fault but a refusal fails the
+/// parent, since only its abort ends that call.
 inline void run_on_parent(const RankPtr& parent, const RankPtr& child, const Context& context,
                           std::function<void(ncclComm_t)> call) {
   std::vector<RankPtr> inside{parent};
@@ -33,7 +33,7 @@ inline void run_on_parent(const RankPtr& parent, const RankPtr& child, const Con
       parent->fail(fault);
       if (child) child->fail(is_revoked ? fault : parent->failure());
       if (is_revoked) parent->stage = Stage::live;
-      // Before the child, whose flags this abort also writes.
+      // The parent is aborted before the child, whose flags this abort also writes.
       abort_failed({parent});
     }
     const Fault cause = fault.is_refusal() || is_revoked ? fault : parent->failure();

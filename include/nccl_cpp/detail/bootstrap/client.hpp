@@ -18,11 +18,13 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// A circle across processes: a connection to a `BootstrapServer`, and a thread that reads it.
+/// A coordinator client across processes: a connection to a `BootstrapServer`, and a thread that
+/// reads it.
 ///
-/// A pong says that all news from before its ping has arrived. A rank trusts that for `lease`, and
-/// a failed rank waits `grace` before it aborts. So whoever could be harmed has either heard or
-/// stopped trusting, even if it or the hub is frozen, and a wait needs no system call to know.
+/// A pong says that every failure reported before its ping has arrived. A rank trusts that for
+/// `lease`, and a failed rank waits `grace` before it aborts. So a rank that the abort could harm
+/// has either learnt of the failure or let its lease expire, even if it or the server is frozen. A
+/// wait needs no system call to know which.
 class BootstrapClient final : public CoordinatorClient {
  public:
   static constexpr std::chrono::milliseconds ping_interval{120};
@@ -71,7 +73,8 @@ class BootstrapClient final : public CoordinatorClient {
     if (server_ && message.kind == Kind::drop) server_->catch_up();
   }
 
-  /// Tells a hub, which may be new, all that it must know. Needs the mutex.
+  /// Connects to a server, which may be a new one, and tells it all that it must know. Needs the
+  /// mutex.
   void attach(Socket socket, std::shared_ptr<BootstrapServer> server) {
     socket_ = std::move(socket);
     server_ = std::move(server);
@@ -100,7 +103,7 @@ class BootstrapClient final : public CoordinatorClient {
     } while (reconnect());
   }
 
-  /// One round. False once the connection has ended.
+  /// Reads what has arrived, and sends a ping if one is due. False once the connection has ended.
   bool listen() {
     const bool has_arrived = socket_.await(POLLIN, ping_interval / 4);
     const std::lock_guard<std::mutex> lock(mutex);
@@ -128,7 +131,8 @@ class BootstrapClient final : public CoordinatorClient {
     return message.kind >= Kind::failure;
   }
 
-  /// After the hub has gone: whoever can take its address becomes the next one.
+  /// Runs after the server has gone. The first process that can bind its address starts the next
+  /// one.
   bool reconnect() {
     std::unique_lock<std::mutex> lock(mutex);
     socket_ = {};
@@ -141,13 +145,14 @@ class BootstrapClient final : public CoordinatorClient {
       lock.unlock();
       std::this_thread::sleep_for(Seconds(0.01));
       int error = 0;
-      std::shared_ptr<BootstrapServer>
-          server;  // Where none can be started, another process may have more luck.
+      // If no server can be started here, another process may succeed.
+      std::shared_ptr<BootstrapServer> server;
       ignore_errors([&] { server = process::connections().host(address_, token_, error); });
       const auto tried = Clock::now();
       Socket socket = Socket::connected(address_, Seconds(0.2));
       lock.lock();
-      // While there is no hub, no rank is cleared to abort.
+      // While there is no server, it is not safe for any rank to abort, so the lease can be
+      // renewed.
       if (socket.error() == ECONNREFUSED && !connection_error) trusted_until_ = tried + lease;
       if (!socket || connection_error) continue;
       attach(std::move(socket), std::move(server));
@@ -157,8 +162,8 @@ class BootstrapClient final : public CoordinatorClient {
     return false;
   }
 
-  /// Fails what the hub's process still held. If the hub had stopped answering, it may have taken
-  /// news with it, and then all fail.
+  /// Fails the communicators in which the server's process still had a rank. If the server had
+  /// stopped answering, a report of failure may have been lost with it, and then all of them fail.
   void fail_server_ranks() {
     const bool was_silent = has_ponged_ && !is_current();
     for (auto& named : entries) {
@@ -166,7 +171,7 @@ class BootstrapClient final : public CoordinatorClient {
       const int host = std::exchange(known.host, -1);
       if (host >= 0) known.gone.push_back(host);
       if (closing_message_ || known.held.empty() || (host < 0 && !was_silent)) continue;
-      // Every rank sees the end of its host by itself.
+      // Every rank sees the end of the server's process by itself.
       known.heard_by_all = known.heard_by_all || host >= 0;
       known.error_state->fail(
           {Fault::Kind::error,
@@ -176,7 +181,8 @@ class BootstrapClient final : public CoordinatorClient {
     changed.notify_all();
   }
 
-  /// No rank can tell another of a failure now, so none aborts and all work can be trusted.
+  /// Stops using the server for good. No rank can tell another of a failure now, so none aborts and
+  /// all work can be trusted.
   void give_up(const std::string& reason) {
     if (!connection_error)
       connection_error = {Fault::Kind::error,
@@ -203,11 +209,11 @@ class BootstrapClient final : public CoordinatorClient {
   const Address address_;
   const std::string token_;
   std::atomic<Clock::time_point> trusted_until_{Clock::time_point()};
-  // Under the mutex. Only the thread replaces the socket.
+  // Guarded by the mutex. Only the reading thread replaces the socket.
   Socket socket_;
   std::shared_ptr<BootstrapServer> server_;
   Clock::time_point attached_;
-  std::optional<Clock::time_point> ping_;  // When the unanswered one was sent.
+  std::optional<Clock::time_point> ping_;  // When the unanswered ping was sent.
   bool has_ponged_ = false;
   std::optional<Message> closing_message_;
   std::thread thread_;

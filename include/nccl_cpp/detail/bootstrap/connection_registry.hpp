@@ -16,12 +16,12 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// This process's hubs and links. An orderly exit takes leave through them; any other end of the
-/// process fails its communicators.
+/// This process's bootstrap servers and clients. An orderly exit disconnects through them; any
+/// other end of the process fails its communicators.
 class ConnectionRegistry {
  public:
-  /// A hub at `address`, which stays open while the result lives: this process's, or else a new
-  /// one. If there is none, `error` is the `errno`.
+  /// Returns this process's server at `address`, or else starts one. It stays open while the result
+  /// lives. If none can be started, the result is null and `error` is the `errno`.
   std::shared_ptr<BootstrapServer> host(Address address, const std::string& token, int& error) {
     const std::lock_guard<std::mutex> lock(mutex_);
     const auto closed = [](const std::weak_ptr<BootstrapServer>& server) {

@@ -18,8 +18,9 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// The rendezvous without its sockets: takes roll calls, passes on ids and news of failure, and
-/// keeps the ledgers of checked communicators. It never blocks and has no clock.
+/// The rendezvous without its sockets. It runs rendezvous rounds, passes on NCCL's ids and reports
+/// of failure, and keeps a collective checker for each checked communicator. It never blocks and
+/// has no clock.
 class Coordinator {
  public:
   using Kind = Message::Kind;
@@ -27,17 +28,17 @@ class Coordinator {
 
   struct Client {
     int number;
-    bool is_host;  // In the desk's own process.
+    bool is_host;  // The client is in the coordinator's own process.
   };
 
-  /// `seed` keeps the names of this desk's communicators apart from any other desk's.
+  /// `seed` keeps the names of this coordinator's communicators apart from any other's.
   Coordinator(std::uint64_t seed, std::function<void(int client, const Message&)> send)
       : last_name_(seed), send_(std::move(send)) {}
 
-  /// Whether no communicator needs it.
+  /// Whether no communicator needs the coordinator.
   [[nodiscard]] bool is_idle() const noexcept { return records_.empty(); }
 
-  /// False if no client should have sent this.
+  /// Handles a client's message. False if no client should have sent it.
   bool handle(Client client, const Message& message) {
     switch (message.kind) {
       case Kind::join:
@@ -59,7 +60,7 @@ class Coordinator {
     }
   }
 
-  /// The client's connection has ended. Whatever it still held has failed.
+  /// The client's connection has ended, so every rank that it still held has failed.
   void lose(int client) {
     for (auto& round : rounds_) {
       std::map<int, Client>& joins = round.second.joins;
@@ -86,7 +87,7 @@ class Coordinator {
 
  private:
   struct RendezvousRound {
-    Message first;  // The seat that opened it.
+    Message first;  // The join request that opened the round.
     std::map<int, Client> joins;
   };
   /// One communicator, for as long as a rank holds it.
@@ -95,8 +96,8 @@ class Coordinator {
     std::set<int> gone;
     std::optional<Message> failure;
     std::optional<Message> host;
-    int checked_rank = -1;    // The first that is in checked mode.
-    int unchecked_rank = -1;  // The first that is not.
+    int checked_rank = -1;    // The first rank that is in checked mode.
+    int unchecked_rank = -1;  // The first rank that is not.
     CollectiveChecker checker;
   };
 
@@ -141,7 +142,7 @@ class Coordinator {
     return true;
   }
 
-  /// Makes a change to a healthy communicator, and fails it if its ledger then finds a fault.
+  /// Makes a change to a healthy communicator, and fails it if its checker then finds a fault.
   template <class Change>
   void update_and_check(std::uint64_t name, const Change& change) {
     Record& record = records_[name];
@@ -219,13 +220,13 @@ class Coordinator {
                                       const RendezvousRound& round) {
     if (message.kind != Kind::join) return nullptr;
     if (message.rank == 0) return client.is_host ? nullptr : "another rank 0 listens there";
-    // The caller may have an old invitation, and must then look for the new one.
+    // The client may have an old connection string, and must then look for the new one.
     return round.joins.count(0) == 0 && message.subject != 0
                ? "rank 0 has not opened this roll call"
                : nullptr;
   }
 
-  /// Notes whom a survivor knows to be gone. False if it counts as gone itself.
+  /// Notes the ranks that a survivor knows to be gone. False if the survivor counts as gone itself.
   bool note_gone_ranks(Client client, const Message& message) {
     Record& record = records_[message.subject];
     if (record.gone.count(message.rank) != 0) {
@@ -243,7 +244,7 @@ class Coordinator {
     }
   }
 
-  /// Ends a roll call if nobody else can come, or if `time_is_up`.
+  /// Ends a rendezvous round if no other rank can come, or if `time_is_up`.
   void close(std::uint64_t subject, bool time_is_up) {
     const auto found = rounds_.find(subject);
     if (found == rounds_.end() || found->second.joins.empty()) return;

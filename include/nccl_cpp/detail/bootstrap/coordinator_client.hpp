@@ -23,23 +23,27 @@ namespace detail {
 /// Ends the text of a timeout for which no rank is to blame.
 inline constexpr auto& no_answer = "the rendezvous does not answer";
 
-/// The outcome of a roll call, for one rank.
+/// The outcome of a rendezvous round, for one rank.
 struct RankAssignment {
-  std::shared_ptr<ErrorState> error_state;  // Of the new communicator, which this rank now holds.
+  /// The error state of the new communicator, which this rank now holds.
+  std::shared_ptr<ErrorState> error_state;
   int rank;
   int size;
   std::vector<int> absent;
-  unsigned term = 0;  // Of the desk that took the roll call.
+  unsigned term = 0;  // The client's term during the round.
 };
 
-/// The serial number of the latest claims of one rank that the desk has let pass.
+/// The serial number of the latest message of signatures that the coordinator has approved for one
+/// rank.
 using Passed = std::atomic<std::uint64_t>;
 
-/// Whether an abort can still give a wrong answer to a rank that has not heard of the failure.
+/// Whether a rank may abort. That is unsafe while it could give a wrong result to a rank that has
+/// not learnt of the failure.
 enum class AbortSafety : std::uint8_t { safe, not_yet, never };
 
-/// The ranks that hear of each other's failures: those of one start, and of all communicators made
-/// from it. This is a client of their `Coordinator`; a subclass carries the messages.
+/// Connects ranks to their `Coordinator`, through which they learn of each other's failures. One
+/// coordinator serves the ranks of one start, and of all communicators made from it. A subclass
+/// carries the messages.
 class CoordinatorClient {
  public:
   using Kind = Message::Kind;
@@ -49,11 +53,13 @@ class CoordinatorClient {
   CoordinatorClient& operator=(const CoordinatorClient&) = delete;
   virtual ~CoordinatorClient() = default;
 
-  /// Whether no rank can have aborted unheard. Work that has ended is sound only if so.
+  /// Whether no rank can have aborted without this client knowing. Only then can work that has
+  /// ended be trusted.
   [[nodiscard]] virtual bool is_current() const noexcept { return true; }
   virtual AbortSafety abort_safety(const ErrorState& /*failed*/) { return AbortSafety::safe; }
 
-  /// How many desks it has lost, and with them their ledgers.
+  /// How many coordinators this client has lost, and with them the state of their collective
+  /// checkers.
   std::atomic<unsigned> term{0};
 
   std::shared_ptr<ErrorState> error_state_of(std::uint64_t name) {
@@ -62,7 +68,8 @@ class CoordinatorClient {
     return entry(name).error_state;
   }
 
-  /// From `hold` to `drop`, the end of this process fails the communicator. Holds are counted.
+  /// Registers a rank of this process. From `hold` to `drop`, the end of the process fails the
+  /// communicator. Holds are counted.
   void hold(const ErrorState& error_state, int rank, Mode mode = Mode::unknown) {
     const std::lock_guard<std::mutex> lock(mutex);
     ++entry(error_state.name).held[rank];
@@ -76,7 +83,8 @@ class CoordinatorClient {
     std::map<int, int>& held = found->second.held;
     if (--held[rank] <= 0) held.erase(rank);
     if (held.count(rank) == 0) send({Kind::drop, error_state.name, rank});
-    // A rank of this process that has yet to hold it must still find the same fate.
+    // Keep the entries that were never used: a rank of this process that has yet to hold one must
+    // still find the same error state.
     for (auto other = entries.begin(); other != entries.end();) {
       const Entry& known = other->second;
       const bool unused =
@@ -92,14 +100,16 @@ class CoordinatorClient {
     changed.notify_all();
   }
 
-  /// Sends a message of claims. Its verdict goes to `passed`; a mismatch fails the communicator.
+  /// Sends a message of signatures. Its approval goes to `passed`, and a mismatch fails the
+  /// communicator.
   void submit(const Message& signatures, const std::shared_ptr<Passed>& passed) {
     const std::lock_guard<std::mutex> lock(mutex);
     entry(signatures.subject).passed[signatures.rank] = passed;
     send(signatures);
   }
 
-  /// As `CollectiveChecker::diagnose`. Empty if the desk does not answer at once.
+  /// Returns the result of `CollectiveChecker::diagnose`, or nothing if the coordinator does not
+  /// answer at once.
   std::string diagnose(const ErrorState& error_state) {
     std::unique_lock<std::mutex> lock(mutex);
     entry(error_state.name).diagnosis.reset();
@@ -116,7 +126,8 @@ class CoordinatorClient {
     return found != entries.end() ? found->second.exited_rank : -1;
   }
 
-  /// Takes a seat and waits for the others. At the deadline the desk names or leaves out the rest.
+  /// Sends a join request and waits for the other ranks. At the deadline, the coordinator names the
+  /// missing ranks in an error or, when survivors re-form, leaves them out.
   RankAssignment rendezvous(Message join, const Deadline& deadline) {
     std::unique_lock<std::mutex> lock(mutex);
     const std::pair key(join.subject, join.rank);
@@ -161,12 +172,13 @@ class CoordinatorClient {
   /// What is known of one communicator.
   struct Entry {
     std::shared_ptr<ErrorState> error_state;
-    std::map<int, int> held;  // By this process: from rank to count.
+    std::map<int, int> held;  // How often this process holds each rank.
     std::vector<int> gone;
     int host = -1;
     int exited_rank = -1;
     bool heard_by_all = false;
-    bool was_used = false;  // Otherwise it keeps news that came ahead of its communicator.
+    // Until this is set, the entry keeps messages that arrived before their communicator.
+    bool was_used = false;
     MaybeId id;
     std::map<int, std::shared_ptr<Passed>> passed;
     std::optional<std::string> diagnosis;
@@ -211,8 +223,8 @@ class CoordinatorClient {
   std::mutex mutex;
   std::condition_variable changed;
   std::map<std::uint64_t, Entry> entries;
-  std::map<std::pair<std::uint64_t, int>, JoinRequest> joins;  // By roll call and rank.
-  std::optional<Fault> connection_error;  // Why the desk is out of reach for good.
+  std::map<std::pair<std::uint64_t, int>, JoinRequest> joins;  // By round and rank.
+  std::optional<Fault> connection_error;  // Why the coordinator is out of reach for good.
 
  private:
   static Fault left_behind() {
@@ -259,7 +271,7 @@ class CoordinatorClient {
   }
 };
 
-/// A circle within one process, which has its own desk.
+/// A client for ranks that are all in one process. It has a coordinator of its own.
 class LocalClient final : public CoordinatorClient {
  public:
   explicit LocalClient(std::uint64_t seed)

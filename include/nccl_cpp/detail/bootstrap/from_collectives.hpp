@@ -13,7 +13,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Has rank 0 open a hub, and tells all ranks of it, or of why there is none.
+/// Has rank 0 open a bootstrap server, and broadcasts its connection string, or why there is none.
 inline Endpoint share_root_server(const HostCollectives& collectives, int rank, bool on_one_machine,
                                   std::optional<RootServer>& root_server,
                                   const Deadline& deadline) {

@@ -22,8 +22,9 @@ struct Job {
   std::optional<int> local_rank = 0;
   std::optional<bool> on_one_machine = true;
   std::string identity{};  // The same on all of its ranks, and on no other job's.
-  bool is_named = true;    // Whether the launcher's part of that does tell it from other jobs.
-  std::optional<HostPort> root{};  // Empty if it meets under a local name.
+  /// Whether the launcher's part of `identity` really tells this job from others.
+  bool is_named = true;
+  std::optional<HostPort> root{};  // Empty if the ranks meet at a local socket.
 };
 
 /// The first host of a Slurm list such as "rack[1-2]n[03-05,9],other".
@@ -108,7 +109,7 @@ class JobReader {
       refuse("mpiexec gives no rank with -pmi-port; leave that out");
     Job job = place("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
     if (job.size == 1 || !job.on_one_machine.value_or(false)) return job;
-    // It names no job, but each rank has a socket to the proxy that started it.
+    // Hydra gives no job id, but each rank has a socket to the proxy that started it.
     ucred proxy{};
     socklen_t size = sizeof proxy;
     job.is_named = getsockopt(number("PMI_FD", 0), SOL_SOCKET, SO_PEERCRED, &proxy, &size) == 0;
@@ -130,7 +131,7 @@ class JobReader {
     return job;
   }
 
-  /// The store of torchrun's agent has MASTER_PORT itself.
+  /// The store of torchrun's agent listens on MASTER_PORT itself, so this derives another port.
   [[nodiscard]] HostPort master() const {
     const std::string text = get_("MASTER_ADDR");
     const bool is_bare_ipv6 = text.front() != '[' && text.find(':') != text.rfind(':');
@@ -139,7 +140,7 @@ class JobReader {
     return {host, port_from(number("MASTER_PORT", 1, 65535))};
   }
 
-  /// Never `seed` itself, and below the ports that Linux hands out.
+  /// Returns a port that is never `seed` itself, and is below those that Linux hands out.
   static int port_from(int seed) noexcept { return 10000 + seed % 20000; }
 
   [[nodiscard]] Job place(const char* rank, const char* size, const char* local_rank,

@@ -10,10 +10,10 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// The most ranks in a roll call. A list of them all still fits a socket's buffer.
+/// The most ranks in a rendezvous round. A list of them all still fits a socket's buffer.
 inline constexpr int most_rendezvous_ranks = 16384;
 
-/// The cause of failure of a rank whose link closed without a word.
+/// The cause of failure of a rank whose connection closed without notice.
 inline constexpr const char* process_ended = "its process ended";
 
 enum class Mode : std::uint8_t { unknown, unchecked, checked };
@@ -21,27 +21,27 @@ enum class Mode : std::uint8_t { unknown, unchecked, checked };
 /// What ranks and their `Coordinator` tell each other.
 struct Message {
   enum class Kind : std::uint8_t {
-    // To the desk.
+    // From a client to the coordinator.
     hello,        // text: the token.
-    join,         // In the roll call that starts a job.
-    rejoin,       // In a roll call of survivors. text: ranks known to be gone.
+    join,         // A join request for the round that starts a job.
+    rejoin,       // A join request for a round of survivors. text: ranks known to be gone.
     close_round,  // The sender's deadline has passed.
     hold,         // The sender has this rank. value: a `Mode`.
-    drop,         // It has closed it or, if value is 1, its process is exiting with it open.
+    drop,         // The sender has closed this rank or, if value is 1, is exiting with it open.
     ping,
-    // Passed on.
+    // From a client, and passed on to all.
     failure,  // value: the kind of fault. text: its cause.
     id,       // text: NCCL's id.
-    // From the desk.
+    // From the coordinator to a client.
     assignment,  // value: the new communicator. text: the ranks that are absent.
     refusal,     // value and text: as for a failure.
     gone,        // This rank has been lost or, if value is 1, left behind.
-    host,        // This rank's process runs the desk; -1 once it has been dropped.
-    pong,        // All news has been sent.
-    reject,      // text: why. The caller may try again.
-    shutdown,    // The desk's process is ending in good order.
-    // For checked mode: a rank's request, and then the desk's answer.
-    signatures,  // value: a serial number. text: the claims.
+    host,        // This rank's process runs the coordinator; -1 once the rank has been dropped.
+    pong,        // Every earlier message has been passed on.
+    reject,      // text: why. The client may try again.
+    shutdown,    // The coordinator's process is ending in good order.
+    // For checked mode: a rank's request, and then the coordinator's answer.
+    signatures,  // value: a serial number. text: the call signatures.
     approval,    // value: that number. The rank may go on.
     question,    // Why is this communicator stuck?
     diagnosis,   // text: why.
@@ -50,7 +50,7 @@ struct Message {
   static constexpr Kind last_kind = Kind::diagnosis;
 
   Kind kind = Kind::ping;
-  std::uint64_t subject = 0;  // A communicator, or the roll call that starts a job.
+  std::uint64_t subject = 0;  // A communicator, or the rendezvous round that starts a job.
   int rank = 0;
   int size = 0;
   std::uint64_t value = 0;

@@ -11,11 +11,12 @@
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/runtime/creation.hpp"
 
-// Communicators that start from a roll call.
+// Communicators that start from a rendezvous round.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// The place that a roll call gave this rank, which is kept while this lives.
+/// The rank that a rendezvous round assigned, which the coordinator keeps reserved while this
+/// lives.
 class RankReservation {
  public:
   RankReservation(std::shared_ptr<CoordinatorClient> coordinator, RankAssignment its_assignment)
@@ -32,7 +33,7 @@ class RankReservation {
                              const Context& context, const Deadline& deadline) const {
     InitArgs args{std::nullopt, assignment.rank, assignment.size, {device}, options};
     try {
-      // Only now, since NCCL never releases an id that is not used.
+      // The id is made only now, since NCCL never releases one that is not used.
       if (assignment.rank == 0)
         coordinator_->share_id(*assignment.error_state, backend.unique_id());
       args.id = coordinator_->await_id(assignment, deadline);
@@ -58,7 +59,7 @@ inline void check_reform(Rank& parent, const Context& context) {
   }
   if (parent.size > most_rendezvous_ranks)
     context.refuse("a roll call holds at most ", most_rendezvous_ranks, " ranks");
-  // A second roll call could gather some of the ranks into a rival of the first one's result.
+  // A second round could gather some of the ranks into a rival of the first round's communicator.
   if (parent.is_reformed) context.refuse("the communicator has been re-formed already");
   if (parent.error_state->failed() && parent.failure().kind == Fault::Kind::death)
     parent.raise_failure(context);
@@ -72,12 +73,12 @@ NCCL_CPP_DETAIL_API std::pair<RankPtr, std::vector<int>> reform(const RankPtr& p
   const Options options = inherited_options(*parent);
   Message request{Message::Kind::rejoin, parent->error_state->name, parent->rank, parent->size, 0,
                   pack_ranks(excluded)};
-  std::vector<int> left(
-      static_cast<std::size_t>(parent->size));  // The old rank of each present one.
+  // For each rank that is still present, its rank in the parent.
+  std::vector<int> left(static_cast<std::size_t>(parent->size));
   std::iota(left.begin(), left.end(), 0);
   std::vector<int> lost;
-  // A rank may be lost during the new start too. Those that have finished that start then re-form
-  // its result, and the others must come to that same roll call.
+  // A rank may be lost during the new start too. The ranks that have finished that start then
+  // re-form its result, and the others must join that same round.
   for (std::optional<RankReservation> reservation;;) {
     const RankAssignment assignment = context.attempt(
         [&] { return parent->coordinator->rendezvous(request, Deadline(options.timeout)); });
@@ -89,7 +90,7 @@ NCCL_CPP_DETAIL_API std::pair<RankPtr, std::vector<int>> reform(const RankPtr& p
     }
     erase_where(left, [](int each) { return each == -1; });
     std::sort(lost.begin(), lost.end());
-    // The roll call may have used all of the timeout, so the start gets its own.
+    // The round may have used all of the timeout, so the start gets its own.
     const Deadline deadline(options.timeout);
     // A free waits for the whole device, and so would hold up the new communicator's first calls.
     dispose(parent, Deadline(std::min(options.timeout / 2, Seconds(2))));

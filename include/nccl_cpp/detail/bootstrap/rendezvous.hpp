@@ -20,9 +20,9 @@ namespace detail {
 
 /// Where the ranks of a job meet.
 struct Endpoint {
-  std::vector<Address> addresses;  // Of one host.
+  std::vector<Address> addresses;  // All are on one host.
   std::string token;
-  std::uint64_t round = 0;  // Tells apart roll calls that one hub takes at once.
+  std::uint64_t round = 0;  // Tells apart rendezvous rounds that one server runs at once.
 };
 
 struct Rendezvous {
@@ -30,7 +30,7 @@ struct Rendezvous {
   RankAssignment assignment;
 };
 
-/// Listens on the first of the venue's addresses that is this machine's. Null if it is in use.
+/// Listens on the first of the endpoint's addresses that is this machine's. Null if it is in use.
 inline std::shared_ptr<BootstrapServer> try_to_listen(const Endpoint& endpoint) {
   int error = 0;
   for (const Address& address : endpoint.addresses) {
@@ -43,14 +43,15 @@ inline std::shared_ptr<BootstrapServer> try_to_listen(const Endpoint& endpoint) 
              "; NCCL_CPP_ROOT or the launcher's address must be one of rank 0's machine")};
 }
 
-/// How a rank 0 that is running may still be out of reach at `address`.
+/// Returns a hint on why a rank 0 that is running may still be out of reach at `address`.
 inline const char* why_unreachable(const Endpoint& endpoint, const Address& address) {
   if (address.is_loopback()) return "; if it is on another machine, set NCCL_CPP_ROOT";
   const bool is_named_after_token = !address.is_tcp() && endpoint.round == 0;
   return is_named_after_token ? "; if it is running, its NCCL_CPP_TOKEN or its job differs" : "";
 }
 
-/// One try at the roll call. Empty, with `why`, if another may go better.
+/// Tries once to join the round. If another try may go better, the result is empty and `why` is
+/// set.
 inline std::optional<Rendezvous> try_to_join(const Endpoint& endpoint, int rank, int size,
                                              const Deadline& deadline, std::string& why) {
   const std::shared_ptr<BootstrapServer> server = rank == 0 ? try_to_listen(endpoint) : nullptr;
@@ -77,9 +78,9 @@ inline std::optional<Rendezvous> try_to_join(const Endpoint& endpoint, int rank,
   return std::nullopt;
 }
 
-/// Takes part in the roll call that starts a job. It tries until the deadline: rank 0 may start
-/// last, and an earlier run of the job may still have the address. `locate` is empty until it
-/// knows.
+/// Takes part in the rendezvous round that starts a job. It tries until the deadline: rank 0 may
+/// start last, and an earlier run of the job may still have the address. `locate` returns nothing
+/// until it knows the endpoint.
 inline Rendezvous join_rendezvous(const std::function<std::optional<Endpoint>()>& locate, int rank,
                                   int size, const Deadline& deadline) {
   std::string why = "rank 0 has not said where to meet";

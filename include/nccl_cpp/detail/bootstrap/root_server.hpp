@@ -17,7 +17,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
 namespace process {
-/// One for the process, so that all of its communicators can share a fixed port.
+/// The process has one token, so that all of its communicators can share a fixed port.
 NCCL_CPP_DETAIL_SHARED inline const std::array<std::uint64_t, 2>& token() {
   static const std::array<std::uint64_t, 2> numbers{random_number(), random_number()};
   return numbers;
@@ -42,7 +42,8 @@ inline std::vector<Address> root_addresses(std::optional<bool> on_one_machine,
   return resolve(host_port, !on_one_machine.value_or(true), deadline);
 }
 
-/// The same for a start beside the job's own, which may have the port or be on another machine.
+/// As `root_addresses`, for a second server beside the job's own, which may have taken the port or
+/// be on another machine.
 inline std::vector<Address> spare_addresses(bool on_one_machine, const Deadline& deadline) {
   const std::string root = variable("NCCL_CPP_ROOT");
   if (root.empty()) return root_addresses(on_one_machine, deadline);
@@ -56,7 +57,8 @@ inline std::vector<Address> spare_addresses(bool on_one_machine, const Deadline&
   return addresses;
 }
 
-/// A hub that rank 0 has opened, and the one line of text that leads the others to it.
+/// A bootstrap server that rank 0 has opened, and the connection string that leads the other ranks
+/// to it.
 struct RootServer {
   std::shared_ptr<BootstrapServer> server;
   Endpoint endpoint;

@@ -23,8 +23,8 @@ namespace detail {
 
 inline constexpr std::size_t longest_token = 4096;
 
-/// The rendezvous: a `Coordinator` behind a listening socket. Its thread runs while someone in this
-/// process holds it or any rank holds a communicator.
+/// A `Coordinator` behind a listening socket. Its thread runs while this process has it pinned or
+/// any rank holds a communicator.
 class BootstrapServer {
  public:
   using Kind = Message::Kind;
@@ -39,7 +39,7 @@ class BootstrapServer {
 
   const Address address;
   const std::string token;
-  /// Callers from this process show this, and so count as its host.
+  /// Clients in this process present this key, and so count as the server's host.
   const std::uint64_t local_key = random_number() | 1U;
 
   static std::shared_ptr<BootstrapServer> start(Socket listener, const Address& bound,
@@ -57,7 +57,7 @@ class BootstrapServer {
     return server;
   }
 
-  /// False if it has closed. Otherwise it stays open until `unpin`.
+  /// False if the server has closed. Otherwise it stays open until `unpin`.
   bool pin() {
     const std::lock_guard<std::mutex> lock(mutex_);
     ++pins_;
@@ -71,7 +71,7 @@ class BootstrapServer {
   /// Passes on what has arrived, on the caller's thread.
   void catch_up() { serve(0); }
 
-  /// For the end of the process: passes on the last news, and lets the others take over.
+  /// Passes on the last messages at the end of the process, and lets another process take over.
   void shut_down() {
     catch_up();
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -93,7 +93,7 @@ class BootstrapServer {
     return is_open;
   }
 
-  /// One round. False once it has closed.
+  /// Handles what arrives within `milliseconds`. False once the server has closed.
   bool serve(int milliseconds) {
     pollfd any{events_, POLLIN, 0};
     poll(&any, 1, milliseconds);
@@ -157,7 +157,8 @@ class BootstrapServer {
 
   bool authenticate(Connection& connection, const Message& message) const {
     if (message.kind != Kind::hello) return false;
-    // In a time that does not tell how much of it was right.
+    // The comparison takes constant time, so that it does not reveal how much of the token was
+    // right.
     auto difference = static_cast<int>(message.text.size() != token.size());
     for (std::size_t i = 0; i < std::min(token.size(), message.text.size()); ++i) {
       difference |= token[i] ^ message.text[i];
@@ -209,7 +210,7 @@ class BootstrapServer {
   std::mutex mutex_;
   Socket listener_;  // Empty once it has closed.
   int events_ = epoll_create1(EPOLL_CLOEXEC);
-  int pins_ = 1;  // The first is its starter's.
+  int pins_ = 1;  // The first pin belongs to the caller of `start`.
   int last_number_ = listener_number;
   std::map<int, Connection> connections_;
   std::vector<int> unauthenticated_;

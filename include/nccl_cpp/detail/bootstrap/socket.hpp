@@ -106,11 +106,11 @@ class Socket {
     return poll(&watched, 1, static_cast<int>(std::max(limit.count(), 0.0) * 1000) + 1) > 0;
   }
 
-  /// A peer that leaves no room for a message has not read for very long, and is hung up on.
+  /// Hangs up on a peer that leaves no room for a message, since it has not read for very long.
   void write(const Message& message) const {
     const std::string bytes = encode(message);
     const auto sent = ::send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    // Not if the peer has hung up: what it said last is still to be read.
+    // Do not hang up if the peer already has: its last messages are still to be read.
     if (sent != static_cast<ssize_t>(bytes.size()) && (sent >= 0 || errno == EAGAIN)) hang_up();
   }
 
@@ -148,7 +148,7 @@ class Socket {
     return socket;
   }
 
-  /// Any user can take or call a local name, so both ends must be the same user.
+  /// Any user can bind or connect to a local socket's name, so both ends must be the same user.
   static Socket vetted(Socket socket, const Address& address) {
     if (address.is_tcp()) {
       socket.turn_on(IPPROTO_TCP, TCP_NODELAY);

@@ -15,6 +15,7 @@
 #include "nccl_cpp/detail/bootstrap/reform.hpp"
 #include "nccl_cpp/detail/bootstrap/root_server.hpp"
 
+// The start of a rank through the rendezvous, from a launcher or a store.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

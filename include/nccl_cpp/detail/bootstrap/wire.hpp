@@ -38,7 +38,8 @@ class Decoder {
  public:
   void feed(const char* bytes, std::size_t count) { bytes_.append(bytes, count); }
 
-  /// From then on there are no more messages.
+  /// Whether the peer has sent something that is no message. From then on there are no more
+  /// messages.
   [[nodiscard]] bool has_met_garbage() const noexcept { return garbage_; }
 
   std::optional<Message> next() {

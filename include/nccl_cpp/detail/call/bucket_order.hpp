@@ -67,7 +67,7 @@ class BucketOrder {
     while (ready_from_ != 0 && is_ready_[ready_from_ - 1]) --ready_from_;
   }
 
-  /// The next bucket if it is complete, or with `takes_any` even if it is not.
+  /// Returns the next bucket if it is complete. With `takes_any`, it need not be complete.
   [[nodiscard]] std::optional<Part> next(bool takes_any) const noexcept {
     if (launched_ == buckets_.size() || (!takes_any && buckets_[launched_].first < ready_from_))
       return {};
@@ -80,7 +80,7 @@ class BucketOrder {
  private:
   struct Bucket {
     Part part;
-    std::size_t first;  // Tensor.
+    std::size_t first;  // The index of its first tensor.
   };
 
   std::vector<Part> tensors_;

@@ -8,6 +8,7 @@
 #include "nccl_cpp/detail/base/traits.hpp"
 #include "nccl_cpp/detail/call/runtime.hpp"
 
+// The part of a `Buffer` that does not depend on its backend type.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -25,7 +26,8 @@ struct BufferState {
     return context;
   }
 
-  /// Waits first: a copy that waited inside CUDA would have no deadline.
+  /// Waits for the stream and then copies, because a copy that waited inside CUDA would have no
+  /// deadline.
   void copy(void* to, const void* from, std::size_t bytes, const StreamState& stream,
             const Context& context) const {
     stream.check(*backend, place.device, context);

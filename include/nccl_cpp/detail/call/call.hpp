@@ -7,6 +7,7 @@
 
 #include "nccl_cpp/detail/call/reduction_code.hpp"
 
+// The plain description of one operation, which every layer passes on.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -71,13 +72,14 @@ constexpr const char* name(Operation operation) noexcept {
   return operation_names[static_cast<std::size_t>(operation)];
 }
 
-/// Whether a call of it has a count and a type. An uneven one has them only in its transfers.
+/// Whether a call of this operation has a count and a type. An uneven operation has them only in
+/// its transfers.
 constexpr bool has_data(Operation operation, bool is_collective) noexcept {
   if (is_collective) return operation < Operation::barrier || operation == Operation::graph;
   return operation != Operation::signal && operation != Operation::wait_signal;
 }
 
-/// Whether two runs of bytes share one.
+/// Whether two ranges of bytes overlap.
 inline bool overlap(const void* a, std::size_t a_bytes, const void* b,
                     std::size_t b_bytes) noexcept {
   const auto first = reinterpret_cast<std::uintptr_t>(a);
@@ -85,7 +87,7 @@ inline bool overlap(const void* a, std::size_t a_bytes, const void* b,
   return a_bytes != 0 && b_bytes != 0 && first < second + b_bytes && second < first + a_bytes;
 }
 
-/// What only some calls have.
+/// The arguments that only some calls have.
 struct Extras {
   Factor factor;
   const CallConfig* config = nullptr;
@@ -94,9 +96,9 @@ struct Extras {
   int signal_index = 0;
   int signal_context = 0;
   std::uint32_t operation_id = 0;  // Equal, and not 0, for the steps of one operation.
-  bool continues = false;          // It is such a step, and not the first.
+  bool continues = false;          // This is such a step, and not the first.
 
-  /// As `Context::copy`.
+  /// Copies member by member, for the reason given at `Context::copy`.
   [[nodiscard]] Extras copy() const noexcept {
     return {{factor.bits, factor.on_device},
             config,
@@ -128,7 +130,7 @@ struct Call {
   int from = -1;
   Extras extras{};
 
-  /// As `Context::copy`.
+  /// Copies member by member, for the reason given at `Context::copy`.
   [[nodiscard]] Call copy() const noexcept {
     return {context.copy(),
             operation,
@@ -148,7 +150,7 @@ struct Call {
             extras.copy()};
   }
 
-  /// Whether NCCL knows its reduction only as that of `lowered()`.
+  /// Whether NCCL lacks this reduction's type, so that the call must be launched as `lowered()`.
   [[nodiscard]] bool needs_lowering() const noexcept {
     return element.type > Type::opaque && reduction != ReductionCode::none;
   }
@@ -170,7 +172,7 @@ struct Call {
   [[nodiscard]] bool is_one_sided() const noexcept {
     return operation >= Operation::put && operation <= Operation::wait_signal;
   }
-  /// Whether NCCL carries it out with a send to `peer`, or a receive from it.
+  /// Whether NCCL carries out this call with a send to `peer`, or a receive from it.
   [[nodiscard]] bool sends_to(int peer) const noexcept {
     return peer == to || has_transfer(peer, Operation::gather, Operation::scatter);
   }

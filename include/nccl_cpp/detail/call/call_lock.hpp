@@ -26,7 +26,8 @@ class CallLabel {
   std::atomic<int> line_{0};
 };
 
-/// The call that the monitor last saw holding a `CallLock`, and when it first did.
+/// The call that the monitor last saw in flight under a `CallLock`, and when it first saw that
+/// call.
 struct CallSample {
   std::uint64_t call_id = 0;
   Clock::time_point since;
@@ -34,8 +35,8 @@ struct CallSample {
 
 enum class CallKind : bool { call, free };
 
-/// Taken by whoever is inside the backend with a communicator. It is contended only by an abort
-/// or a free, and costs a call one atomic operation.
+/// A thread holds this lock while it is inside the backend with the rank's communicator. Only an
+/// abort or a free contends for it, and it costs a call one atomic operation.
 class CallLock {
  public:
   bool try_lock() noexcept {
@@ -48,19 +49,20 @@ class CallLock {
   }
   void unlock() noexcept { state_.store(free, std::memory_order_release); }
 
-  /// Says that the holder is about to do something that may block, for the monitor to time.
-  /// `progress` differs from that of the visit before, unless nothing has happened since.
+  /// Marks a call as in flight: the holder is about to do something that may block, which the
+  /// monitor then times. `progress` must differ from that of the previous call, unless nothing has
+  /// happened since.
   void begin_call(std::uint64_t progress, CallKind kind) noexcept {
     state_.store(2 * progress + 2 + static_cast<unsigned>(kind), std::memory_order_release);
   }
 
-  /// The same number for as long as one visit lasts, and 0 outside one.
+  /// Returns the same number for as long as one call is in flight, and 0 between calls.
   [[nodiscard]] std::uint64_t call_id() const noexcept {
     const std::uint64_t now = state_;
     return now > held ? now : 0;
   }
 
-  /// Whether a visit is under way that throws if it is interrupted.
+  /// Whether the call in flight is one that throws if it is interrupted.
   [[nodiscard]] bool is_in_call() const noexcept {
     const std::uint64_t now = call_id();
     return now != 0 && now % 2 == static_cast<unsigned>(CallKind::call);

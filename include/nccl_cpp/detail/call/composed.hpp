@@ -48,7 +48,7 @@ NCCL_CPP_DETAIL_API void submit_exchange(const RankPtr& rank, Call& call, const 
 
 inline constexpr std::size_t most_warm_up_bytes = std::size_t{32} << 20U;
 
-/// Refuses what a warm-up cannot do. Leaves `peers` sorted, without repeats and without this rank.
+/// Refuses what a warm-up cannot do. It sorts `peers`, and removes repeats and this rank from them.
 NCCL_CPP_DETAIL_API void check_warm_up(Rank& rank, std::vector<int>& peers,
                                        const StreamState& stream, const Context& context);
 
@@ -68,7 +68,7 @@ NCCL_CPP_DETAIL_API GraphPtr capture_graph(Rank& rank, std::vector<StreamState> 
                                            const std::function<void()>& body,
                                            const Context& context);
 
-/// False once it has gone with a communicator.
+/// False once the graph has been destroyed along with one of its communicators.
 NCCL_CPP_DETAIL_API bool is_alive(const GraphState& graph) noexcept;
 
 NCCL_CPP_DETAIL_API void replay(const GraphState& graph, const StreamState& stream,

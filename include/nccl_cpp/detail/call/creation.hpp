@@ -16,19 +16,19 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// All ranks of a new communicator, rank `i` on `devices[i]`.
+/// Makes all ranks of a new communicator, with rank `i` on `devices[i]`.
 NCCL_CPP_DETAIL_API std::vector<RankPtr> create_local_ranks(Backend& backend,
                                                             const std::vector<int>& devices,
                                                             const Options& options,
                                                             const Context& context);
 
-/// Ranks from `context.rank` on, which find the others by `ids`. With `joins_growth`, the id is
-/// that of a communicator that grows.
+/// Makes the ranks from `context.rank` on, which find the other ranks through `ids`. With
+/// `joins_growth`, the id is that of a communicator that grows.
 NCCL_CPP_DETAIL_API std::vector<RankPtr> create_ranks_by_id(
     BackendGetter find_backend, const std::vector<NamedId>& ids, const std::vector<int>& devices,
     const Options& options, bool joins_growth, const Context& context);
 
-/// The rank of an existing handle, which it owns unless that is `borrowed`.
+/// Wraps an existing handle in a rank, which owns the handle unless it is `borrowed`.
 NCCL_CPP_DETAIL_API RankPtr adopt_handle(Backend& backend, ncclComm_t handle, bool borrowed,
                                          const Options& options, const Context& context);
 
@@ -71,8 +71,8 @@ NCCL_CPP_DETAIL_API ncclUniqueId make_growth_id(const RankPtr& parent, const Con
 
 NCCL_CPP_DETAIL_API RankPtr grow(const RankPtr& parent, int size, const Context& context);
 
-/// Gives up `parent` and starts anew with those of its ranks that do the same in time.
-/// Returns the new rank and the old ranks that are not in it.
+/// Aborts `parent` and starts a new communicator with those of its ranks that do the same in time.
+/// Returns the new rank, and the old ranks that are missing from it.
 NCCL_CPP_DETAIL_API std::pair<RankPtr, std::vector<int>> reform(const RankPtr& parent,
                                                                 const std::vector<int>& excluded,
                                                                 const Context& context);

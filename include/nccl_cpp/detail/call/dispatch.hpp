@@ -19,7 +19,8 @@ inline Rank& require(const RankPtr& rank, const char* name, CallSite site) {
   return *rank;
 }
 
-/// That of a call on a communicator, which must be usable.
+/// Returns the context of a call on a communicator, and refuses one that is empty or came through a
+/// fork.
 inline Context context_of(const RankPtr& rank, const char* name, CallSite site) {
   return require(rank, name, site).context(name, site);
 }
@@ -31,7 +32,8 @@ inline bool receives_from_self(const Call& call) noexcept {
   return call.from == call.context.rank && !call.is_one_sided();
 }
 
-/// The lane of `rank` on `stream`, with `context` as its last call. Needs the rank's gate.
+/// Returns the tracker of `rank` on `stream`, and makes `context` its last call. Needs the call
+/// lock.
 inline StreamTracker& track_call(Rank& rank, const StreamState& stream, const Context& context) {
   StreamTracker* tracker = rank.recent_tracker.load(std::memory_order_relaxed);
   // The key of a per-thread stream is never its handle.
@@ -43,7 +45,7 @@ inline StreamTracker& track_call(Rank& rank, const StreamState& stream, const Co
   return *tracker;
 }
 
-/// Records that the lane's last call is now on its stream. Needs the rank's gate.
+/// Records that the tracker's last call is now on its stream. Needs the call lock.
 inline void note_launch(Rank& rank, StreamTracker& tracker) noexcept {
   tracker.launched.store(++rank.launches, std::memory_order_release);
 }
@@ -65,7 +67,7 @@ void launch_alone(const RankPtr& owner, const Call& call, const StreamState& str
                                     call.context.site.line);
 }
 
-/// The one path of every operation. It goes straight to the backend if nothing in the process has
+/// Every operation goes through here. It goes straight to the backend if nothing in the process has
 /// failed since the rank's last call.
 ///
 /// Each public operation is flattened, with all of this inlined into it. What leaves the fast path

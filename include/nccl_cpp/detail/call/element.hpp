@@ -10,11 +10,13 @@
 #include "nccl_cpp/detail/base/fault.hpp"
 #include "nccl_cpp/detail/base/feature_table.hpp"
 
-// Their headers are slow to compile, and old CUDA and NCCL releases do not bring them.
+// These are only declared, because their headers are slow to compile, and old CUDA and NCCL
+// releases lack them.
 struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 struct __nv_fp8_e4m3;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 struct __nv_fp8_e5m2;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 
+// Element types: how C++ types map to NCCL's, at compile time and at run time.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -33,13 +35,13 @@ enum class Type : std::uint8_t {
   fp8_e4m3,
   fp8_e5m2,
   opaque,  // NCCL has no code for it.
-  // What some opaque types are in a reduction.
+  // In a reduction, some opaque types count as one of these.
   boolean,
   complex64,
   complex128,
   int16,
   uint16,
-  // Only recorded and compared. The size of such an element tells one plan or graph from another.
+  // These are only recorded and compared. Their element size tells one plan or graph from another.
   tensor,
   captured_call,
 };
@@ -84,7 +86,7 @@ constexpr ncclDataType_t to_nccl(Type type) noexcept {
   return static_cast<ncclDataType_t>(code);
 }
 
-/// `Type::opaque` for a value that names no type.
+/// Returns `Type::opaque` for a value that names no type.
 constexpr Type from_nccl(ncclDataType_t type) noexcept {
   const auto code = static_cast<unsigned>(type);
   if (!features::groups) return code < nccl1_types.size() ? nccl1_types[code] : Type::opaque;
@@ -157,7 +159,7 @@ constexpr ncclDataType_t data_type() noexcept {
   return to_nccl(type_of<T>);
 }
 
-/// Known by its shape, so that no library's header is needed.
+/// Recognises a complex type by its members, so that no library's header is needed.
 template <class T, class = void>
 inline constexpr Type complex_type = Type::opaque;
 template <template <class> class Complex, class Part>
@@ -169,7 +171,7 @@ inline constexpr Type
         : std::is_same_v<Part, double>            ? Type::complex128
                                                   : Type::opaque;
 
-/// What `T` is in a reduction.
+/// The type that `T` counts as in a reduction.
 template <class T>
 constexpr Type reduced_type() noexcept {
   if (type_of<T> != Type::opaque) return type_of<T>;

@@ -20,12 +20,12 @@ class ErrorState {
  public:
   explicit ErrorState(std::uint64_t its_name) noexcept : name(its_name) {}
 
-  /// The same on every rank.
+  /// Identifies the communicator, and is the same on every rank.
   const std::uint64_t name;
 
   [[nodiscard]] bool failed() const noexcept { return failed_.load(std::memory_order_acquire); }
 
-  /// Whether this is the first cause. `rank` is -1 if it lies with no rank.
+  /// Records a cause, and returns whether it is the first. `rank` is -1 if no rank is to blame.
   bool fail(const Fault& cause, int rank) {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (failed()) return false;

@@ -14,8 +14,10 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// An operation that NCCL lacks is queued as claims, which are recorded and compared, and as steps,
-/// which are launched. Any other is both in one. A use only names memory that a step writes.
+/// What an entry in a group's queue is for. An ordinary call is `whole`: it is recorded, compared
+/// and launched. An operation that NCCL lacks is queued as `record` entries, which are recorded and
+/// compared, and `step` entries, which are launched. A `use` only names memory that a step reads or
+/// writes.
 enum class Role : std::uint8_t { whole, record, step, use };
 
 /// A group launches its phases in turn from 0, each for all of its ranks. The even ones have NCCL's
@@ -23,7 +25,8 @@ enum class Role : std::uint8_t { whole, record, step, use };
 using Phase = std::uint32_t;
 constexpr bool is_local(Phase phase) noexcept { return phase % 2 == 1; }
 
-/// One level of a thread's nested groups. The outermost owns the queue; the others mark it.
+/// One level of a thread's nested groups. The outermost owns the queue, and each inner one
+/// remembers how long the queue was when it opened.
 class GroupLevel {
  public:
   NCCL_CPP_DETAIL_API GroupLevel(Backend& backend, CallSite site);
@@ -50,7 +53,7 @@ class GroupLevel {
 
   NCCL_CPP_DETAIL_API void drop() noexcept;
 
-  /// Also releases the owners that died inside the group.
+  /// Empties the queue, and releases the owners that were destroyed inside the group.
   NCCL_CPP_DETAIL_API void clear(Queue& queue) noexcept;
 
   Backend& backend_;
@@ -71,7 +74,7 @@ class Composite {
   /// `whole` is what the user called, and gives each step its context and element type.
   NCCL_CPP_DETAIL_API Composite(const RankPtr& rank, Call& whole, const StreamState& stream);
 
-  /// It is leased until the group has launched.
+  /// Returns scratch memory that is leased until the group has launched.
   NCCL_CPP_DETAIL_API char* scratch(std::size_t bytes);
 
   /// Queues a collective on `count` elements, for the caller to complete.
@@ -91,18 +94,19 @@ class Composite {
   NCCL_CPP_DETAIL_API Call& local_step(const void* in, void* out, std::size_t count, Phase phase,
                                        std::function<void(const Call&)> launch);
 
-  /// Whether anything looks at what `use` is told.
+  /// Whether `use` has any effect, so that callers can skip it otherwise.
   [[nodiscard]] bool checks_uses() const noexcept {
     return rank_->is_checked || !level_.is_outermost();
   }
   /// Names memory that a local step reads or writes, though its call does not say so.
   NCCL_CPP_DETAIL_API void use(const Region& region, bool writes);
 
-  /// Says how many elements go to `to`, or else come from `from`, even if none do.
+  /// Records how many elements go to `to`, or else come from `from`, even if none do.
   NCCL_CPP_DETAIL_API void record(std::size_t count, int to, int from);
 
-  /// Launches it, unless it is inside a `Group`. It is recorded as `operation` of `count`.
-  /// `last` is even, and the same on all ranks, whichever steps they have.
+  /// Launches the steps, unless a `Group` is open, and records them as one `operation` of `count`
+  /// elements. `last` is the last phase: it is even, and the same on all ranks, whichever steps
+  /// they have.
   NCCL_CPP_DETAIL_API void finish(Operation operation, std::size_t count, Phase last = 0);
 
  private:
@@ -118,7 +122,8 @@ class Composite {
   bool has_step_ = false;
 };
 
-/// Runs `build(composite)`. If the rank has failed, its kernels are stopped before that is thrown.
+/// Runs `build(composite)`. If the rank has failed, its kernels are stopped before the error is
+/// thrown.
 template <class Build>
 void compose(const RankPtr& rank, Call& whole, const StreamState& stream, const Build& build) try {
   Composite composite(rank, whole, stream);

@@ -7,7 +7,7 @@
 
 #include "nccl_cpp/detail/call/creation.hpp"
 
-// A start through MPI, without the names of `mpi.h`.
+// The interface of a start through MPI, which needs nothing from `mpi.h`.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

@@ -9,10 +9,11 @@
 
 #include "nccl_cpp/detail/base/checks.hpp"
 
+// The counts and offsets of the uneven operations.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// In elements.
+/// A part of a buffer, in elements.
 struct Part {
   std::size_t offset = 0;
   std::size_t count = 0;
@@ -34,9 +35,9 @@ using CountList = std::initializer_list<AnyCount>;
 
 struct Layout {
   std::vector<Part> parts;
-  bool has_offsets = false;  // They were given, not computed.
+  bool has_offsets = false;  // The user gave the offsets; they were not computed.
 
-  /// From any host range of integers, with each part after the one before.
+  /// Reads any host range of integers, and puts each part after the one before.
   template <class Counts>
   void read_counts(const Counts& counts, const Context& context) {
     parts.clear();
@@ -64,7 +65,8 @@ struct Layout {
   }
 };
 
-/// Part `index` of `count` elements in `parts` runs, of which the first are longer by one.
+/// Splits `count` elements into `parts` parts and returns part `index`. If they do not divide
+/// evenly, the first parts are longer by one.
 constexpr Part even_part(std::size_t count, int parts, int index) noexcept {
   const std::size_t least = count / static_cast<std::size_t>(parts);
   const std::size_t longer = count % static_cast<std::size_t>(parts);

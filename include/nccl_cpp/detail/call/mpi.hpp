@@ -16,6 +16,7 @@
 #include "nccl_cpp/detail/bootstrap/from_collectives.hpp"
 #endif
 
+// The start of a communicator through MPI.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

@@ -49,11 +49,11 @@ inline void refuse_inside_group_or_capture(const Context& context) {
 /// Refuses work on `stream` that would overtake a call which the open group holds back.
 NCCL_CPP_DETAIL_API void refuse_to_overtake(const Context& context, cudaStream_t stream);
 
-/// The same for a write to these bytes.
+/// Refuses a write to these bytes that would overtake such a call.
 NCCL_CPP_DETAIL_API void refuse_to_overtake(const Context& context, const void* data,
                                             std::size_t bytes);
 
-/// Lives as long as the `Graph` that is being captured. Null outside a capture.
+/// Returns a token that lives as long as the `Graph` being captured, or null outside a capture.
 NCCL_CPP_DETAIL_API std::shared_ptr<const void> capture_life() noexcept;
 
 /// Tells later whether the calls from `first_call` on were dropped instead of launched.
@@ -65,7 +65,7 @@ struct LaunchStatus {
 /// The status of the calls that the open group gets from now on. Null outside a group.
 NCCL_CPP_DETAIL_API std::shared_ptr<LaunchStatus> track_group_launch();
 
-/// Lets the open group or capture keep a communicator open, whose owner is being destroyed.
+/// Keeps a communicator whose owner is being destroyed open for the thread's group or capture.
 NCCL_CPP_DETAIL_API void keep_in_open_scopes(const std::shared_ptr<Rank>& owner) noexcept;
 
 }  // namespace detail

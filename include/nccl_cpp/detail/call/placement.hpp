@@ -46,7 +46,8 @@ class Placement {
  private:
   Membership place_{-1, 0, -1};
   const Runtime* runtime_ = nullptr;  // Null for an empty communicator.
-  // A communicator has its backend. Only a device index needs to find it, and so to name it.
+  // A communicator knows its backend. Only a device index has to look one up, and so refers to its
+  // code.
   Backend* backend_ = nullptr;
   BackendGetter get_backend_ = nullptr;
 };

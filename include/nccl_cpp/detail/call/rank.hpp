@@ -29,20 +29,22 @@ class Watchdog;
 
 /// The work of one rank on one stream. Launches are numbered per rank, from 1.
 struct StreamTracker {
-  // Written under both the rank's gate and the registry's mutex; read under either.
+  // The stream's identity. Writing it takes both the rank's call lock and the registry's mutex, so
+  // either is enough to read it.
   const void* key = nullptr;
   StreamState stream;
-  // Written under the gate.
+  // Written under the call lock.
   std::atomic<std::uint64_t> launched{0};
   CallLabel last_call;
-  // Under the registry's mutex.
+  // Guarded by the registry's mutex.
   std::uint64_t finished = 0;  // The stream has passed this launch, well or badly.
   std::uint64_t reported = 0;  // It went well, or the user has been told that it did not.
-  std::uint64_t orphaned = 0;  // The stream was destroyed after it; the handle may be reused.
+  /// The stream was destroyed after this launch, so its handle may be reused.
+  std::uint64_t orphaned = 0;
 
   [[nodiscard]] bool running() const noexcept { return finished < launched; }
   [[nodiscard]] bool unreported() const noexcept { return reported < launched; }
-  /// The user may have destroyed any other stream since, so it cannot be asked.
+  /// Only a `Stream` can be queried. The user may have destroyed any other stream since.
   [[nodiscard]] bool can_query() const noexcept { return stream.backend != nullptr; }
 };
 
@@ -50,10 +52,12 @@ struct StreamTracker {
 struct ScratchBlock {
   void* memory = nullptr;
   std::size_t bytes = 0;
-  const void* stream = nullptr;  // The key of the last one that used it.
+  const void* stream = nullptr;  // The key of the last stream that used it.
   bool is_leased = false;
-  bool is_pinned = false;             // A graph of the user's own has captured it.
-  std::weak_ptr<const void> graph{};  // Or else this one has.
+  /// A graph that the user captured by hand uses it, so it is never reused.
+  bool is_pinned = false;
+  /// The `Graph` that uses it, if any. It is not reused while that lives.
+  std::weak_ptr<const void> graph{};
 };
 
 /// How many communicators of one kind have been made from a rank.
@@ -62,22 +66,25 @@ struct ChildCount {
   std::uint64_t count;
 };
 
-/// Whom a rank tells of its failure.
+/// How a rank tells the other ranks of its failure, and learns of theirs.
 struct Coordination {
   std::shared_ptr<CoordinatorClient> coordinator;
   std::shared_ptr<ErrorState> error_state;
-  bool is_whole;      // The circle has every rank of the communicator.
-  unsigned term = 0;  // That of the circle when they met.
+  /// Whether the coordinator reaches every rank of the communicator.
+  bool is_whole;
+  /// The coordinator client's term when the ranks met.
+  unsigned term = 0;
 };
 
-/// What has become of a rank's handle. It only moves forward, but from `revoked` back to `live`.
+/// What has become of a rank's handle. The stage only moves forward, except that it returns to
+/// `live` from `revoked`, or when an `AbortTask` cannot start.
 enum class Stage : std::uint8_t {
   live,
-  abort_requested,  // A `AbortTask` has taken it on.
+  abort_requested,  // An `AbortTask` has taken the rank on.
   aborting,         // NCCL has told its kernels and blocked calls to end.
-  revoked,          // They have, and the handle is left.
-  freed,            // By an abort.
-  abandoned,        // It failed and cannot be aborted.
+  revoked,          // They have ended, and the handle remains.
+  freed,            // An abort or a destroy has taken the handle.
+  abandoned,        // The rank failed and cannot be aborted.
 };
 
 /// One rank of a communicator, as everything below `Communicator` sees it.
@@ -86,9 +93,11 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
                            const Options& its_options);
   NCCL_CPP_DETAIL_API ~Rank();
 
+  // Settings.
   Backend& backend;
   const Runtime& runtime;
-  const Options options;  // As given; `timeout` is the one in force.
+  /// The options as they were given. `timeout` below is the one in force.
+  const Options options;
   const unsigned forks = process::forks;
   std::atomic<Seconds> timeout;
   const std::unique_ptr<Watchdog> watchdog;
@@ -96,53 +105,80 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   const bool is_checked;
   const bool needs_slow_path =
       watchdog || is_checked || is_non_blocking || options.profiler.begin != nullptr;
-  std::atomic<bool> borrowed{false};  // The handle is for someone else to end.
-  std::shared_ptr<ErrorState> abort_flag =
-      error_state;                    // Equal for communicators that NCCL aborts together.
-  std::atomic<bool> detached{false};  // Its owner is done with it.
 
-  std::atomic<ncclComm_t> handle{nullptr};  // Null until made, and once closed or aborted.
+  // Ownership and lifecycle.
+  /// Someone else owns the handle, so we neither destroy nor abort it.
+  std::atomic<bool> borrowed{false};
+  /// This is equal for communicators that NCCL aborts together.
+  std::shared_ptr<ErrorState> abort_flag = error_state;
+  /// The owner is done with the rank.
+  std::atomic<bool> detached{false};
+  /// The handle is null until it is made, and once it is closed or aborted.
+  std::atomic<ncclComm_t> handle{nullptr};
   std::atomic<Stage> stage{Stage::live};
-  std::atomic<unsigned> deferrals{0};       // How often its `AbortTask` has put off the free.
-  std::atomic<int> queued{0};               // Open groups that hold calls of this rank.
-  std::atomic<bool> error_reported{false};  // Its owner knows that it failed, so closing is silent.
-  std::atomic<bool> released{false};  // Its owner makes no more raw calls, so it can be freed.
-  std::atomic<bool> is_held{false};   // It has a place in its circle.
-  std::atomic<bool> leaked{false};    // Its work went on after it failed.
+  /// How often the rank's `AbortTask` has put off the free.
+  std::atomic<unsigned> deferrals{0};
+  /// How many open groups hold calls of this rank.
+  std::atomic<int> queued{0};
+  /// The owner knows that the rank has failed, so closing it is silent.
+  std::atomic<bool> error_reported{false};
+  /// The owner makes no more raw calls, so the handle can be freed.
+  std::atomic<bool> released{false};
+  /// The rank is registered with its coordinator, as it is from `join` to `leave`.
+  std::atomic<bool> is_held{false};
+  /// The rank's work went on after it failed.
+  std::atomic<bool> leaked{false};
+
+  // Launches.
   CallLock call_lock;
-  CallSample sample;  // Only the monitor's thread uses it.
-  std::vector<std::unique_ptr<StreamTracker>>
-      trackers;  // Guarded as `StreamTracker::key` is; never shrinks.
-  std::atomic<StreamTracker*> recent_tracker{
-      nullptr};                // Written under the gate. Its last call is a visit's.
-  std::uint64_t launches = 0;  // Under the gate.
-  unsigned failures_seen = 0;  // Under the gate.
-  std::atomic<std::uint64_t> fast_path_epoch{
-      UINT64_MAX};                    // `failures_seen`, if a call needs no care.
-  void* barrier_byte = nullptr;       // Allocated by the first barrier.
-  std::vector<ScratchBlock> scratch;  // Never shrinks.
-  std::vector<const ResourceOp*>
-      resources;  // Those whose handles live. Under the registry's mutex.
-  std::vector<std::weak_ptr<GraphExec>> graphs;  // Likewise.
+  /// Only the monitor's thread uses this.
+  CallSample sample;
+  /// This is guarded as `StreamTracker::key` is, and never shrinks.
+  std::vector<std::unique_ptr<StreamTracker>> trackers;
+  /// The tracker whose last call is the call in flight. It is written under the call lock.
+  std::atomic<StreamTracker*> recent_tracker{nullptr};
+  /// The number of the latest launch. It is guarded by the call lock.
+  std::uint64_t launches = 0;
+  /// The process's failure count when no failure was last found that could propagate to this rank.
+  /// It is guarded by the call lock.
+  unsigned failures_seen = 0;
+  /// The fast path is allowed while this equals the process's failure count.
+  std::atomic<std::uint64_t> fast_path_epoch{UINT64_MAX};
+
+  // Memory, handles and graphs.
+  /// The first barrier allocates this.
+  void* barrier_byte = nullptr;
+  /// This never shrinks, because a lease keeps an index into it.
+  std::vector<ScratchBlock> scratch;
+  /// The operations whose handles are alive. The registry's mutex guards this and `graphs`.
+  std::vector<const ResourceOp*> resources;
+  std::vector<std::weak_ptr<GraphExec>> graphs;
   std::atomic<bool> has_deferred_handles{false};
   bool is_suspended = false;
-  std::atomic<std::uint64_t> capture_barrier{0};  // The last that it has come to.
+  /// The last barrier of `StreamCapture::sync_local_peers` that this rank has reached.
+  std::atomic<std::uint64_t> capture_barrier{0};
 
+  // The history of calls, and its dump.
   Recorder recorder;
-  std::string dump_folder;  // Set before the rank is registered.
+  /// This is set before the rank enters the registry.
+  std::string dump_folder;
   std::once_flag dumped;
 
-  // For comparing its calls with the other ranks'.
-  std::atomic<std::uint64_t> calling_thread{0};  // The thread that made its last call, if known.
-  std::uint64_t signatures = 0;                  // How many messages it has sent.
+  // Checked mode.
+  /// The thread that made the rank's last call, or 0 if that is not known.
+  std::atomic<std::uint64_t> calling_thread{0};
+  /// How many messages of call signatures the rank has sent.
+  std::uint64_t signatures = 0;
+  /// The serial number of the latest such message that the coordinator has approved.
   const std::shared_ptr<std::atomic<std::uint64_t>> passed;
   bool has_warned_unchecked = false;
 
-  // For making communicators from this one.
+  // Child communicators.
   std::vector<ChildCount> children;
   MaybeId growth_id;
   bool is_reformed = false;
-  std::shared_ptr<PendingInit> pending_init;  // NCCL may write there until this rank is aborted.
+  /// NCCL may write new handles there until this rank is aborted.
+  std::shared_ptr<PendingInit> pending_init;
 
   [[nodiscard]] Context context(const char* name, CallSite site) const noexcept {
     return {name, site, rank, size};
@@ -150,13 +186,13 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   [[nodiscard]] bool is_on(const Backend& other, int on_device) const noexcept {
     return &backend == &other && device == on_device;
   }
-  /// The call that a visit to the gate is, or is waiting for.
+  /// The call that is in flight under the call lock, or that a free in flight is waiting for.
   [[nodiscard]] const CallLabel& call_in_flight() const noexcept {
     return recent_tracker.load()->last_call;
   }
   [[nodiscard]] bool is_inherited() const noexcept { return forks != process::forks; }
 
-  /// If not, a failure leaves its kernels running and its handle alive.
+  /// Without an abort, a failure leaves the rank's kernels running and its handle alive.
   [[nodiscard]] bool can_abort() const noexcept {
     return !borrowed && backend.library().has(Feature::abort);
   }
@@ -172,33 +208,34 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
     return now == Stage::aborting || now == Stage::revoked || now == Stage::freed;
   }
 
-  /// Needs the registry's mutex.
+  /// Whether a launch is not yet known to have finished. Needs the registry's mutex.
   [[nodiscard]] NCCL_CPP_DETAIL_API bool may_be_running() const noexcept;
 
   /// Fails the communicator, and tells the other ranks.
   NCCL_CPP_DETAIL_API void fail(Fault cause);
 
+  /// Registers the rank with its coordinator, so that the end of its process fails the others.
   NCCL_CPP_DETAIL_API void join();
 
-  /// Tells the other ranks that it will make no more calls.
+  /// Tells the other ranks that this one will make no more calls.
   NCCL_CPP_DETAIL_API void leave();
 
-  /// Takes the gate, unless the communicator fails first: its holder may never come back.
+  /// Takes the call lock, unless the communicator fails first: the lock's holder may never return.
   [[nodiscard]] std::unique_lock<CallLock> enter() noexcept {
     if (call_lock.try_lock() || wait_for_lock()) return {call_lock, std::adopt_lock};
     return {};
   }
   [[gnu::cold]] NCCL_CPP_DETAIL_API bool wait_for_lock() noexcept;
 
-  /// Turns NCCL's asynchronous error into a failure. False if it could not be asked just now.
+  /// Turns NCCL's asynchronous error into a failure. False if NCCL could not be asked just now.
   NCCL_CPP_DETAIL_API bool poll();
 
-  /// Returns once a non-blocking communicator is ready, or throws its failure. Needs the gate.
+  /// Returns once a non-blocking communicator is ready, or throws its failure. Needs the call lock.
   NCCL_CPP_DETAIL_API void await_ready(ncclComm_t comm) const;
 
   [[nodiscard]] NCCL_CPP_DETAIL_API Fault failure(const std::string& pending = {}) const;
 
-  /// A fault for this rank's user: a timeout quotes the recorder.
+  /// Adds the rank's latest calls to the text of a timeout.
   [[nodiscard]] NCCL_CPP_DETAIL_API Fault with_history(Fault fault) const;
 
   [[nodiscard]] NCCL_CPP_DETAIL_API Fault failure_for_dependants() const;
@@ -224,7 +261,7 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   }
 };
 
-/// Holds the gates of several ranks, up to the first that `Rank::enter` gives up on.
+/// Holds the call locks of several ranks, up to the first that `Rank::enter` fails to take.
 class CallLocks {
  public:
   explicit CallLocks(const std::vector<RankPtr>& ranks) noexcept : ranks_(ranks) {

@@ -16,7 +16,7 @@ namespace detail {
 /// The last calls of one rank, in a ring that the rank's thread writes and any thread may read.
 class Recorder {
  public:
-  /// One slot more than this exists, and may be half written.
+  /// How many calls can be read back. The ring has one more slot, which may be half written.
   static constexpr std::uint64_t kept = 255;
 
   void note(const Call& call) {
@@ -54,7 +54,8 @@ class Recorder {
   template <class Pointer, class Word>
   struct Fields {
     Pointer file;
-    Word what;  // From the lowest byte: operation, reduction, type, role and four of the line.
+    // From the lowest byte: operation, reduction, type, role, and four bytes of line number.
+    Word what;
     Word number;
     Word count;
     Word size_and_peer;
@@ -85,7 +86,7 @@ class Recorder {
     return std::uint64_t{static_cast<std::uint32_t>(value)} << (8 * byte);
   }
 
-  /// Each store releases, so that a reader who sees it also sees how far the writer has come.
+  /// Each store is a release, so a reader that sees it also sees how far the writer has come.
   void write(const Call& call, Role role, std::uint64_t number, std::size_t count,
              int peer) noexcept {
     constexpr auto order = std::memory_order_release;
@@ -107,7 +108,7 @@ class Recorder {
   std::atomic<std::uint64_t> total_{0};
   std::atomic<std::uint64_t> collectives_{0};
   std::atomic<bool> has_transfers_{false};
-  std::vector<Transfers> transfers_;  // By peer, once it has any.
+  std::vector<Transfers> transfers_;  // Indexed by peer; empty until the first transfer.
   std::array<Slot, kept + 1> slots_{};
 };
 

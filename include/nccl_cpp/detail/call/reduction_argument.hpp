@@ -41,7 +41,7 @@ inline constexpr ReductionCode code_of = ReductionCode::custom;
 template <ReductionCode Code>
 inline constexpr ReductionCode code_of<ReductionTag<Code>> = Code;
 
-/// Whether NCCL cannot do it, but a kernel of ours can.
+/// Whether NCCL lacks this reduction, so that a kernel of ours must do it.
 template <class T, class Op>
 constexpr bool needs_kernel() noexcept {
   if constexpr (std::is_void_v<T>) {
@@ -91,7 +91,8 @@ ReductionInfo as_reduction([[maybe_unused]] const Op& op) noexcept {
   return reduction_info;
 }
 
-/// `<nccl_cpp/kernels.cuh>` has a better match, for an `int` as the last argument.
+/// Selects an overload of `reduce_by`. The one below only reports an error; that in
+/// `<nccl_cpp/kernels.cuh>` is a better match, since it takes an `int` last.
 template <class B, class T, class Op>
 struct Kernel {};
 template <class B, class T, class Op>

@@ -9,7 +9,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Those before `none` have the values of `ncclRedOp_t`, of which old headers name only some.
+/// The codes before `none` have the values of `ncclRedOp_t`, of which old headers name only some.
 enum class ReductionCode : std::uint8_t {
   sum,
   prod,
@@ -46,7 +46,7 @@ struct ReductionTag {};
 /// What a rank multiplies its input by.
 struct Factor {
   std::uint64_t bits = 0;
-  const void* on_device = nullptr;  // If null, `bits` begin with the value.
+  const void* on_device = nullptr;  // If null, the value is in the first bytes of `bits`.
 };
 
 }  // namespace detail

@@ -35,7 +35,7 @@ class Request {
   }
   void to(int peer) { call_.to = checked_rank("peer ", peer, context()); }
   void from(int peer) { call_.from = checked_rank("peer ", peer, context()); }
-  /// Comes before the buffers, which it makes stricter.
+  /// Call this before `input` and `output`, whose checks it makes stricter.
   template <class T, class Op>
   void reduction(const Op& op) noexcept {
     const ReductionInfo reduction_info = as_reduction<T>(op);
@@ -45,7 +45,7 @@ class Request {
     alignment_ = reduction_info.alignment;
   }
 
-  /// Comes before `output`.
+  /// Call this before `output`.
   void input(const Region& region, Extent extent = Extent::part) {
     check(region, "input");
     call_.in = region.data;
@@ -174,7 +174,7 @@ class Request {
   Extent input_extent_ = Extent::part;
 };
 
-/// Names the peer of a one-sided call, and its signal. `SignalPeer` is the public `Peer`.
+/// Sets the peer and the signal of a one-sided call. `SignalPeer` is the public `Peer`.
 template <class B, class SignalPeer>
 void name_signal(Request<B>& request, const Rank& rank, const SignalPeer& peer) {
   static_assert(if_used<features::one_sided, B>, "nccl_cpp: one-sided calls need NCCL 2.29");

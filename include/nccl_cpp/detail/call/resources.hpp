@@ -27,8 +27,8 @@ Only<T> only(T& value) noexcept {
   return {value};
 }
 
-/// The ranks of a range of communicators that one thread drives. They must be able
-/// to do `feature` here and now.
+/// Returns the ranks of a range of communicators that one thread drives. Refuses them unless they
+/// can use `feature` here and now.
 template <class Communicators>
 std::vector<RankPtr> ranks_for(Feature feature, const Communicators& comms,
                                const Context& context) {
@@ -45,13 +45,14 @@ std::vector<RankPtr> ranks_for(Feature feature, const Communicators& comms,
   return ranks;
 }
 
-/// Names the rank if there is only one.
+/// Returns a context that names the rank, if there is only one.
 inline Context context_for(const std::vector<RankPtr>& ranks, const Context& context) noexcept {
   return ranks.size() == 1 ? ranks.front()->context(context.name, context.site) : context;
 }
 
-/// Owns the handle that a chore has made. Before its communicator it is released once the device is
-/// quiet or the rank makes its next call, and after it NCCL's teardown has done that.
+/// Owns the handle that a `ResourceOp` has made. If this dies before its communicator, the handle
+/// is released once the device is idle or the rank makes its next call. Otherwise NCCL's teardown
+/// has released it already.
 class Resource {
  public:
   NCCL_CPP_DETAIL_API Resource(Rank& its_rank, std::shared_ptr<ResourceOp> its_resource);
@@ -75,11 +76,11 @@ inline constexpr int symmetric_window = 1;
 struct WindowState : Resource {
   using Resource::Resource;
 
-  std::vector<std::size_t> bytes;  // Of each rank.
-  bool is_granted = true;          // On every rank.
+  std::vector<std::size_t> bytes;  // The window's size on each rank.
+  bool is_granted = true;          // NCCL granted it on every rank.
 };
 
-/// Returns `question(backend, handle)`, which does not block, asked under the rank's gate.
+/// Returns `question(backend, handle)`, which runs under the call lock and must not block.
 template <class Question>
 auto query(Rank& rank, Feature feature, const Context& context, const Question& question) {
   return context.attempt([&] {
@@ -90,7 +91,7 @@ auto query(Rank& rank, Feature feature, const Context& context, const Question& 
   });
 }
 
-/// The chore that registers a range of device memory.
+/// Checks a range of device memory, and returns the `ResourceOp` that registers it.
 NCCL_CPP_DETAIL_API std::shared_ptr<ResourceOp> registering(ResourceOp::Kind kind, const Rank& rank,
                                                             const Region& region,
                                                             const Context& context);
@@ -99,7 +100,7 @@ NCCL_CPP_DETAIL_API std::shared_ptr<ResourceOp> registering(ResourceOp::Kind kin
 NCCL_CPP_DETAIL_API void record_collective(const std::vector<RankPtr>& ranks, Operation operation,
                                            const Context& context);
 
-/// Does `resources[i]` on `ranks[i]`, all in one group.
+/// Runs `resources[i]` on `ranks[i]`, all in one group.
 NCCL_CPP_DETAIL_API void run_resource_ops(const std::vector<RankPtr>& ranks,
                                           std::vector<std::shared_ptr<ResourceOp>> resources,
                                           const Context& context);

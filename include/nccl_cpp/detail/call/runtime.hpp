@@ -46,8 +46,8 @@ struct WaitTarget {
   StreamState stream;
 };
 
-/// Which work a flush waits for. That on the user's own streams cannot be asked about, so it takes
-/// a wait for the whole device. That is left out while another communicator may have work there.
+/// Which work a flush waits for. The user's own streams cannot be queried, so covering them takes a
+/// wait for the whole device. That wait is skipped while another communicator may have work there.
 enum class FlushScope : bool { our_streams, all_streams };
 
 /// The runtime, as code that only uses a communicator reaches it. Each rank, buffer, stream and

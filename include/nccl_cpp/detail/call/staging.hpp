@@ -97,7 +97,7 @@ Context begin_value_call(const char* name, const Communicator<B>& comm, const St
   return context;
 }
 
-/// How many elements each rank's value has.
+/// Returns how many elements each rank's value has.
 template <class Value, class B>
 std::vector<std::uint64_t> sizes_of(const Value& value, const Communicator<B>& comm,
                                     StreamOn<B> stream, const Context& context) {
@@ -112,7 +112,7 @@ std::vector<std::uint64_t> sizes_of(const Value& value, const Communicator<B>& c
   return sizes;
 }
 
-/// To `root`, or else to all.
+/// Gathers the values at `root`, or at every rank if there is no root.
 template <class B, class Value>
 std::vector<Value> gather_values(const Communicator<B>& comm, const Value& value,
                                  std::optional<int> root, StreamOn<B> stream,

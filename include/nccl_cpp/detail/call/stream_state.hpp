@@ -22,11 +22,12 @@ constexpr NullStream null_stream = NullStream::legacy;
 struct StreamState {
   cudaStream_t handle = nullptr;  // Null only for an empty `Stream`.
   Backend* backend = nullptr;     // Null for a stream that no `Stream` owns.
-  int device = -1;                // Likewise -1.
-  // Without it GCC passes this by writing 4 bytes and reading 8, which stalls the processor.
+  int device = -1;                // Likewise -1 for such a stream.
+  // Without this, GCC passes the struct by writing 4 bytes and reading 8, which stalls the
+  // processor.
   int padding = 0;
 
-  /// As `Context::copy`.
+  /// Copies member by member, for the reason given at `Context::copy`.
   [[nodiscard]] StreamState copy() const noexcept { return {handle, backend, device}; }
 
   [[nodiscard]] bool is_default() const noexcept {

@@ -19,7 +19,8 @@ NCCL_CPP_DETAIL_API Composite::Composite(const RankPtr& rank, Call& whole,
       level_(rank->backend, whole.context.site),
       queue_(*process::open_queue),
       first_(queue_.calls.size()) {
-  // This stands for all steps, so that a refusal does not depend on which ones a rank has.
+  // The whole call is admitted for all steps, so that a refusal does not depend on which steps a
+  // rank has.
   whole.extras.config = queue_.config;
   rank->runtime.admit(*rank, whole, stream);
 }

@@ -49,7 +49,8 @@ inline void check_overlaps(Sides& sides, const Call& call) {
   }
 }
 
-/// The count of all parts, if every rank can tell that NCCL's own collective will do; else 0.
+/// Returns the count that all parts share, if every rank can tell that NCCL's own collective will
+/// do, and otherwise 0.
 inline std::size_t native_count(const Sides& sides, Operation operation) noexcept {
   if (operation != Operation::all_gather_v && operation != Operation::reduce_scatter_v) return 0;
   const Layout& layout = (operation == Operation::all_gather_v ? sides.out : sides.in).layout;

@@ -9,8 +9,8 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Gathers a short line from each rank of one communicator, of which `ranks` give `own`.
-/// `otherwise` says what it means if a rank gave something else.
+/// Gathers a short line from each rank of one communicator. `ranks[i]` contributes `own[i]`. If a
+/// rank sent something that is not such a line, this throws a mismatch that ends in `otherwise`.
 inline std::vector<std::string> gather_lines(const std::vector<RankPtr>& ranks,
                                              const std::vector<std::string>& own,
                                              const char* otherwise, const Context& context) {

@@ -11,9 +11,9 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// What a `Graph` owns. The ranks do not keep their communicators open.
+/// What a `Graph` owns. Its pointers to ranks do not keep their communicators open.
 struct GraphState : CaptureState {
-  /// The collectives that it has of one rank.
+  /// The collectives of one rank in the graph.
   struct Share {
     std::uint64_t first;
     std::size_t count;
@@ -25,7 +25,7 @@ struct GraphState : CaptureState {
   GraphState& operator=(const GraphState&) = delete;
   ~GraphState() {
     if (!ranks.empty() && ranks.front()->is_inherited()) return;
-    // As for memory, that is left until no rank's kernel is running on the device.
+    // As with memory, the release is deferred until no rank's kernel is running on the device.
     if (exec->handle != nullptr)
       runtime.defer_release(
           {&exec->backend, ranks.front()->device, nullptr, nullptr, 0, false, {}, {}, exec});
@@ -41,7 +41,7 @@ struct GraphState : CaptureState {
   std::vector<Share> shares;
 };
 
-/// A launch is one collective of each rank that has any in the graph.
+/// Records and compares the launch as one collective of each rank that has any in the graph.
 inline void record_graph_launch(const GraphState& graph, const StreamState& stream,
                                 const Context& context) {
   ThreadCached<std::vector<QueuedCall>> records;

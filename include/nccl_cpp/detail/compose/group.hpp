@@ -15,7 +15,7 @@ inline Seconds estimate_queue(const Queue& queue, Backend& backend, const Contex
   std::vector<Call> calls;
   for (const QueuedCall& queued : queue.calls) {
     const Call& call = queued.call;
-    // NCCL would take a transfer's peer for connected from then on.
+    // After estimating a transfer, NCCL would treat its peer as connected.
     if (queued.role != Role::whole || call.operation >= Operation::gather) {
       context.refuse(
           "NCCL estimates only all_reduce, reduce, broadcast, all_gather and reduce_scatter with "
@@ -27,7 +27,7 @@ inline Seconds estimate_queue(const Queue& queue, Backend& backend, const Contex
     if (queued.rank->is_non_blocking)
       context.raise(
           {Fault::Kind::unsupported, "NCCL gives no estimate on a non-blocking communicator"});
-    // It would really launch the copy that stands in for a one-rank collective.
+    // NCCL would really launch the copy that stands in for a one-rank collective.
     if (call.context.size > 1) calls.push_back(call);
   }
   const auto result = new_shared<Seconds>();
@@ -50,8 +50,8 @@ NCCL_CPP_DETAIL_API GroupLevel::GroupLevel(Backend& backend, CallSite site)
   process::open_queue = queue_;
 }
 
-NCCL_CPP_DETAIL_API GroupLevel::~GroupLevel() noexcept(
-    false) {  // NOLINT(bugprone-exception-escape): a failed launch throws.
+// NOLINTNEXTLINE(bugprone-exception-escape): a failed launch throws.
+NCCL_CPP_DETAIL_API GroupLevel::~GroupLevel() noexcept(false) {
   if (queue_ == nullptr) return;
   const Context context{"Group", site_};
   if (std::uncaught_exceptions() > exceptions_) {

@@ -12,7 +12,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Hands one phase to each backend as a group, and leaves in `at_fault` whose call threw.
+/// Hands one phase to each backend as a group. If a call throws, `at_fault` is left at its context.
 inline Progress launch_phase(const Queue& queue, Phase phase, const Context*& at_fault) {
   const auto launch_on = [&](Backend& backend) {
     const Context* group = at_fault;
@@ -40,7 +40,7 @@ inline Progress launch_phase(const Queue& queue, Phase phase, const Context*& at
   return pending ? Progress::pending : Progress::done;
 }
 
-/// Returns once a phase is on its streams, and says so to their lanes.
+/// Returns once a phase is on its streams, and records that in their trackers.
 inline void note_phase(const Queue& queue, Phase phase, bool is_pending) {
   const QueuedCall* previous = nullptr;
   for (const QueuedCall& queued : queue.calls) {
@@ -122,7 +122,7 @@ inline void launch_queue(Queue& queue, Backend& outer, Context context) {
   }
 }
 
-/// The end of an outermost group. If a rank has failed, its kernels are stopped before that is
+/// Ends an outermost group. If a rank has failed, its kernels are stopped before the error is
 /// thrown.
 inline void launch_group(Queue& queue, Backend& outer, const Context& context) try {
   launch_queue(queue, outer, context);

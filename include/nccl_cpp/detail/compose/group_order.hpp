@@ -50,11 +50,11 @@ inline void check_configured(const Queue& queue) {
   }
 }
 
-/// Moves the calls that are late to the end and into the `last` phase, and keeps the order
-/// otherwise.
+/// Moves the calls for which `is_late` holds to the end and into the `last` phase, and otherwise
+/// keeps the order.
 inline void postpone(std::vector<QueuedCall>& calls, Phase last,
                      bool (*is_late)(const QueuedCall&)) {
-  // One that is in order already allocates nothing.
+  // A queue that is in order already needs no allocation.
   auto first = find_if(calls, is_late);
   for (; first != calls.end() && is_late(*first); ++first) first->phase = last;
   if (first == calls.end()) return;

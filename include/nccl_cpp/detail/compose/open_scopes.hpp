@@ -10,7 +10,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Refuses work that would overtake a call that the open group holds back, if `conflicts` with it.
+/// Refuses work that would overtake a call of the open group for which `conflicts` holds.
 template <class Predicate>
 void refuse_to_overtake(const Context& context, const Predicate& conflicts) {
   if (process::open_queue == nullptr) return;

@@ -18,7 +18,7 @@ struct QueuedCall {
              Phase its_phase) noexcept
       : call(its_call), rank(its_rank), stream(its_stream), role(its_role), phase(its_phase) {}
 
-  /// Each operation has exactly one such entry.
+  /// Whether this entry stands for a whole operation. Each operation has exactly one such entry.
   [[nodiscard]] bool is_operation() const noexcept { return call.extras.operation_id == 0; }
   [[nodiscard]] bool is_launched() const noexcept {
     return role == Role::whole || role == Role::step;
@@ -29,7 +29,7 @@ struct QueuedCall {
   StreamState stream;
   Role role;
   Phase phase;
-  std::uint32_t task = 0;  // Of a local step.
+  std::uint32_t task = 0;  // For a local step, its index in `Queue::tasks`.
 };
 
 /// The calls that one thread's open groups hold back. It serves every backend.

@@ -36,7 +36,7 @@ NCCL_CPP_DETAIL_API Resource::~Resource() {
         {&rank->backend, rank->device, nullptr, nullptr, 0, false, rank, resource});
   }
   {
-    // Only now may its memory go, which a sweep frees after the handle.
+    // Only now may its memory be freed, which `reclaim` does after it has released the handle.
     const std::lock_guard<std::mutex> lock(process::registry().mutex);
     rank->resources.erase(
         find_if(rank->resources, [&](const ResourceOp* one) { return one == resource.get(); }));
@@ -81,7 +81,7 @@ NCCL_CPP_DETAIL_API void record_collective(const std::vector<RankPtr>& ranks, Op
 NCCL_CPP_DETAIL_API void run_resource_ops(const std::vector<RankPtr>& ranks,
                                           std::vector<std::shared_ptr<ResourceOp>> resources,
                                           const Context& context) {
-  // Under the gates an abort can take a handle, but not free it.
+  // Under the call locks, an abort can take a handle but cannot free it.
   std::vector<Rank*> targets;
   std::vector<ncclComm_t> handles;
   for (const RankPtr& rank : ranks) {

@@ -17,7 +17,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
 /// An open capture, which is dropped unless it is finished. Calls take their usual path meanwhile,
-/// so what was captured is read from the ranks' lanes afterwards.
+/// so what was captured is read from the ranks' stream trackers afterwards.
 class StreamCapture {
  public:
   StreamCapture(GraphState& graph, Rank& rank, std::vector<StreamState> streams,
@@ -42,7 +42,7 @@ class StreamCapture {
   void begin() {
     context_.attempt([&] {
       const DeviceGuard guard(rank_.backend, rank_.device);
-      // Another thread's query of a stream that has just begun would spoil the capture.
+      // Another thread's query of a stream whose capture has just begun would invalidate it.
       const std::lock_guard<std::mutex> lock(registry_.mutex);
       rank_.backend.begin_capture(streams_.front().handle);
       process::open_capture = &graph_;
@@ -65,7 +65,7 @@ class StreamCapture {
       }
     }
     if (has_synced) sync_local_peers(1);
-    // One that has failed by now may have missed this graph.
+    // The abort of a rank that has failed by now may have missed this graph.
     for (const RankPtr& rank : graph_.ranks) static_cast<void>(rank->live_handle(context_));
   }
 
@@ -74,17 +74,17 @@ class StreamCapture {
     RankPtr rank;
     std::uint64_t calls;
     std::uint64_t collectives;
-    std::vector<std::uint64_t> launched;  // By lane.
+    std::vector<std::uint64_t> launched;  // Indexed by tracker.
 
     [[nodiscard]] std::uint64_t of(std::size_t tracker) const {
       return tracker < launched.size() ? launched[tracker] : 0;
     }
   };
 
-  /// Making a graph ready may wait for the whole GPU, and hold up other threads' launches
-  /// meanwhile. So ranks that share one meet before and after it, and then no kernel is waiting for
-  /// any of them. This gives up on a rank that does not come, which may be for this thread to
-  /// capture next.
+  /// Instantiating a graph may wait for the whole GPU, and hold up other threads' launches
+  /// meanwhile. So ranks that share a GPU meet in a barrier before and after it, and then no kernel
+  /// is waiting for any of them. The barrier times out on a rank that does not come, since this
+  /// very thread may be about to capture it next.
   bool sync_local_peers(unsigned barrier) const {
     const std::uint64_t collectives = rank_.recorder.collectives();
     const auto is_own = [&](const Before& before) { return before.rank.get() == &rank_; };
@@ -116,7 +116,7 @@ class StreamCapture {
 
   void end(bool is_wanted) {
     const DeviceGuard guard(rank_.backend, rank_.device);
-    // What fails here has spoilt the capture, and its end says so.
+    // Anything that fails here has invalidated the capture, which `end_capture` then reports.
     for (std::size_t i = 1; i < streams_.size(); ++i)
       ignore_errors([&] { order(streams_[i], streams_.front()); });
     for (const Before& before : before_) take_back(before);
@@ -124,7 +124,7 @@ class StreamCapture {
     graph_.exec->handle = rank_.backend.end_capture(streams_.front().handle, is_wanted);
   }
 
-  /// Only a `Stream` with work is sure to exist still, and so can be asked.
+  /// Only a `Stream` with work is sure to exist still, and so can be queried.
   [[nodiscard]] bool is_captured(const StreamTracker& tracker) const {
     const auto is_it = [&](const StreamState& stream) {
       return key_of(stream.handle) == tracker.key;
@@ -145,7 +145,7 @@ class StreamCapture {
       tracker.launched = before.of(i);
       has_tracker = true;
     }
-    // An event also gives a lane to a rank whose work came before the capture.
+    // A wait for an event also adds a tracker to a rank whose work came before the capture.
     if (&rank != &rank_ && (!has_tracker || rank.recorder.total() == before.calls)) return;
     graph_.ranks.push_back(before.rank);
     graph_.shares.push_back(

@@ -10,8 +10,9 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// NCCL chooses an algorithm by kind and size, and connects each when it is first chosen. It would
-/// choose for all calls of a group together, so each has a phase of its own. Returns the last.
+/// NCCL chooses an algorithm by operation and size, and connects each when it is first chosen. It
+/// would choose for all calls of a group together, so each call has a phase of its own. Returns the
+/// last phase.
 inline Phase add_warm_up(Composite& composite, Span<float> memory, Rank& rank) {
   Phase phase = 0;
   const auto add = [&](Operation operation, float* in, float* out, std::size_t count) -> Call& {
@@ -50,12 +51,12 @@ NCCL_CPP_DETAIL_API void check_warm_up(Rank& rank, std::vector<int>& peers,
 NCCL_CPP_DETAIL_API void enqueue_warm_up(const RankPtr& rank, const std::vector<int>& peers,
                                          Span<float> memory, const StreamState& stream,
                                          const Context& context) {
-  barrier_byte(*rank, context.site);  // Now, while no kernel waits for this thread.
+  barrier_byte(*rank, context.site);  // Allocate it now, while no kernel waits for this thread.
   Call whole{context, Operation::barrier, ReductionCode::sum, rank->device};
   whole.stream = stream.handle;
   whole.element = {Type::float32, sizeof(float)};
   compose(rank, whole, stream, [&](Composite& composite) {
-    // It was admitted as an operation that needs no transfers.
+    // The call was admitted as a barrier, because that needs no transfers.
     whole.operation = Operation::warm_up;
     for (const int peer : peers) {
       composite.record(1, peer, -1);

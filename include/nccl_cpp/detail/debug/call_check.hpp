@@ -17,8 +17,9 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// One checked rank's part in a launch: its claims go to the desk, and it waits for the verdict.
-/// A thread that launches for several ranks submits for all of them before it waits for any.
+/// One checked rank's part in a launch: it sends its call signatures to the coordinator, and waits
+/// for approval. A thread that launches for several ranks submits for all of them before it waits
+/// for any.
 class CallCheck {
  public:
   CallCheck(Rank& rank, const Context& context)
@@ -26,7 +27,7 @@ class CallCheck {
 
   [[nodiscard]] bool is_of(const Rank* rank) const noexcept { return rank == rank_; }
 
-  /// Records a call, and claims what was recorded.
+  /// Records a call, and adds a signature for each entry that was recorded.
   void add(const Call& call) {
     Recorder& recorder = rank_->recorder;
     const std::uint64_t before = recorder.total();
@@ -113,7 +114,7 @@ class CallCheck {
         }
       }
     }
-    // Read first: what ended the desk may fail the rank.
+    // Read this first, since whatever ended the coordinator may also fail the rank.
     const bool is_unchecked = has_lost_coordinator();
     if (rank.error_state->failed()) rank.raise_failure(context_);
     if (is_unchecked && !std::exchange(rank.has_warned_unchecked, true)) {
@@ -122,9 +123,9 @@ class CallCheck {
     }
   }
 
-  /// How long to wait for ranks of this process that have yet to make the call; empty for no limit.
-  /// This very thread may be about to make it for them, inside a raw NCCL group. Then the last of
-  /// them waits for the verdict instead.
+  /// How long to wait for local peers that have yet to make the call; empty for no limit. This very
+  /// thread may be about to make it for them, inside a raw NCCL group. Then the last of them waits
+  /// for the approval instead.
   [[nodiscard]] std::optional<Seconds> limit_for_local_peers() const {
     std::optional<Seconds> limit;
     Registry& registry = process::registry();

@@ -14,14 +14,14 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// What a checked rank says it is about to launch. An operation makes a claim for its collective,
+/// What a checked rank says it is about to launch. An operation has a signature for its collective,
 /// and one for each transfer whose count only the two ranks know.
 struct CallSignature {
   RecordedCall call;
   int rank = 0;
   std::uint64_t launch = 0;     // Grows from one launch of the rank to the next.
-  std::uint64_t followers = 0;  // Of a collective: how many more its group has.
-  bool is_alone = false;        // The launch has no other claim.
+  std::uint64_t followers = 0;  // For a collective, how many more follow it in its group.
+  bool is_alone = false;        // The launch has no other signature.
   bool is_captured = false;
   bool follows_wait = false;  // All earlier launches of the rank are known to have ended.
 
@@ -29,7 +29,7 @@ struct CallSignature {
   [[nodiscard]] bool is_collective() const noexcept { return peer() < 0; }
 };
 
-/// Calls `visit(member)` for what travels, in its order on the wire.
+/// Calls `visit(member)` for each field that is sent, in its order on the wire.
 template <class Signature, class Visit>
 void for_each_field(Signature& signature, const Visit& visit) {
   const auto each = [&](auto&... fields) { (visit(fields), ...); };
@@ -50,7 +50,7 @@ inline void pack(const CallSignature& signature, std::string& bytes) {
   });
 }
 
-/// Leaves out a claim that is cut short.
+/// Leaves out a signature that is cut short.
 inline std::vector<CallSignature> unpack_signatures(const Message& message) {
   const std::string& bytes = message.text;
   std::vector<CallSignature> signatures;

@@ -15,7 +15,8 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Compares the claims of one checked communicator, and knows what each of them still waits for.
+/// Compares the call signatures of one checked communicator, and knows what each call still waits
+/// for.
 class CollectiveChecker {
  public:
   /// The answer that lets a rank go on.
@@ -24,8 +25,9 @@ class CollectiveChecker {
     Message message;
   };
 
-  /// Takes a message of claims, and returns the answers that are due. That to a launch's last
-  /// collective is due once all ranks agree on it, and any other at once. Throws a mismatch.
+  /// Takes a message of signatures, and returns the approvals that are due. A launch's last
+  /// collective is approved once all ranks agree on it, and any other message at once. Throws a
+  /// mismatch if the ranks disagree.
   std::vector<Approval> take(int client, const Message& message) {
     size_ = message.size;
     std::vector<Approval> due{
@@ -64,7 +66,7 @@ class CollectiveChecker {
                 describe(signatures, lost, " left the communicator without making this call")};
   }
 
-  /// Says why the ranks may be stuck, in lines that each start with a line end.
+  /// Says why the ranks may be stuck, in lines that each start with a newline.
   [[nodiscard]] std::string diagnose() const {
     std::string text = describe_cycle();
     if (text.empty()) text = describe_unmatched();
@@ -103,7 +105,8 @@ class CollectiveChecker {
   void take_half(const CallSignature& signature) {
     // The other half of a transfer may be a raw call, and then never comes.
     constexpr std::size_t most_halves = 100000;
-    constexpr std::size_t most_ungrouped = 1024;  // About then, a stuck stream blocks its host.
+    // A stuck stream blocks its host thread after about this many launches.
+    constexpr std::size_t most_ungrouped = 1024;
     if (signature.is_alone) {
       std::vector<UngroupedTransfer>& ungrouped = ranks_[signature.rank].ungrouped;
       if (ungrouped.size() == 2 * most_ungrouped)
@@ -167,7 +170,8 @@ class CollectiveChecker {
     return text;
   }
 
-  /// Plays the ungrouped transfers through: each ends once its peer has reached the other half.
+  /// Simulates the ungrouped transfers to find a cycle: each ends once its peer has reached the
+  /// other half.
   [[nodiscard]] std::string describe_cycle() const {
     std::map<int, std::size_t> ended;
     const auto next_of = [&](int rank) -> const UngroupedTransfer* {
@@ -203,7 +207,7 @@ class CollectiveChecker {
   }
 
   int size_ = 0;
-  std::map<std::uint64_t, Collective> collectives_;  // Those that some rank lacks.
+  std::map<std::uint64_t, Collective> collectives_;  // Those that some rank has yet to call.
   std::map<TransferKey, CallSignature> halves_;      // Those whose other half has yet to come.
   std::map<int, History> ranks_;
 };

@@ -16,7 +16,7 @@ namespace detail {
 /// The most lines in one list of a report.
 inline constexpr std::size_t most_rows = 12;
 
-/// What the claims of one collective, or the two of a transfer, disagree on; or null.
+/// Returns what the signatures of one collective, or the two of a transfer, disagree on; or null.
 inline const char* disagreement(const std::vector<CallSignature>& signatures) {
   const auto differ = [&](const auto& term) {
     return any_of(signatures, [&](const CallSignature& signature) {
@@ -28,7 +28,8 @@ inline const char* disagreement(const std::vector<CallSignature>& signatures) {
       return signature.call.*member;
     });
   };
-  // Any send goes with any receive, but a transfer of an uneven operation only with its like.
+  // Any send matches any receive, but a transfer of an uneven operation matches only the same
+  // operation.
   const auto kind = [](const CallSignature& signature) {
     const std::string& name = signature.call.operation;
     return name == "send" || name == "recv" || name == "send_recv" ? std::string() : name;
@@ -45,7 +46,8 @@ inline const char* disagreement(const std::vector<CallSignature>& signatures) {
              : nullptr;
 }
 
-/// A line for each set of ranks that claim the same. It names the operation unless all share one.
+/// Returns a line for each set of ranks with the same signature. The lines name the operation
+/// unless all share one.
 inline std::string tabulate(const std::vector<CallSignature>& signatures) {
   std::multimap<int, std::size_t> by_rank;
   for (std::size_t i = 0; i < signatures.size(); ++i) by_rank.insert({signatures[i].rank, i});
@@ -101,7 +103,7 @@ inline std::string subject_of(const std::vector<CallSignature>& signatures) {
   return is_one ? title_of(first.call) : concat("collective #", first.call.number);
 }
 
-/// Throws a mismatch unless the claims go together.
+/// Throws a mismatch unless the signatures agree.
 inline void require_agreement(const std::vector<CallSignature>& signatures) {
   if (const char* term = disagreement(signatures)) {
     throw Fault{Fault::Kind::mismatch,

@@ -30,7 +30,7 @@ inline std::string dump_folder() {
   return folder;
 }
 
-/// Makes the folder and those above it. Empty, or else why files cannot be written there.
+/// Makes the folder and those above it. Returns why files cannot be written there, or else nothing.
 inline std::string prepare_dump_folder(const std::string& folder) {
   const std::string path = folder + '/';
   int error = 0;

@@ -19,7 +19,7 @@ NCCL_CPP_DETAIL_API std::vector<RecordedCall> Recorder::last(std::uint64_t most)
     if (total() - i <= kept) {
       calls.push_back(decode(words));
     } else {
-      calls.clear();  // The writer has come round.
+      calls.clear();  // The writer has wrapped around and overwritten this slot.
     }
   }
   return calls;

@@ -15,7 +15,8 @@ inline std::size_t character_length(const std::string& text, std::size_t at) noe
   const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
   unsigned code = lead & (0x7FU >> length);
   for (std::size_t i = 1; i < length; ++i) {
-    const unsigned next = static_cast<unsigned char>(text[at + i]);  // At most the final zero.
+    // At worst, this reads the terminating zero.
+    const unsigned next = static_cast<unsigned char>(text[at + i]);
     if (next >> 6U != 2) return 0;
     code = code << 6U | (next & 0x3FU);
   }

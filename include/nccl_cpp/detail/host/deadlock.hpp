@@ -18,10 +18,11 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::host {
 
-/// Why a stream's task cannot go on. It needs all of `needs`; with none, it is not held up.
+/// Why a stream's task cannot go on. It needs all of `needs`, and is not blocked if there are none.
 struct WaitReason {
   struct Need {
-    const void* stream;    // The one that must move first. Null if a thread has yet to make a call.
+    // The stream that must move first. Null if a thread has yet to make a call.
+    const void* stream;
     int rank = -1;         // Whose call it is; -1 for an event or the rank's own earlier call.
     bool is_lost = false;  // That rank will make no more calls.
     std::size_t waiter = 0;
@@ -29,8 +30,8 @@ struct WaitReason {
 
   std::vector<std::string> waiters;  // The beginnings of lines in a report.
   std::vector<Need> needs;
-  std::function<void(const Fault&)>
-      report_deadlock;     // Fails the task's communicator, if it has one.
+  /// Fails the task's communicator, if it has one.
+  std::function<void(const Fault&)> report_deadlock;
   std::uint64_t task = 0;  // Counts the stream's tasks.
 
   [[nodiscard]] std::string line(const Need& need) const {
@@ -39,7 +40,7 @@ struct WaitReason {
   }
 };
 
-/// By stream, for those that are busy.
+/// The reason of each busy stream, by its key.
 using WaitReasons = std::map<const void*, WaitReason>;
 
 inline std::string first_lines(const std::vector<std::string>& lines) {
@@ -49,8 +50,8 @@ inline std::string first_lines(const std::vector<std::string>& lines) {
   return lines.size() <= most ? text : concat(text, "\n  and ", lines.size() - most, " more");
 }
 
-/// Tasks that no call of any thread can release. A look at all streams is not taken at one instant,
-/// so this is proof only if a second look finds the same.
+/// Tasks that no call of any thread can release. A scan of all streams is not taken at one instant,
+/// so this is proof only if a second scan finds the same.
 struct Deadlock {
   std::string report;  // Empty if there is none.
   std::vector<std::pair<const void*, std::uint64_t>> tasks;
@@ -87,7 +88,7 @@ struct Deadlock {
  private:
   using Path = std::vector<std::pair<const void*, const WaitReason::Need*>>;
 
-  /// A search in depth. A stream that it has left leads to no cycle.
+  /// A depth-first search. A stream that it has left leads to no cycle.
   static Path find_cycle(const WaitReasons& all) {
     std::map<const void*, bool> is_on_path;
     Path path;
@@ -133,10 +134,10 @@ inline std::string describe_quiescence(const WaitReasons& all) {
 /// Fails the communicators of a deadlock that it has found twice.
 class DeadlockDetector {
  public:
-  /// Between the two looks. It lets the waits of slower ranks for earlier, sound work return.
+  /// The time between the two scans. It lets slower ranks' waits for earlier, sound work return.
   static constexpr std::chrono::milliseconds confirmation_delay{100};
 
-  /// Takes at most a tenth of the time, however many threads call it.
+  /// Scans for a deadlock. This takes at most a tenth of the time, however many threads call it.
   template <class Collect>
   void look(const Collect& collect) {
     const std::unique_lock<std::mutex> lock(mutex_, std::try_to_lock);

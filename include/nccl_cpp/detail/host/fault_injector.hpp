@@ -7,7 +7,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::host {
 
-/// A fault that lies in wait for one of a rank's calls.
+/// Makes one of a rank's future calls fail, die or stall.
 class FaultInjector {
  public:
   void arm(HostFault fault, std::uint64_t nth_call) noexcept {

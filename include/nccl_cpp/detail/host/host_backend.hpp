@@ -30,7 +30,7 @@ NCCL_CPP_DETAIL_SHARED inline thread_local host::OpenGroup* host_group = nullptr
 
 namespace host {
 
-/// The part of the seam that stands in for NCCL's groups, launches and teardown.
+/// The part of the simulator that stands in for NCCL's groups, launches and teardown.
 class HostBackend : public HostLifecycle {
  public:
   HostBackend() : HostLifecycle(emulated_library()) {}
@@ -115,7 +115,7 @@ class HostBackend : public HostLifecycle {
   }
 
  private:
-  /// The header's release, except that ranks can always be stopped: a test must not hang.
+  /// Emulates the header's release, except that ranks can always be aborted: a test must not hang.
   static Library emulated_library() {
     Library library(header_version, "the Host backend");
     library.set(Feature::bfloat16, features::bfloat16);

@@ -27,7 +27,7 @@ NCCL_CPP_DETAIL_SHARED inline thread_local int host_device = 0;
 
 namespace host {
 
-/// The half of the seam that stands in for the CUDA runtime.
+/// The half of the simulator that stands in for the CUDA runtime.
 class HostDevices : public CpuBackend {
  public:
   using CpuBackend::CpuBackend;
@@ -169,8 +169,8 @@ class HostDevices : public CpuBackend {
     return all;
   }
 
-  /// Takes one `step` of a wait, and throws instead if nothing in the process can move. A wait
-  /// that polls leaves the other kinds of deadlock to that, which can say more.
+  /// Takes one `step` of a wait, and throws instead if nothing in the process can move. A wait that
+  /// polls leaves the other kinds of deadlock to the poll, whose report says more.
   template <class Step>
   bool sleep(const Waiting& waiting, const Step& step) {
     const BlockedThread blocked(waiting);

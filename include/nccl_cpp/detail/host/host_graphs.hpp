@@ -19,8 +19,9 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::host {
 
-/// Stands in for CUDA's stream capture. Each captured stream gets a double that only the graph
-/// uses, and what is done to the stream is noted, to be done to the double at every launch.
+/// Stands in for CUDA's stream capture. Each captured stream gets an inner stream that only the
+/// graph uses. What is enqueued on the captured stream is recorded, and enqueued on the inner one
+/// at every launch.
 class HostGraphs : public HostDevices {
  public:
   using HostDevices::HostDevices;
@@ -127,9 +128,10 @@ class HostGraphs : public HostDevices {
 
  private:
   struct Recording {
-    std::vector<cudaStream_t> doubles;  // The first is that of the stream that began it.
+    // The inner streams. The first stands for the stream that began the capture.
+    std::vector<cudaStream_t> doubles;
     std::vector<std::function<void()>> steps;
-    std::size_t pieces = 0;  // Of work.
+    std::size_t pieces = 0;  // How many pieces of work have been captured.
   };
   /// A stream of a capture, or the point in it where an event was recorded.
   struct Branch {

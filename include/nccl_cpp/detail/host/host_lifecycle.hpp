@@ -23,7 +23,7 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::host {
 
-/// The part of the seam that stands in for NCCL's making of communicators.
+/// The part of the simulator that stands in for NCCL's creation of communicators.
 class HostLifecycle : public HostGraphs {
  public:
   using HostGraphs::HostGraphs;
@@ -128,8 +128,8 @@ class HostLifecycle : public HostGraphs {
     explicit HostCommunicator(int size) : matcher(size), group_rule(size) {}
     Matcher matcher;
     GroupRule group_rule;
-    std::map<std::vector<int>, std::shared_ptr<SplitRound>>
-        splits;  // Open ones, by who stays away.
+    // The open splits and shrinks, by the ranks that they exclude.
+    std::map<std::vector<int>, std::shared_ptr<SplitRound>> splits;
     std::map<int, ncclUniqueId> growth_ids;
   };
   /// One split or shrink.
@@ -219,8 +219,8 @@ class HostLifecycle : public HostGraphs {
 
   std::mutex mutex_;
   std::uint64_t last_id_ = 0;
-  std::map<std::uint64_t, std::shared_ptr<HostCommunicator>>
-      unfinished_;  // Ids that ranks can still join.
+  /// The communicators that ranks can still join, by id.
+  std::map<std::uint64_t, std::shared_ptr<HostCommunicator>> unfinished_;
 };
 
 }  // namespace detail::host

@@ -2,7 +2,7 @@
 
 #include "nccl_cpp/detail/backend/backend.hpp"
 
-// Leads from the name `Host` to the simulator.
+// Maps the name `Host` to the simulator.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

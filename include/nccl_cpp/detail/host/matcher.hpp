@@ -50,7 +50,7 @@ class Matcher {
     if (fault_) throw Fault(*fault_);
   }
 
-  /// Waits for all seats to be taken.
+  /// Waits for all ranks to join.
   void await_all(int rank, Seconds timeout) {
     std::unique_lock<std::mutex> lock(mutex_);
     const auto over = [&] { return fault_ || joined_ == ranks_.size() || state_of(rank).aborted; };
@@ -178,7 +178,7 @@ class Matcher {
     bool taken = false;
     bool aborted = false;
     bool has_returned = false;
-    std::deque<const void*> streams;  // Of the launches that have not ended.
+    std::deque<const void*> streams;  // The streams of the launches that have not ended.
     std::uint64_t tickets = 0;
     std::uint64_t served = 0;
     std::size_t open = 0;  // Posted and not yet carried out.
@@ -256,7 +256,7 @@ class Matcher {
   std::condition_variable changed_;
   std::vector<RankState> ranks_;
   std::size_t joined_ = 0;
-  std::size_t arrived_ = 0;  // Seats with a collective posted.
+  std::size_t arrived_ = 0;  // How many ranks have a collective posted.
   std::optional<Fault> fault_;
   std::optional<Fault> deadlock_;
 };

@@ -17,13 +17,14 @@ namespace host {
 /// Finds out whether every thread of the process waits for another. A rank may hand its
 /// communicator to any thread, so nothing less proves that a call will not come.
 struct Quiescence {
-  std::atomic<std::uint64_t> epoch{1};  // Grows with all that could end a wait.
+  std::atomic<std::uint64_t> epoch{1};  // Grows with every event that could end a wait.
   std::atomic<int> workers{0};
 
   std::mutex mutex;
   std::uint64_t blocked_epoch = 0;
-  int blocked_threads = 0;  // Threads that have looked during that epoch, and had to wait on.
-  Seconds first_end{0};     // Of their deadlines.
+  /// How many threads have checked during that epoch, and had to wait on.
+  int blocked_threads = 0;
+  Seconds first_end{0};  // The earliest of their deadlines.
 };
 
 }  // namespace host
@@ -66,8 +67,8 @@ class BlockedThread {
     all_.blocked_threads -= static_cast<int>(all_.blocked_epoch == epoch_);
   }
 
-  /// Whether, under `run_ranks`, no thread is awake but those of streams, and this one's deadline
-  /// comes first. Its thread may then go on to make the calls that the others wait for.
+  /// Whether, under `run_ranks`, only the streams' threads are awake, and this thread's deadline
+  /// comes first. This thread may then go on to make the calls that the others wait for.
   [[nodiscard]] bool is_first_of_all() const {
     const int joining = process::joining_threads();
     if (!is_counted_ || joining == 0) return false;

@@ -74,7 +74,7 @@ class Worker {
 
   [[nodiscard]] int device() const noexcept { return device_; }
 
-  /// Names it in a `WaitReason`.
+  /// Identifies this stream in a `WaitReason`.
   [[nodiscard]] const void* key() const noexcept { return state_.get(); }
 
   /// Any thread may call `probe`, at any time, to learn what the task waits for.
@@ -141,7 +141,7 @@ class Worker {
     std::condition_variable has_work;
     std::condition_variable idle;
     std::deque<Task> tasks;
-    std::function<WaitReason()> probe;  // Of the one that runs.
+    std::function<WaitReason()> probe;  // The probe of the task that is running.
     std::uint64_t started = 0;
     std::exception_ptr error;
     bool busy = false;

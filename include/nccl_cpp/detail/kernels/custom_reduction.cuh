@@ -60,7 +60,7 @@ inline void add_custom_reduction(Composite& composite, const Call& call,
   }
 }
 
-/// Its callers are flattened, and would otherwise inline all of a group.
+/// This is `noinline` because its callers are flattened, and would otherwise inline all of a group.
 template <class B, class T, class Op>
 [[gnu::noinline]] void reduce_by(Kernel<B, T, Op> /*kernel*/, const RankPtr& rank, Call& call,
                                  const StreamState& stream, [[maybe_unused]] const Op& op,

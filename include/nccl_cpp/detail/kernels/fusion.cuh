@@ -37,7 +37,7 @@ inline void check_disjoint(const std::vector<Region>& tensors, const Context& co
   context.refuse("tensors ", first - tensors.data(), " and ", second - tensors.data(), " overlap");
 }
 
-/// Equal for ranks whose plans go together.
+/// Returns a hash that is equal on ranks whose plans match.
 inline std::uint32_t fingerprint(const std::vector<Region>& tensors,
                                  const Schedule& schedule) noexcept {
   std::uint64_t hash = 0;

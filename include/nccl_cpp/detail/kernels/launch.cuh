@@ -19,7 +19,7 @@ inline void check_kernel(cudaError_t result) {
               ncclSuccess, result};
 }
 
-/// CUDA would load it in its first launch, after waiting for the whole GPU.
+/// Loads a kernel now. CUDA would load it in its first launch, after waiting for the whole GPU.
 template <class Kernel>
 void load_kernel(Kernel* kernel) {
   cudaFuncAttributes unused{};

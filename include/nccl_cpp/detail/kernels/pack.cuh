@@ -29,7 +29,7 @@ struct alignas(sizeof(T) * N) [[gnu::may_alias]] Vector {
   T values[N];  // NOLINT(modernize-avoid-c-arrays): std::array is not for the device.
 };
 
-/// By the intrinsics, since a program may have turned the conversion operators off.
+/// Converts with the intrinsics, since a program may have turned the conversion operators off.
 template <class To, class From>
 __host__ __device__ To scaled(From value, double scale) {
   if constexpr (std::is_same_v<From, double>) {

@@ -16,6 +16,7 @@
 #include "nccl_cpp/fused_options.hpp"
 #include "nccl_cpp/stream.hpp"
 
+// What a `Fused` owns: its tensors, its schedules and its device memory.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

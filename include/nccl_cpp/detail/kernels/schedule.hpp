@@ -28,7 +28,7 @@ struct alignas(16) Chunk {
   static constexpr std::uint32_t in_place = UINT32_MAX;
 };
 
-/// The type in which it is scaled, or `opaque`.
+/// The type in which an element of `type` is scaled, or `opaque`.
 constexpr Type scalar_of(Type type) noexcept {
   if (is_complex(type)) return type == Type::complex64 ? Type::float32 : Type::float64;
   return type >= Type::float16 && type <= Type::bfloat16 ? type : Type::opaque;
@@ -75,10 +75,10 @@ struct Schedule {
     }
   }
 
-  /// First those that scale the direct tensors in place, then those of each round.
+  /// The chunks that scale the direct tensors in place come first, then those of each round.
   std::vector<Chunk> chunks;
   std::vector<Round> rounds;
-  std::vector<Region> direct;  // They go uncopied, with the first round.
+  std::vector<Region> direct;  // These tensors are sent uncopied, with the first round.
   std::size_t scratch_bytes = 0;
 
  private:

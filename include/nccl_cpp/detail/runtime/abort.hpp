@@ -25,12 +25,12 @@ enum class AbortMode : bool { abort, revoke };
 /// group's end frees. Between the two, this waits until no thread can be inside NCCL with them.
 class AbortTask {
  public:
-  /// Takes on `rank` and its fellows, but not those that another `AbortTask` has.
+  /// Takes on `rank` and its local peers, except those that another `AbortTask` already has.
   explicit AbortTask(const RankPtr& rank, AbortMode mode = AbortMode::abort)
       : backend_(rank->backend), mode_(mode) {
     const std::lock_guard<std::mutex> lock(registry_.mutex);
-    take_over(
-        rank->shared_from_this());  // Not through an owner, which this thread would then close.
+    // `rank` may be an owning pointer, and the last copy of that would close it on our thread.
+    take_over(rank->shared_from_this());
     for (const RankPtr& other : registry_.ranks) {
       if (other->error_state == rank->error_state && !other->detached && !rank->borrowed)
         take_over(other);
@@ -43,13 +43,13 @@ class AbortTask {
     try {
       start_thread([self = *this]() mutable { self.run(); }).detach();
     } catch (const Fault&) {
-      for (const RankPtr& rank : ranks_) rank->stage = Stage::live;  // For another to try.
+      for (const RankPtr& rank : ranks_) rank->stage = Stage::live;  // Another task may try.
       throw;
     }
   }
 
-  /// Whether the free of `rank` waits for something that its owner may do later: giving up a
-  /// fellow rank, or ending other work on the device, for which `cudaFree` would wait.
+  /// Whether the free of `rank` has to wait for something that its owner may do later: releasing a
+  /// local peer, or ending other work on the device, for which `cudaFree` would wait.
   static bool must_defer_free(const Rank& rank, bool only_if_seen) {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
@@ -69,7 +69,8 @@ class AbortTask {
     Stage outcome = Stage::abandoned;
     ignore_errors([&] {
       backend_.init_helper_thread(ranks_.front()->device);
-      // Before the kernels end, which would look like success to a thread that waits for them.
+      // This comes before the kernels end, which would look like success to a thread that waits for
+      // them.
       std::vector<RankPtr> affected = propagate_errors();
       for (const RankPtr& rank : ranks_) dump_if_failed(*rank);
       for (const RankPtr& rank : ranks_) call_watchdog_handler(*rank);
@@ -100,8 +101,8 @@ class AbortTask {
         rank.context(call.name, call.site).raise(rank.with_history(rank.failure()));
       } catch (const Error& error) {
         if (rank.options.watchdog_handler) return rank.options.watchdog_handler(error);
-        if (ftrylockfile(stdout) == 0)
-          std::fflush(stdout);  // Its holder may be the one that hangs.
+        // The lock's holder may be the thread that hangs.
+        if (ftrylockfile(stdout) == 0) std::fflush(stdout);
         std::fprintf(stderr, "nccl_cpp: %s\nnccl_cpp: the watchdog ends the process\n",
                      error.what());
         std::_Exit(EXIT_FAILURE);
@@ -109,7 +110,8 @@ class AbortTask {
     });
   }
 
-  /// The abort would harm this rank's work too, so its peers and its watchdog come first.
+  /// The abort would corrupt this rank's work too, so its peers and its watchdog must learn of the
+  /// failure first.
   static void await_affected(const RankPtr& rank) {
     if (rank->watchdog) AbortTask(rank).start();
     await_safe_to_abort(*rank);
@@ -160,7 +162,8 @@ class AbortTask {
     rank.stage = Stage::aborting;
   }
 
-  /// For releases whose abort frees at once.
+  /// Aborts each rank once no thread is inside NCCL with it, for releases whose abort frees at
+  /// once.
   void abort_when_left() {
     until([&] {
       for (const RankPtr& rank : ranks_) {
@@ -174,7 +177,7 @@ class AbortTask {
     });
   }
 
-  /// Whoever takes the gate after this finds the failure, and stays out of NCCL.
+  /// A thread that takes the call lock after this finds the failure, and stays out of NCCL.
   static bool is_unlocked(Rank& rank) {
     return std::unique_lock<CallLock>(rank.call_lock, std::try_to_lock).owns_lock();
   }
@@ -199,9 +202,9 @@ class AbortTask {
   std::vector<RankPtr> ranks_;
 };
 
-/// For the owner of ranks, of which some have failed: stops those, and returns once their kernels
-/// have ended or are found to be leaked. They must not spin on while an exception unwinds, since
-/// a destructor that calls `cudaFree` would wait for them for ever.
+/// Aborts those of the caller's `ranks` that have failed, and returns once their kernels have ended
+/// or are found to be leaked. The kernels must not spin on while an exception unwinds, since a
+/// destructor that calls `cudaFree` would wait for them for ever.
 [[gnu::cold, gnu::noinline]] inline void abort_failed(std::vector<RankPtr> ranks) noexcept {
   const auto healthy = [](const RankPtr& rank) { return !rank->error_state->failed(); };
   erase_where(ranks, healthy);

@@ -9,13 +9,13 @@
 #include "nccl_cpp/detail/base/async_call.hpp"
 #include "nccl_cpp/detail/runtime/abort.hpp"
 
-// Calls of NCCL's that are on no stream, and may wait for other ranks.
+// NCCL calls that are on no stream, and may wait for other ranks.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Makes a call in which NCCL waits for other ranks, on a thread that holds the gates of `inside`.
-/// Throws its fault, the failure of one of `watched`, or a timeout; the caller must then stop
-/// `inside`, which is what ends the call.
+/// Makes a call in which NCCL waits for other ranks, on a thread that holds the call locks of
+/// `inside`. Throws the call's fault, the failure of one of `watched`, or a timeout. The caller
+/// must then abort `inside`, which is what ends the call.
 inline void run_with_deadline(std::vector<RankPtr> inside, std::vector<RankPtr> watched,
                               const Deadline& deadline, std::function<void()> call) {
   for (RankPtr& rank : inside) rank = rank->shared_from_this();
@@ -37,14 +37,14 @@ inline void run_with_deadline(std::vector<RankPtr> inside, std::vector<RankPtr> 
       });
   while (!async_call.await()) {
     throw_any_failure();
-    // A backend with a deadline of its own can say more, so it gets to go first.
+    // A backend with a deadline of its own has a better message, so it gets to time out first.
     if (deadline.left() < Seconds(-0.1))
       throw deadline.fault(" while NCCL waited for the other ranks");
   }
 }
 
-/// Runs `call` under the gates of `ranks` and their shortest timeout. Any fault but a refusal fails
-/// them, since only their abort ends it.
+/// Runs `call` under the call locks of `ranks` and their shortest timeout. Any fault but a refusal
+/// fails the ranks, since only their abort ends the call.
 inline void run_blocking(const std::vector<RankPtr>& ranks, const Context& context,
                          std::function<void()> call) {
   Seconds timeout = Seconds::max();

@@ -14,6 +14,7 @@
 #include "nccl_cpp/detail/runtime/blocking_calls.hpp"
 #include "nccl_cpp/detail/runtime/teardown.hpp"
 
+// The creation of ranks: the checks of their options, and NCCL's init under a deadline.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -35,7 +36,7 @@ inline void check_creation(const Library& library, const Options& options, const
   check_settings(options, context);
   if (options.watchdog_handler && !options.watchdog)
     context.refuse("watchdog_handler needs watchdog too");
-  // NCCL ignores, without a word, the fields of a config that is newer than itself.
+  // NCCL silently ignores the fields of a config that is newer than itself.
   context.attempt([&] {
     for_each_need(options, [&](Feature feature) { library.require_with_header(feature); });
     for_each_tuning(options,
@@ -50,13 +51,13 @@ inline void check_ranks(int first_rank, std::size_t count, int size, const Conte
   checked_index("rank ", first_rank < 0 ? first_rank : last, size, context);
 }
 
-/// A team of the ranks that one call makes in this process. `name` is the same on all ranks.
+/// Coordinates only the ranks that one call makes in this process. `name` is the same on all ranks.
 inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
   const auto coordinator = new_shared<LocalClient>(name);
   return {coordinator, coordinator->error_state_of(name), is_whole};
 }
 
-/// A place for the handles of `ranks`, which all keep it alive.
+/// Makes the place to which NCCL writes the handles of `ranks`. Each of them keeps it alive.
 inline std::shared_ptr<PendingInit> prepare_init(const std::vector<RankPtr>& ranks) {
   auto pending_init = new_shared<PendingInit>();
   std::vector<Rank*> created;
@@ -74,7 +75,7 @@ inline std::shared_ptr<PendingInit> prepare_init(const std::vector<RankPtr>& ran
   return pending_init;
 }
 
-/// Gives up ranks that were being made, and throws why.
+/// Aborts ranks that were being made, and throws the cause.
 [[noreturn]] inline void abort_init(const std::vector<RankPtr>& ranks, const Fault& fault,
                                     const Context& context) {
   ranks.front()->fail(fault);
@@ -126,7 +127,7 @@ inline std::vector<RankPtr> create_ranks(Backend& backend, const InitArgs& args,
   return init_ranks(backend, args, local_coordination(name, is_whole), context, deadline);
 }
 
-/// The result borrows the handle.
+/// Makes a rank that borrows an existing handle.
 inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, const Options& options,
                            const Context& context) {
   if (comm == nullptr) context.refuse("the handle is null");
@@ -134,13 +135,13 @@ inline RankPtr wrap_handle(Backend& backend, ncclComm_t comm, const Options& opt
   if (has_config(options))
     context.refuse("an existing communicator takes none of NCCL's config options");
   const Membership membership = context.attempt([&] {
-    // A non-blocking one refuses all else while it is at work.
+    // A non-blocking communicator refuses all other calls while it is in progress.
     const Deadline deadline(options.timeout);
     if (deadline.poll([&] { return backend.poll(comm) == Progress::done; }))
       return backend.membership(comm);
     throw deadline.fault(" while NCCL was still at work on the handle");
   });
-  // Nothing else about a handle is the same in every process.
+  // The size is all that is known to be the same about a handle in every process.
   const std::uint64_t name = mix(0U, static_cast<std::uint64_t>(membership.size));
   const auto rank = new_shared<Rank>(backend, membership, local_coordination(name, false), options);
   rank->handle = comm;

@@ -11,14 +11,14 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Whether the lane of `rank` and the stream `key` of `other` are one stream.
+/// Whether a tracker of `rank` is for the stream that `other` knows by `key`.
 inline bool is_same_stream(const Rank& rank, const StreamTracker& tracker, const Rank& other,
                            const void* key) noexcept {
   return tracker.key == key &&
          (!tracker.stream.is_default() || rank.is_on(other.backend, other.device));
 }
 
-/// Whether `healthy` is exposed to the abort of `failed`. Needs the registry's mutex.
+/// Whether the abort of `failed` would affect the work of `healthy`. Needs the registry's mutex.
 inline bool depends_on_abort(const Rank& healthy, const Rank& failed) {
   if (healthy.abort_flag == failed.abort_flag) return true;
   if (failed.is_stopped()) return false;
@@ -34,7 +34,7 @@ inline bool depends_on_abort(const Rank& healthy, const Rank& failed) {
   return false;
 }
 
-/// Fails the ranks that are exposed to a failed one, and so on. Returns them.
+/// Fails the ranks that the abort of a failed one would affect, transitively, and returns them.
 inline std::vector<RankPtr> propagate_errors() {
   Registry& registry = process::registry();
   const auto next = [&]() -> std::pair<RankPtr, RankPtr> {
@@ -80,7 +80,7 @@ inline std::vector<RankPtr> propagate_errors() {
   if (cause) rank.fail(cause->failure_for_dependants());
 }
 
-/// Comes before each launch. Needs the gate.
+/// Runs before each launch that leaves the fast path. Needs the call lock.
 inline void check_propagated_errors(Rank& rank, cudaStream_t stream) {
   if (rank.failures_seen != process::failures.load(std::memory_order_relaxed))
     find_propagated_error(rank, stream);

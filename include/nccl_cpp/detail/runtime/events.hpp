@@ -44,12 +44,12 @@ inline void wait_for_event(const EventState& event, const Context& context) {
       [&](const Waiting& so_far) { return event.backend->await_event(event.handle, so_far); });
 }
 
-/// Makes `stream` wait for `mark`, and its waits cover the work before that. A default stream is
-/// that of the event's device.
+/// Makes `stream` wait for `mark`, so that waits for the stream also cover the work before the
+/// event. A default stream is taken to be that of the event's device.
 inline void order_after(const StreamState& stream, const EventState& mark, const Context& context) {
   context.attempt([&] {
     const DeviceGuard guard(*mark.backend, stream.device >= 0 ? stream.device : mark.device);
-    // It may join a capture, which another thread's query would spoil.
+    // The stream may join a capture, which another thread's query would invalidate.
     std::unique_lock<std::mutex> lock(process::registry().mutex, std::defer_lock);
     if (process::open_capture != nullptr) lock.lock();
     mark.backend->order_after(stream.handle, mark.handle);

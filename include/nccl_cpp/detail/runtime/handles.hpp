@@ -7,6 +7,7 @@
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
+// The release of a rank's registrations, windows and device communicators.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -14,11 +15,12 @@ enum class HandleScope : bool { deferred, all };
 
 /// Waits for the rank's work, and releases its registrations, windows and device communicators.
 ///
-/// A sweep does that sooner or later. But NCCL picks its kernel by what each rank has registered,
-/// so a handle that died before a call must be gone by then on every rank.
+/// A later `reclaim` would release the deferred ones anyway. But NCCL picks its kernel by what each
+/// rank has registered, so a handle that died before a call must be gone by then on every rank.
 [[gnu::cold, gnu::noinline]] inline void release_handles(Rank& rank, HandleScope which,
                                                          const Context& context) {
-  if (rank.queued > 0) return;  // A group that holds its calls launches with them, on every rank.
+  // An open group that holds the rank's calls launches with these handles, on every rank.
+  if (rank.queued > 0) return;
   Registry& registry = process::registry();
   const auto is_other = [&](const DeferredRelease& item) { return item.rank.get() != &rank; };
   {
@@ -54,7 +56,8 @@ enum class HandleScope : bool { deferred, all };
   rank.call_lock.begin_call(rank.launches, CallKind::free);
   context.attempt([&] {
     const DeviceGuard guard(rank.backend, rank.device);
-    // For the user's kernels. A fellow rank's, on the same GPU, may be waiting for this very call.
+    // This waits for the user's kernels. It is skipped on a shared GPU, where a local peer's kernel
+    // may be waiting for this very call.
     if (!is_shared) rank.backend.await_device();
     for (const ResourceOp* resource : resources) {
       if (resource->handle != nullptr) rank.backend.release_resource(comm, *resource);

@@ -25,7 +25,7 @@ class Monitor {
     const std::lock_guard<std::mutex> lock(registry.mutex);
     if (!registry.is_monitored) start_thread([] { run(); }).detach();
     registry.is_monitored = true;
-    // CUDA and NCCL have started by now, so this runs before their own handlers.
+    // CUDA and NCCL have started by now, so this runs before their own exit handlers.
     if (!std::exchange(registry.awaits_exit, true)) {
       std::atexit([] { process::registry().prepare_exit(); });
     }
@@ -59,7 +59,8 @@ class Monitor {
     }
   }
 
-  /// Whether a call has been inside the rank's gate since the last sample.
+  /// Fails the rank if its call in flight has timed out. Returns whether the same call was in
+  /// flight at the last sample.
   static bool time_call_in_flight(Rank& rank) {
     const std::uint64_t call_id = rank.call_lock.call_id();
     const bool stays = call_id != 0 && call_id == rank.sample.call_id;
@@ -73,7 +74,8 @@ class Monitor {
     return stays;
   }
 
-  /// Whether the rank's watchdog has an operation pending.
+  /// Fails the rank if an operation that its watchdog follows has timed out. Returns whether one is
+  /// pending.
   static bool time_operations(Rank& rank) {
     try {
       rank.backend.init_helper_thread(rank.device);

@@ -28,7 +28,7 @@ inline void record_and_compare(const std::vector<QueuedCall>& calls, const Conte
       queued.rank->recorder.note(queued.call);
       continue;
     }
-    // From the end, since a rank's calls usually follow each other.
+    // Search from the end, since a rank's calls usually follow each other.
     std::size_t own = call_checks.size();
     while (own != 0 && !call_checks[own - 1].is_of(queued.rank)) --own;
     if (own == 0)
@@ -45,7 +45,7 @@ inline void record_and_compare(const std::vector<QueuedCall>& calls, const Conte
   const auto failed = [](const RankPtr& rank) { return rank->error_state->failed(); };
   const auto found = find_if(queue.ranks, failed);
   if (found == queue.ranks.end() && fault.is_refusal()) context.raise(fault);
-  // After an interruption, NCCL's error is only its echo.
+  // If a rank had already failed, NCCL's error is only a consequence of the abort.
   const Fault cause = found != queue.ranks.end() ? (*found)->failure() : fault;
   const auto at_fault = [&](const QueuedCall& queued) { return &queued.call.context == &context; };
   const auto call = find_if(queue.calls, at_fault);

@@ -14,7 +14,7 @@
 #include "nccl_cpp/detail/debug/call_text.hpp"
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
-// The members of `Rank` that only the runtime calls.
+// The members of `Rank` that are not inline.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

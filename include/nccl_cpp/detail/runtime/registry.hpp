@@ -23,7 +23,7 @@ namespace process {
 NCCL_CPP_DETAIL_SHARED inline thread_local char per_thread_stream_key = 0;
 }
 
-/// Tells streams apart: every thread's own default stream has the same handle.
+/// Tells streams apart. The handle alone does not, since all per-thread default streams share one.
 inline const void* key_of(cudaStream_t stream) noexcept {
   if (stream == cudaStreamPerThread) return &process::per_thread_stream_key;
   return stream;
@@ -48,9 +48,9 @@ struct DeferredRelease {
   int device;
   void* memory;
   cudaStream_t stream;
-  std::size_t bytes = 0;        // Of memory that may be registered.
-  bool is_registrable = false;  // It is from NCCL's allocator.
-  RankPtr rank{};               // For a handle.
+  std::size_t bytes = 0;        // The size of memory that may be registered.
+  bool is_registrable = false;  // The memory is from NCCL's allocator.
+  RankPtr rank{};               // The rank that `resource` belongs to.
   std::shared_ptr<ResourceOp> resource{};
   std::shared_ptr<GraphExec> graph{};
 };
@@ -58,29 +58,30 @@ struct DeferredRelease {
 /// What the capture of a `Graph` gathers besides its work.
 struct CaptureState {
   std::shared_ptr<GraphExec> exec;
-  /// Dies with the `Graph`, which its replay may outlive.
+  /// A token that dies with the `Graph`, which a running launch of the graph may outlive.
   std::shared_ptr<const void> life = new_shared<char>();
-  // What died meanwhile: buffers and streams, and the owners of communicators and their handles.
+  // What was destroyed during the capture: buffers and streams, and the owners of communicators and
+  // their handles.
   std::vector<DeferredRelease> kept{};
   std::vector<std::shared_ptr<void>> owners{};
 };
 
-/// Knows every rank in the process and the streams on which each may have work in flight.
-/// Nothing blocks under its mutex, and whoever needs a gate too takes the gate first.
+/// Knows every rank in the process and the streams on which each may have work in flight. Nothing
+/// blocks under its mutex. A thread that needs a call lock too takes the call lock first.
 struct Registry {
   std::mutex mutex;
   std::vector<RankPtr> ranks;
   std::vector<RankPtr> inherited;
   std::vector<DeferredRelease> deferred;
-  std::atomic<bool> has_deferred{false};  // Lets a sweep skip the mutex.
+  std::atomic<bool> has_deferred{false};  // Lets `reclaim` skip the mutex.
 
   bool is_monitored = false;
   bool awaits_exit = false;
   std::atomic<bool> is_exiting{false};
   std::atomic<int> frees{0};  // Threads inside NCCL's teardown.
 
-  /// NCCL's teardown calls CUDA, and so must not start or go on while the process exits.
-  /// Runs `free` and returns true unless it does.
+  /// Runs `free` and returns true, unless the process is exiting. NCCL's teardown calls CUDA, and
+  /// so must not start or go on during the exit.
   template <class Free>
   bool unless_exiting(const Free& free) {
     ++frees;
@@ -99,8 +100,9 @@ struct Registry {
     inherited.push_back(rank);
   }
 
-  /// CUDA's shutdown cuts off work that other ranks may need, and comes before a static object's
-  /// destructor. The wait is short, since the program may be exiting because that work is stuck.
+  /// Waits for running work at exit. CUDA's shutdown would cut off work that other ranks may need,
+  /// and it comes before a static object's destructor. The wait is short, since the program may be
+  /// exiting because that work is stuck.
   void prepare_exit() {
     is_exiting = true;
     Deadline(Seconds(1)).poll([&] { return frees == 0; });
@@ -118,8 +120,8 @@ struct Registry {
     }
   }
 
-  /// Forgets a rank once its work is done. If the handle lives on, so may that work, and with it
-  /// the deadline and the protection of memory.
+  /// Forgets a rank once its work is done. If the handle lives on, so may that work, which then
+  /// keeps its deadline and still holds back the release of memory.
   void remove(Rank& rank, bool work_goes_on) {
     const std::lock_guard<std::mutex> lock(mutex);
     if (rank.detached.exchange(true)) return;
@@ -131,7 +133,7 @@ struct Registry {
     drop_detached();
   }
 
-  /// Destroys the graphs that have captured a rank which will launch none of them again.
+  /// Destroys the graphs that have captured `rank`, which will launch none of them again.
   void destroy_graphs(Rank& rank) noexcept {
     std::vector<std::weak_ptr<GraphExec>> graphs;
     (std::lock_guard<std::mutex>(mutex), graphs.swap(rank.graphs));
@@ -140,7 +142,7 @@ struct Registry {
     }
   }
 
-  /// Needs the mutex.
+  /// Forgets the detached ranks whose work is done. Needs the mutex.
   void drop_detached() {
     const auto gone = [](const RankPtr& rank) {
       return rank->detached && !is_seen_running(*rank) && !rank->may_be_running();
@@ -179,8 +181,8 @@ struct Registry {
     if (finished) watch.tracker->finished = std::max(watch.tracker->finished, watch.launch);
   }
 
-  /// Asks the streams that can be asked whether any still has work of `rank`. Needs the mutex,
-  /// which keeps those streams from being destroyed meanwhile.
+  /// Whether a stream that can be queried still has work of `rank`. Needs the mutex, which keeps
+  /// those streams from being destroyed meanwhile.
   static bool is_seen_running(const Rank& rank) noexcept {
     bool running = false;
     for (const auto& tracker : rank.trackers) {
@@ -192,8 +194,8 @@ struct Registry {
     return running;
   }
 
-  /// Whether another communicator has, or unless `only_if_seen` may have, work on the device of
-  /// `rank`. Needs the mutex.
+  /// Whether another communicator may have work on the device of `rank`. With `only_if_seen`, only
+  /// work on streams that can be queried counts. Needs the mutex.
   [[nodiscard]] bool has_other_work(const Rank& rank, bool only_if_seen) const {
     return any_of(ranks, [&](const RankPtr& other) {
       if (other->error_state == rank.error_state || !other->is_on(rank.backend, rank.device) ||
@@ -203,8 +205,8 @@ struct Registry {
     });
   }
 
-  /// With another rank of the same communicator, whose call its work may be waiting for. Needs the
-  /// mutex.
+  /// Whether `rank` shares its device with a local peer, whose call its work may be waiting for.
+  /// Needs the mutex.
   [[nodiscard]] bool shares_device(const Rank& rank) const {
     return any_of(ranks, [&](const RankPtr& other) {
       return other.get() != &rank && other->error_state->name == rank.error_state->name &&
@@ -212,7 +214,7 @@ struct Registry {
     });
   }
 
-  /// Needs the rank's gate. Allocates only for a stream that the rank has not used before.
+  /// Needs the rank's call lock. Allocates only for a stream that the rank has not used before.
   StreamTracker& tracker_for(Rank& rank, const StreamState& stream) {
     // Bounds the table of a program that keeps making streams and never waits through us.
     constexpr std::size_t enough_trackers = 64;

@@ -9,18 +9,19 @@
 #include "nccl_cpp/detail/compose/queue.hpp"
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
+// Deferred release: memory, streams and handles are freed once no work can be using them.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Whether a free may wait for work on streams that cannot be asked, as `cudaFree` does. The
+/// Whether a free may wait, as `cudaFree` does, for work on streams that cannot be queried. The
 /// alternative is to keep the memory until a `wait` covers that work, which some programs never do.
 enum class BlockingPolicy : bool { never_block, may_block };
 
-/// One pass over what has been retired.
+/// One pass over the deferred releases.
 ///
 /// `cudaFree` waits for the whole device, and so for any NCCL kernel on it, which may be waiting
 /// for this very thread. Memory is therefore freed only while the device has no such kernel, and
-/// with the gates of its ranks held so that none can start.
+/// with the call locks of its ranks held so that none can start.
 class Reclaimer {
  public:
   explicit Reclaimer(BlockingPolicy policy) : policy_(policy) {}
@@ -63,7 +64,8 @@ class Reclaimer {
  private:
   using Position = std::vector<DeferredRelease>::iterator;
 
-  /// The teardown of a communicator frees its records of all handles.
+  /// Releases a handle, unless its communicator has failed or closed: NCCL's teardown frees its
+  /// records of all handles.
   static void undo(const DeferredRelease& item) {
     item.backend->await_device();
     ncclComm_t comm = item.rank->handle;
@@ -114,7 +116,7 @@ class Reclaimer {
       if (rank->is_stopped() || !rank->may_be_running()) continue;
       if (policy_ == BlockingPolicy::never_block || registry_.shares_device(*rank)) return false;
       if (rank->error_state->failed() && !rank->detached) return false;
-      // The free waits for this work, which is the last that can be learnt of a departed rank.
+      // The free waits for this work, so the work of a detached rank can be counted as finished.
       for (const auto& tracker : rank->trackers) {
         if (!tracker->running()) continue;
         rank->recent_tracker = tracker.get();
@@ -126,7 +128,8 @@ class Reclaimer {
     return true;
   }
 
-  /// Whether no rank needs to ask this stream any more. If so, none will.
+  /// Whether no rank needs to query this stream any more. If so, its trackers are marked so that
+  /// none will.
   [[nodiscard]] bool forget_stream(const DeferredRelease& item) const {
     for (const RankPtr& rank : registry_.ranks) {
       for (const auto& tracker : rank->trackers) {
@@ -149,7 +152,7 @@ class Reclaimer {
   std::vector<RankPtr>& locked_ = *spare_;
 };
 
-/// Releases whatever has been retired and is no longer under queued or running work.
+/// Carries out each deferred release that no queued or running work holds back.
 inline void reclaim(BlockingPolicy policy = BlockingPolicy::never_block) noexcept {
   // The end of the group reclaims instead.
   if (process::open_queue != nullptr) process::open_queue->runtime = &runtime_table();
@@ -162,7 +165,7 @@ inline void reclaim(BlockingPolicy policy = BlockingPolicy::never_block) noexcep
 
 inline void reclaim_idle() noexcept { reclaim(); }
 
-/// Releases it: now if that is safe, and otherwise in a later `reclaim`.
+/// Releases `item` now if that is safe, and otherwise in a later `reclaim`.
 inline void defer_release(const DeferredRelease& item) noexcept {
   ignore_errors([&] {
     if (process::open_capture != nullptr) return process::open_capture->kept.push_back(item);

@@ -50,8 +50,8 @@ NCCL_CPP_DETAIL_API void run_threads(const std::vector<const RankPtr*>& owners,
     } catch (...) {
       give_up(i, std::current_exception());
     }
-    // Nobody need wait for this thread, in a roll call or to free a failed communicator. A healthy
-    // one that was moved out is its new owner's.
+    // No rank need wait for this thread any more, whether in a rendezvous round or to free a failed
+    // communicator. A healthy communicator that was moved out belongs to its new owner.
     for (const RankPtr& rank : {latest, ranks[i]}) {
       if (!rank || (rank != latest && !rank->error_state->failed())) continue;
       rank->released = true;

@@ -8,11 +8,12 @@
 
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
+// Device allocation, and the leases of a rank's scratch memory.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Allocates on the current device, `device`. If memory is short, it first waits for the work
-/// that keeps retired memory from being freed.
+/// Allocates on `device`, which must be the current one. If memory is short, it waits for the work
+/// that holds back deferred releases, and tries again.
 inline void* allocate(Backend& backend, int device, std::size_t bytes, const Context& context,
                       bool is_registrable) {
   const auto attempt = [&] {
@@ -37,7 +38,7 @@ inline void* allocate(Backend& backend, int device, std::size_t bytes, const Con
   return attempt();
 }
 
-/// Memory that a rank keeps until it is closed.
+/// Allocates memory that a rank keeps until it is closed.
 inline void* allocate_for(const Rank& rank, std::size_t bytes, const Context& context) {
   return context.attempt([&] {
     const DeviceGuard guard(rank.backend, rank.device);
@@ -45,8 +46,8 @@ inline void* allocate_for(const Rank& rank, std::size_t bytes, const Context& co
   });
 }
 
-/// Leases a block for work on `stream`. One that the stream has used is safe at once, since the
-/// stream orders its uses; any other is once the rank's work is known to be over.
+/// Leases a block for work on `stream`. A block that this stream used last is safe at once, since
+/// the stream orders its uses. Any other is safe once the rank's work is known to be over.
 inline ScratchLease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t stream,
                                   const Context& context) {
   const void* key = key_of(stream);
@@ -71,7 +72,7 @@ inline ScratchLease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t st
     best->memory = allocate_for(rank, roomy, context);
     best->bytes = roomy;
   }
-  best->stream = is_captured ? nullptr : key;  // A graph can be launched on any.
+  best->stream = is_captured ? nullptr : key;  // A graph can be launched on any stream.
   best->is_pinned = is_captured && process::open_capture == nullptr;
   if (is_captured && !best->is_pinned) best->graph = process::open_capture->life;
   return {rank, static_cast<std::size_t>(best - rank.scratch.data())};

@@ -11,6 +11,7 @@
 #include "nccl_cpp/detail/runtime/handles.hpp"
 #include "nccl_cpp/detail/runtime/registry.hpp"
 
+// What a call does when it cannot take the fast path.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -30,7 +31,7 @@ namespace detail {
   rank->raise_failure(context);
 }
 
-/// NCCL would take it for the default stream of its own thread, which nothing waits for.
+/// NCCL would take the per-thread stream for that of its own thread, which nothing waits for.
 inline Fault per_thread_stream_fault(Fault::Kind kind) {
   return {kind,
           "a non-blocking communicator launches from another thread, and so cannot use the "
@@ -45,7 +46,8 @@ inline ncclComm_t ready_handle(Rank& rank, const Context& context) {
   return comm;
 }
 
-/// Refuses what the launch would, so that it is neither recorded nor compared.
+/// Refuses early what the launch would refuse, so that such a call is neither recorded nor
+/// compared.
 inline void admit(Rank& rank, Call& call, const StreamState& stream) {
   call.comm = ready_handle(rank, call.context);
   if (stream.handle == cudaStreamPerThread && rank.is_non_blocking)
@@ -61,7 +63,7 @@ inline void add_to_group(Queue& queue, const RankPtr& rank, Call& call, const St
   queue.add(rank, call, stream, Role::whole, 0);
 }
 
-/// Returns once a launch that NCCL left pending is on its stream. Needs the gate.
+/// Returns once a launch that NCCL left pending is on its stream. Needs the call lock.
 [[gnu::noinline]] inline void await_launch(const Rank& rank, ncclComm_t comm, cudaStream_t stream) {
   rank.await_ready(comm);
   // Only now does an adopted handle turn out to be non-blocking.
@@ -74,8 +76,8 @@ inline void follow_launch(const Rank& rank, cudaStream_t stream, const Context& 
 
 inline void fail_rank(Rank& rank, const Fault& cause) { rank.fail(cause); }
 
-/// The way of a call that needs more than a launch. `group` is the open one, or null. The caller
-/// passes it, since a plugin that shares no process-wide state has a variable of its own for it.
+/// The slow path, for a call that needs more than a launch. `group` is the open group, or null. The
+/// caller passes it, since a plugin that shares no process-wide state has its own variable for it.
 inline void dispatch_slow(const RankPtr& owner, Call call, StreamState stream, Queue* group) try {
   if (group != nullptr) return add_to_group(*group, owner, call, stream);
   if (sends_to_self(call) || receives_from_self(call)) {

@@ -6,6 +6,7 @@
 #include "nccl_cpp/detail/runtime/scratch.hpp"
 #include "nccl_cpp/detail/runtime/teardown.hpp"
 
+// Fills the `Runtime` table, through which code that only uses a communicator reaches the runtime.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 

@@ -14,6 +14,7 @@
 #include "nccl_cpp/detail/runtime/monitor.hpp"
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
+// How a rank ends: close, abort, revoke and detach.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -49,15 +50,15 @@ inline bool dispose(const RankPtr& rank, const Deadline& deadline) {
     stage = rank->stage;
     if (stage == Stage::freed || stage == Stage::abandoned || process::registry().is_exiting)
       return true;
-    // The first deferral may have been decided before the owner let go.
+    // The first deferral may have been decided before the owner released the rank.
     return stage == Stage::aborting && rank->handle == nullptr &&
            (rank->deferrals - deferrals > 1 || AbortTask::must_defer_free(*rank, false));
   });
 }
 
-/// Takes the rank out of the library's care. A handle that it still has lives on.
+/// Removes the rank from the runtime. A handle that it still has lives on.
 inline void detach(Rank& rank) noexcept {
-  // NCCL's teardown would release them, but that of a borrowed handle is not for us to see.
+  // NCCL's teardown would release the rank's resources, but we never see that of a borrowed handle.
   if (rank.borrowed && !rank.error_state->failed())
     ignore_errors(
         [&] { release_handles(rank, HandleScope::all, rank.context("~Communicator", {})); });
@@ -65,7 +66,7 @@ inline void detach(Rank& rank) noexcept {
   dump_if_failed(rank);
   ignore_errors([&] { rank.leave(); });
   const Stage stage = rank.stage;
-  // One that has failed is still live if no thread could be started to stop it.
+  // A failed rank is still `live` if no thread could be started to abort it.
   bool lives_on = stage == Stage::abort_requested || stage == Stage::abandoned || rank.leaked ||
                   (stage == Stage::live && rank.error_state->failed());
   if (rank.borrowed) {
@@ -79,14 +80,15 @@ inline void detach(Rank& rank) noexcept {
     defer_release({&rank.backend, rank.device, byte, nullptr});
   }
   for (ScratchBlock& block : rank.scratch) {
-    if ((block.is_pinned || !block.graph.expired()) && lives_on) continue;  // So may its graph.
+    // The graph that uses this block may live on with the handle.
+    if ((block.is_pinned || !block.graph.expired()) && lives_on) continue;
     if (void* memory = std::exchange(block.memory, nullptr))
       defer_release({&rank.backend, rank.device, memory, nullptr});
   }
   reclaim();
 }
 
-/// NCCL 2.32's destroy waits for the machine's other ranks to call theirs, which a lost one never
+/// NCCL 2.32's destroy waits for the machine's other ranks to call theirs, which a lost rank never
 /// does.
 inline void await_destroy(const AsyncCall& destroy, Rank& rank, const Context& context,
                           const Deadline& deadline) {
@@ -144,8 +146,8 @@ inline void close_rank(const RankPtr& rank, const Context& context) {
   }
   std::string leak;
   if (!rank->borrowed && rank->error_state->failed() && rank->stage != Stage::freed) {
-    // An abort needs no other rank. What it waits for, such as a graph, may be next to be
-    // destroyed.
+    // An abort needs no other rank, so this wait is short. What the abort waits for, such as a
+    // graph, may be the next thing that the caller destroys.
     if (!dispose(rank, Deadline(std::min(rest(), Seconds(5))))) leak = slow_release;
     if (rank->stage == Stage::abandoned) leak = "it has failed and cannot be aborted";
   }

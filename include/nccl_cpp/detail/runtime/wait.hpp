@@ -19,8 +19,9 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Every wait in the library. It ends when the work does, when a watched rank fails, or at the
-/// shortest timeout among those ranks; in the last two cases it aborts what failed and throws.
+/// Every wait in the library goes through this class. A wait ends when the work does, when a
+/// watched rank fails, or at the shortest timeout among those ranks. In the last two cases it
+/// aborts what failed and throws.
 class Wait {
  public:
   explicit Wait(const Context& context) : context_(context) { refuse_inside_capture(context); }
@@ -40,7 +41,8 @@ class Wait {
     process::registry().find_work(backend, device, stream, lists_->watches);
   }
 
-  /// Throws what a wait would throw at once. Returns whether one would end, if the work `is_done`.
+  /// Checks once, without blocking. Throws what a wait would throw at once, and returns whether a
+  /// wait would end, given whether the work `is_done`.
   bool look(bool is_done) {
     const bool sound = poll_ranks() && is_done;
     raise_any_failure();
@@ -59,8 +61,7 @@ class Wait {
   }
 
   /// Waits until `step(waiting)`, which blocks only briefly, returns true. Unless
-  /// `proves_finished`, the work on streams that cannot be asked is still taken to be running
-  /// afterwards.
+  /// `proves_finished`, work on streams that cannot be queried still counts as running afterwards.
   template <class Step>
   void until(const Step& step, bool proves_finished = true) {
     is_waiting_ = true;
@@ -104,7 +105,8 @@ class Wait {
     }
   }
 
-  /// Collects asynchronous errors. False if a rank could not be asked, or may have missed news.
+  /// Collects asynchronous errors. False if a rank could not be polled, or may have missed another
+  /// rank's failure.
   bool poll_ranks() {
     bool all = true;
     const Rank* previous = nullptr;
@@ -143,7 +145,7 @@ class Wait {
     for (const Watch& watch : lists_->watches) watch.rank->fail(fault);
   }
 
-  /// Returns the first failed rank, if there is one.
+  /// Aborts the watched ranks that have failed, and returns the first of them, or null.
   RankPtr abort_failed_ranks() {
     std::vector<RankPtr> failed;
     for (const Watch& watch : lists_->watches) {
@@ -180,7 +182,7 @@ inline void wait_for_targets(const WaitTarget* targets, std::size_t count, const
   Wait wait(context);
   for (const WaitTarget* target = targets; target != targets + count; ++target) {
     const RankPtr& rank = *target->rank;
-    wait.watch({rank});  // Even if it has no work on the stream.
+    wait.watch({rank});  // Watch the rank even if it has no work on the stream.
     wait.add(rank->backend, rank->device, target->stream);
   }
   wait.run();
@@ -194,9 +196,9 @@ inline void wait_for_stream(Backend& backend, int device, const StreamState& str
   wait.run();
 }
 
-/// Waits for the work of `rank` on every `Stream`, living or retired, and reports a failure of
-/// any of its work that the user has not heard of. Returns whether all of its work is known to be
-/// over.
+/// Waits for the work of `rank` on every `Stream`, including those whose release is deferred, and
+/// throws a failure of its work that has not been reported yet. Returns whether all of its work is
+/// known to be over.
 inline bool flush(const RankPtr& rank, const Context& context,
                   FlushScope scope = FlushScope::our_streams) {
   Registry& registry = process::registry();
@@ -223,7 +225,7 @@ inline bool flush(const RankPtr& rank, const Context& context,
     if (is_complete || scope == FlushScope::our_streams || registry.has_other_work(*rank, false))
       return true;
     device.emplace([rank] {
-      // A sticky CUDA error is for the destroy to report, and CUDA's shutdown for nobody.
+      // The destroy reports a sticky CUDA error, and CUDA's shutdown needs no report.
       ignore_errors([&] {
         rank->backend.init_helper_thread(rank->device);
         rank->backend.await_device();

@@ -18,12 +18,13 @@ class Watchdog {
  public:
   struct Pending {
     Context call;
-    Clock::time_point since;  // It was launched, and the call before it seen to be over.
+    // When it had been launched and the call before it was seen to be over.
+    Clock::time_point since;
   };
 
   Watchdog(Backend& backend, int device) noexcept : backend_(backend), device_(device) {}
 
-  /// Waits of ours on this rank. They throw, so the handler is not needed.
+  /// How many of our waits watch this rank. They throw its failure, so the handler is not needed.
   std::atomic<int> waiters{0};
 
   /// Follows a call that has just been launched. A captured one does not run now.
