@@ -147,9 +147,9 @@ class Backend {
   virtual void deallocate_registrable(void* memory) = 0;
   /// Call this inside a group. The operation is done once the communicator is ready after the
   /// group's end.
-  virtual void begin_resource_op(ncclComm_t comm, ResourceOp& chore) = 0;
+  virtual void begin_resource_op(ncclComm_t comm, ResourceOp& resource) = 0;
   /// Releases the handle that an operation made. The device must be idle.
-  virtual void release_resource(ncclComm_t comm, const ResourceOp& chore) = 0;
+  virtual void release_resource(ncclComm_t comm, const ResourceOp& resource) = 0;
   virtual bool is_granted(void* window) = 0;
   virtual void* peer_address(void* window, int peer) = 0;
   virtual MemoryStats memory_stats(ncclComm_t comm) = 0;

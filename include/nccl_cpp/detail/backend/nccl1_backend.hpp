@@ -39,8 +39,8 @@ class NcclBackend final : public NcclCommon {
   }
 
   ncclUniqueId growth_id(ncclComm_t /*comm*/) override { library().refuse(Feature::grow); }
-  void create_child(ncclComm_t /*parent*/, const ChildArgs& /*derivation*/,
-                    PendingInit& /*birth*/) override {
+  void create_child(ncclComm_t /*parent*/, const ChildArgs& /*child_args*/,
+                    PendingInit& /*pending_init*/) override {
     library().refuse(Feature::split);
   }
   void revoke(ncclComm_t /*comm*/) override { library().refuse(Feature::revoke); }

@@ -48,11 +48,12 @@ inline Coordination open_checked_rendezvous(const std::vector<RankPtr>& ranks,
   const std::string line = round([&] {
     if (ranks.front()->rank != 0) return std::string();
     const bool on_one_machine = std::equal(hosts.begin() + 1, hosts.end(), hosts.begin());
-    return root_server.emplace(spare_addresses(on_one_machine, deadline), deadline).text();
+    return root_server.emplace(spare_addresses(on_one_machine, deadline), deadline)
+        .connection_string();
   })[0];
   Coordination coordination{};
   round([&] {
-    const Endpoint endpoint = RootServer::read(line, deadline);
+    const Endpoint endpoint = RootServer::parse_connection_string(line, deadline);
     const Address& address = endpoint.addresses.front();
     Socket socket = Socket::connected(address, std::min(deadline.left() / 2, Seconds(10)));
     if (!socket) {
@@ -87,7 +88,7 @@ inline std::vector<RankPtr> bootstrap_checked(std::vector<RankPtr> owners, const
     Rank& old = *owner;
     const auto rank = new_shared<Rank>(old.backend, Membership{old}, coordination, old.options);
     rank->handle = old.live_handle(context);
-    rank->is_held = true;
+    rank->is_joined = true;
     rank->calling_thread = old.calling_thread.load();
     rank->pending_init = old.pending_init;
     if (old.abort_flag != old.error_state) rank->abort_flag = old.abort_flag;

@@ -58,10 +58,10 @@ class BootstrapClient final : public CoordinatorClient {
 
   AbortSafety abort_safety(const ErrorState& failed) override {
     const std::lock_guard<std::mutex> lock(mutex);
-    const bool heard = entry(failed.name).heard_by_all;
-    if (!heard && connection_error) return AbortSafety::never;
-    if (!heard && !socket_) return AbortSafety::not_yet;
-    const Clock::time_point sent = heard ? failed.time() : std::max(failed.time(), attached_);
+    const bool is_known = entry(failed.name).is_known_to_all;
+    if (!is_known && connection_error) return AbortSafety::never;
+    if (!is_known && !socket_) return AbortSafety::not_yet;
+    const Clock::time_point sent = is_known ? failed.time() : std::max(failed.time(), attached_);
     return Clock::now() > sent + grace ? AbortSafety::safe : AbortSafety::not_yet;
   }
 
@@ -89,26 +89,27 @@ class BootstrapClient final : public CoordinatorClient {
       const int origin = known.error_state->origin();
       send(Message::of(Kind::failure, name, origin, known.error_state->as_seen_by(origin)));
     }
-    for (const auto& join : joins) {
-      Message request = join.second.request;
+    for (const auto& pending : joins) {
+      Message request = pending.second.request;
       request.text += pack_ranks(entry(request.subject).gone);
-      if (!join.second.assignment && !join.second.refusal) send(request);
+      if (!pending.second.assignment && !pending.second.refusal) send(request);
     }
   }
 
   void run() {
     do {
-      while (listen()) {
+      while (poll_socket()) {
       }
     } while (reconnect());
   }
 
   /// Reads what has arrived, and sends a ping if one is due. False once the connection has ended.
-  bool listen() {
+  bool poll_socket() {
     const bool has_arrived = socket_.await(POLLIN, ping_interval / 4);
     const std::lock_guard<std::mutex> lock(mutex);
     if (connection_error) return false;
-    if (has_arrived && !socket_.read([&](const Message& message) { return hear(message); }))
+    if (has_arrived &&
+        !socket_.read([&](const Message& message) { return handle_message(message); }))
       return false;
     const auto now = Clock::now();
     if (!ping_ && holds_any() && now + lease > trusted_until_.load() + ping_interval) {
@@ -118,7 +119,7 @@ class BootstrapClient final : public CoordinatorClient {
     return true;
   }
 
-  bool hear(const Message& message) {
+  bool handle_message(const Message& message) {
     if (message.kind == Kind::pong) {
       has_ponged_ = true;
       if (ping_) trusted_until_ = *std::exchange(ping_, std::nullopt) + lease;
@@ -158,21 +159,21 @@ class BootstrapClient final : public CoordinatorClient {
       attach(std::move(socket), std::move(server));
       return true;
     }
-    give_up(is_rejected ? closing_message_->text : "the connection to it ended");
+    abandon_connection(is_rejected ? closing_message_->text : "the connection to it ended");
     return false;
   }
 
   /// Fails the communicators in which the server's process still had a rank. If the server had
   /// stopped answering, a report of failure may have been lost with it, and then all of them fail.
   void fail_server_ranks() {
-    const bool was_silent = has_ponged_ && !is_current();
+    const bool was_unresponsive = has_ponged_ && !is_current();
     for (auto& named : entries) {
       Entry& known = named.second;
       const int host = std::exchange(known.host, -1);
       if (host >= 0) known.gone.push_back(host);
-      if (closing_message_ || known.held.empty() || (host < 0 && !was_silent)) continue;
+      if (closing_message_ || known.held.empty() || (host < 0 && !was_unresponsive)) continue;
       // Every rank sees the end of the server's process by itself.
-      known.heard_by_all = known.heard_by_all || host >= 0;
+      known.is_known_to_all = known.is_known_to_all || host >= 0;
       known.error_state->fail(
           {Fault::Kind::error,
            host >= 0 ? process_ended : "the rendezvous stopped answering and ended"},
@@ -183,7 +184,7 @@ class BootstrapClient final : public CoordinatorClient {
 
   /// Stops using the server for good. No rank can tell another of a failure now, so none aborts and
   /// all work can be trusted.
-  void give_up(const std::string& reason) {
+  void abandon_connection(const std::string& reason) {
     if (!connection_error)
       connection_error = {Fault::Kind::error,
                           concat("lost the rendezvous at ", address_.text(), ": ", reason)};
@@ -197,7 +198,7 @@ class BootstrapClient final : public CoordinatorClient {
     for (const auto& [name, known] : entries) {
       for (const auto& held : known.held) send({Kind::drop, name, held.first, 0, 1});
     }
-    give_up("this process is leaving");
+    abandon_connection("this process is leaving");
     server_.reset();
     if (socket_) socket_.hang_up();
   }

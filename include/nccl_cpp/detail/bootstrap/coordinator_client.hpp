@@ -35,7 +35,7 @@ struct RankAssignment {
 
 /// The serial number of the latest message of signatures that the coordinator has approved for one
 /// rank.
-using Passed = std::atomic<std::uint64_t>;
+using ApprovedSerial = std::atomic<std::uint64_t>;
 
 /// Whether a rank may abort. That is unsafe while it could give a wrong result to a rank that has
 /// not learnt of the failure.
@@ -100,11 +100,11 @@ class CoordinatorClient {
     changed.notify_all();
   }
 
-  /// Sends a message of signatures. Its approval goes to `passed`, and a mismatch fails the
+  /// Sends a message of signatures. Its approval goes to `approved`, and a mismatch fails the
   /// communicator.
-  void submit(const Message& signatures, const std::shared_ptr<Passed>& passed) {
+  void submit(const Message& signatures, const std::shared_ptr<ApprovedSerial>& approved) {
     const std::lock_guard<std::mutex> lock(mutex);
-    entry(signatures.subject).passed[signatures.rank] = passed;
+    entry(signatures.subject).approved[signatures.rank] = approved;
     send(signatures);
   }
 
@@ -128,21 +128,19 @@ class CoordinatorClient {
 
   /// Sends a join request and waits for the other ranks. At the deadline, the coordinator names the
   /// missing ranks in an error or, when survivors re-form, leaves them out.
-  RankAssignment rendezvous(Message join, const Deadline& deadline) {
+  RankAssignment rendezvous(Message request, const Deadline& deadline) {
     std::unique_lock<std::mutex> lock(mutex);
-    const std::pair key(join.subject, join.rank);
-    if (join.kind == Kind::rejoin) {
-      const std::vector<int>& gone = entry(join.subject).gone;
-      if (contains(gone, join.rank)) throw left_behind();
-      join.text += pack_ranks(gone);
+    const std::pair key(request.subject, request.rank);
+    if (request.kind == Kind::rejoin) {
+      const std::vector<int>& gone = entry(request.subject).gone;
+      if (contains(gone, request.rank)) throw excluded_fault();
+      request.text += pack_ranks(gone);
     }
-    const JoinRequest& entry_of_rank = joins[key] = {join, std::nullopt, std::nullopt};
-    const auto answered = [&] {
-      return entry_of_rank.assignment || entry_of_rank.refusal || connection_error;
-    };
-    send(join);
+    const JoinRequest& pending = joins[key] = {request, std::nullopt, std::nullopt};
+    const auto answered = [&] { return pending.assignment || pending.refusal || connection_error; };
+    send(request);
     if (!await(lock, deadline, answered)) {
-      send({Kind::close_round, join.subject});
+      send({Kind::close_round, request.subject});
       await(lock, Deadline(Seconds(0.4)), answered);
     }
     const JoinRequest answer = take_entry(joins, key);
@@ -176,11 +174,11 @@ class CoordinatorClient {
     std::vector<int> gone;
     int host = -1;
     int exited_rank = -1;
-    bool heard_by_all = false;
+    bool is_known_to_all = false;
     // Until this is set, the entry keeps messages that arrived before their communicator.
     bool was_used = false;
     MaybeId id;
-    std::map<int, std::shared_ptr<Passed>> passed;
+    std::map<int, std::shared_ptr<ApprovedSerial>> approved;
     std::optional<std::string> diagnosis;
   };
   struct JoinRequest {
@@ -200,13 +198,13 @@ class CoordinatorClient {
     if (message.kind == Kind::failure) {
       Entry& failed = entry(message.subject);
       failed.error_state->fail(message.fault(), message.rank);
-      failed.heard_by_all = true;
+      failed.is_known_to_all = true;
     } else if (message.kind == Kind::assignment && is_joining) {
       join->second.assignment = to_assignment(message, join->second.request.size);
     } else if (message.kind == Kind::refusal && is_joining) {
       join->second.refusal = message.fault();
     } else if (message.kind == Kind::gone && is_joining) {
-      join->second.refusal = left_behind();
+      join->second.refusal = excluded_fault();
     }
     if (const auto known = entries.find(message.subject); known != entries.end()) {
       note(known->second, message);
@@ -227,7 +225,7 @@ class CoordinatorClient {
   std::optional<Fault> connection_error;  // Why the coordinator is out of reach for good.
 
  private:
-  static Fault left_behind() {
+  static Fault excluded_fault() {
     return {Fault::Kind::error, "the other ranks have gone on without this one"};
   }
 
@@ -241,8 +239,8 @@ class CoordinatorClient {
       if (message.value == 0) known.exited_rank = message.rank;
     }
     if (message.kind == Kind::approval) {
-      const std::shared_ptr<Passed>& passed = known.passed[message.rank];
-      if (passed && *passed < message.value) *passed = message.value;
+      const std::shared_ptr<ApprovedSerial>& approved = known.approved[message.rank];
+      if (approved && *approved < message.value) *approved = message.value;
     }
     if (message.kind == Kind::diagnosis) known.diagnosis = message.text;
     if (message.kind == Kind::id && message.text.size() == sizeof(ncclUniqueId)) {

@@ -23,14 +23,14 @@ inline Endpoint share_root_server(const HostCollectives& collectives, int rank, 
   try {
     if (rank == 0)
       root_server.emplace(root_addresses(on_one_machine, deadline), deadline)
-          .text()
+          .connection_string()
           .copy(line.data(), length - 1);
   } catch (const Fault& fault) {
     (failed + fault.text).copy(line.data(), length - 1);
   }
   line = collectives.broadcast(std::move(line));
   if (line.front() == failed) throw Fault{Fault::Kind::error, concat("rank 0 failed: ", &line[1])};
-  return RootServer::read(line.data(), deadline);
+  return RootServer::parse_connection_string(line.data(), deadline);
 }
 
 NCCL_CPP_DETAIL_API RankPtr start_from_collectives(Backend& backend,

@@ -74,8 +74,8 @@ NCCL_CPP_DETAIL_API std::pair<RankPtr, std::vector<int>> reform(const RankPtr& p
   Message request{Message::Kind::rejoin, parent->error_state->name, parent->rank, parent->size, 0,
                   pack_ranks(excluded)};
   // For each rank that is still present, its rank in the parent.
-  std::vector<int> left(static_cast<std::size_t>(parent->size));
-  std::iota(left.begin(), left.end(), 0);
+  std::vector<int> remaining(static_cast<std::size_t>(parent->size));
+  std::iota(remaining.begin(), remaining.end(), 0);
   std::vector<int> lost;
   // A rank may be lost during the new start too. The ranks that have finished that start then
   // re-form its result, and the others must join that same round.
@@ -86,9 +86,9 @@ NCCL_CPP_DETAIL_API std::pair<RankPtr, std::vector<int>> reform(const RankPtr& p
     reservation.emplace(parent->coordinator, assignment);
     parent->is_reformed = true;
     for (const int absent : assignment.absent) {
-      lost.push_back(std::exchange(left.at(static_cast<std::size_t>(absent)), -1));
+      lost.push_back(std::exchange(remaining.at(static_cast<std::size_t>(absent)), -1));
     }
-    erase_where(left, [](int each) { return each == -1; });
+    erase_where(remaining, [](int each) { return each == -1; });
     std::sort(lost.begin(), lost.end());
     // The round may have used all of the timeout, so the start gets its own.
     const Deadline deadline(options.timeout);

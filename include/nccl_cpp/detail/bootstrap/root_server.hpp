@@ -73,11 +73,11 @@ struct RootServer {
     endpoint.addresses = {server->address};
   }
 
-  [[nodiscard]] std::string text() const {
+  [[nodiscard]] std::string connection_string() const {
     return concat("nccl_cpp,", server->address.text(), ",", endpoint.round, ",", endpoint.token);
   }
 
-  static Endpoint read(const std::string& line, const Deadline& deadline) {
+  static Endpoint parse_connection_string(const std::string& line, const Deadline& deadline) {
     std::vector<std::string> fields(1);
     for (const char c : trimmed(line))
       c == ',' ? void(fields.emplace_back()) : fields.back().push_back(c);

@@ -85,10 +85,12 @@ NCCL_CPP_DETAIL_API RankPtr start_from_store(Backend& backend, int device,
   const auto locate = [&]() -> std::optional<Endpoint> {
     if (rank != 0) {
       const std::string line = trimmed(get());
-      return line.empty() ? std::nullopt : std::optional(RootServer::read(line, deadline));
+      return line.empty() ? std::nullopt
+                          : std::optional(RootServer::parse_connection_string(line, deadline));
     }
     if (!root_server) {
-      put(root_server.emplace(root_addresses(std::nullopt, deadline), deadline).text());
+      put(root_server.emplace(root_addresses(std::nullopt, deadline), deadline)
+              .connection_string());
     }
     return root_server->endpoint;
   };

@@ -55,7 +55,7 @@ struct ScratchBlock {
   const void* stream = nullptr;  // The key of the last stream that used it.
   bool is_leased = false;
   /// A graph that the user captured by hand uses it, so it is never reused.
-  bool is_pinned = false;
+  bool is_in_user_graph = false;
   /// The `Graph` that uses it, if any. It is not reused while that lives.
   std::weak_ptr<const void> graph{};
 };
@@ -125,7 +125,7 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   /// The owner makes no more raw calls, so the handle can be freed.
   std::atomic<bool> released{false};
   /// The rank is registered with its coordinator, as it is from `join` to `leave`.
-  std::atomic<bool> is_held{false};
+  std::atomic<bool> is_joined{false};
   /// The rank's work went on after it failed.
   std::atomic<bool> leaked{false};
 
@@ -170,7 +170,7 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   /// How many messages of call signatures the rank has sent.
   std::uint64_t signatures = 0;
   /// The serial number of the latest such message that the coordinator has approved.
-  const std::shared_ptr<std::atomic<std::uint64_t>> passed;
+  const std::shared_ptr<std::atomic<std::uint64_t>> approved;
   bool has_warned_unchecked = false;
 
   // Child communicators.

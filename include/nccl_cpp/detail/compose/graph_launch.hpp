@@ -33,7 +33,7 @@ struct GraphState : CaptureState {
       ignore_errors(
           [&] { other->owners.insert(other->owners.end(), owners.begin(), owners.end()); });
     owners.clear();
-    for (const DeferredRelease& item : kept) runtime.defer_release(item);
+    for (const DeferredRelease& item : deferred) runtime.defer_release(item);
   }
 
   const Runtime& runtime;

@@ -127,7 +127,7 @@ NCCL_CPP_DETAIL_API void GroupLevel::clear(Queue& queue) noexcept {
   queue.tasks.clear();
   queue.configs.clear();
   queue.is_one_operation = false;
-  queue.kept.clear();
+  queue.owners.clear();
   const Runtime* runtime = std::exchange(queue.runtime, nullptr);
   own_queue_.reset();
   if (runtime != nullptr) runtime->reclaim_idle();

@@ -36,7 +36,7 @@ NCCL_CPP_DETAIL_API void refuse_to_overtake(const Context& context, const void* 
 }
 
 NCCL_CPP_DETAIL_API std::shared_ptr<const void> capture_life() noexcept {
-  return process::open_capture != nullptr ? process::open_capture->life : nullptr;
+  return process::open_capture != nullptr ? process::open_capture->lifetime_token : nullptr;
 }
 
 NCCL_CPP_DETAIL_API std::shared_ptr<LaunchStatus> track_group_launch() {
@@ -44,7 +44,7 @@ NCCL_CPP_DETAIL_API std::shared_ptr<LaunchStatus> track_group_launch() {
 }
 
 NCCL_CPP_DETAIL_API void keep_in_open_scopes(const RankPtr& owner) noexcept {
-  if (Queue* queue = process::open_queue) ignore_errors([&] { queue->kept.push_back(owner); });
+  if (Queue* queue = process::open_queue) ignore_errors([&] { queue->owners.push_back(owner); });
   if (CaptureState* capture = process::open_capture)
     ignore_errors([&] { capture->owners.push_back(owner); });
 }

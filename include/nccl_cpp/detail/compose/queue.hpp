@@ -35,8 +35,8 @@ struct QueuedCall {
 /// The calls that one thread's open groups hold back. It serves every backend.
 struct Queue {
   std::vector<QueuedCall> calls;
-  std::vector<RankPtr> ranks;  // Each rank of `calls`, once.
-  std::vector<RankPtr> kept;   // Communicators that died inside the group.
+  std::vector<RankPtr> ranks;   // Each rank of `calls`, once.
+  std::vector<RankPtr> owners;  // Communicators that died inside the group.
   std::vector<ScratchLease> leases;
   std::vector<std::function<void(const Call&)>> tasks;
   std::vector<std::shared_ptr<LaunchStatus>> statuses;

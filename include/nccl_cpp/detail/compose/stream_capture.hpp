@@ -119,7 +119,7 @@ class StreamCapture {
     // Anything that fails here has invalidated the capture, which `end_capture` then reports.
     for (std::size_t i = 1; i < streams_.size(); ++i)
       ignore_errors([&] { order(streams_[i], streams_.front()); });
-    for (const Before& before : before_) take_back(before);
+    for (const Before& before : before_) add_if_captured(before);
     process::open_capture = nullptr;
     graph_.exec->handle = rank_.backend.end_capture(streams_.front().handle, is_wanted);
   }
@@ -135,7 +135,7 @@ class StreamCapture {
   }
 
   /// Adds a rank to the graph if it has work there, which then no longer counts as running.
-  void take_back(const Before& before) {
+  void add_if_captured(const Before& before) {
     Rank& rank = *before.rank;
     const std::lock_guard<std::mutex> lock(registry_.mutex);
     bool has_tracker = false;

@@ -75,7 +75,7 @@ class CallCheck {
     if (has_lost_coordinator()) return;
     rank.coordinator->submit({Message::Kind::signatures, rank.error_state->name, rank.rank,
                               rank.size, ++rank.signatures, std::move(bytes)},
-                             rank.passed);
+                             rank.approved);
   }
 
   [[nodiscard]] bool has_lost_coordinator() const noexcept {
@@ -85,7 +85,7 @@ class CallCheck {
   void await_approval(bool needs_peers) const {
     Rank& rank = *rank_;
     const auto is_over = [&] {
-      return *rank.passed >= rank.signatures || has_lost_coordinator() ||
+      return *rank.approved >= rank.signatures || has_lost_coordinator() ||
              rank.error_state->failed();
     };
     const Deadline deadline(rank.timeout);
@@ -94,14 +94,14 @@ class CallCheck {
       std::this_thread::yield();
     }
     Seconds asleep_at{-1};
-    for (bool may_give_way = needs_peers; !is_over();) {
-      const std::optional<Seconds> limit = may_give_way ? limit_for_local_peers() : std::nullopt;
-      may_give_way = limit.has_value();
+    for (bool may_skip_wait = needs_peers; !is_over();) {
+      const std::optional<Seconds> limit = may_skip_wait ? limit_for_local_peers() : std::nullopt;
+      may_skip_wait = limit.has_value();
       if (limit && deadline.waited() > *limit) break;
       if (deadline.passed()) {
-        const bool is_heard = needs_peers && rank.coordinator->is_current();
-        rank.fail(is_heard ? deadline.fault(" waiting for the other ranks to make this call")
-                           : deadline.fault(": ", no_answer));
+        const bool is_connected = needs_peers && rank.coordinator->is_current();
+        rank.fail(is_connected ? deadline.fault(" waiting for the other ranks to make this call")
+                               : deadline.fault(": ", no_answer));
       } else if (limit) {
         back_off(deadline.waited());
       } else {
@@ -135,8 +135,8 @@ class CallCheck {
           local_peer->recorder.collectives() >= rank_->recorder.collectives()) {
         continue;
       }
-      const bool has_gone_ahead = local_peer->recorder.collectives() < earlier_;
-      if (has_gone_ahead ||
+      const bool is_ahead_of_peer = local_peer->recorder.collectives() < earlier_;
+      if (is_ahead_of_peer ||
           (!is_new_thread_ && local_peer->calling_thread == process::thread_serial()))
         return Seconds(0);
       if (is_new_thread_) limit = std::min(Seconds(1), rank_->timeout.load() / 4);

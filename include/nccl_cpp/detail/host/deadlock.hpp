@@ -139,10 +139,10 @@ class DeadlockDetector {
 
   /// Scans for a deadlock. This takes at most a tenth of the time, however many threads call it.
   template <class Collect>
-  void look(const Collect& collect) {
+  void scan(const Collect& collect) {
     const std::unique_lock<std::mutex> lock(mutex_, std::try_to_lock);
     const auto start = Clock::now();
-    if (!lock || start < next_look_) return;
+    if (!lock || start < next_scan_) return;
     const WaitReasons all = collect();
     Deadlock found(all);
     if (found == suspect_) {
@@ -152,14 +152,14 @@ class DeadlockDetector {
       }
     }
     suspect_ = std::move(found);
-    next_look_ = start + std::max<Clock::duration>(
+    next_scan_ = start + std::max<Clock::duration>(
                              suspect_.tasks.empty() ? confirmation_delay / 10 : confirmation_delay,
                              10 * (Clock::now() - start));
   }
 
  private:
   std::mutex mutex_;
-  Clock::time_point next_look_;
+  Clock::time_point next_scan_;
   Deadlock suspect_{WaitReasons()};
 };
 

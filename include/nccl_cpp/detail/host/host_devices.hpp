@@ -145,7 +145,7 @@ class HostDevices : public CpuBackend {
 
   /// Looks for a deadlock that no thread can end.
   void look_for_deadlock() {
-    deadlock_detector_.look([&] { return wait_reasons(); });
+    deadlock_detector_.scan([&] { return wait_reasons(); });
   }
 
   std::shared_ptr<Worker> worker(cudaStream_t stream, int device) {

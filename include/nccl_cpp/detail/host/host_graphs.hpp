@@ -61,9 +61,9 @@ class HostGraphs : public HostDevices {
   void launch_graph(void* graph, cudaStream_t stream) override {
     const std::shared_ptr<Recording> recording = graphs_.find(graph);
     const std::shared_ptr<Worker> outer = worker(stream, current_device());
-    worker(recording->doubles.front(), 0)->order_after(outer->mark());
+    worker(recording->inner_streams.front(), 0)->order_after(outer->mark());
     for (const std::function<void()>& step : recording->steps) step();
-    for (cudaStream_t inner : recording->doubles) {
+    for (cudaStream_t inner : recording->inner_streams) {
       const std::shared_ptr<Mark> end = worker(inner, 0)->mark();
       outer->order_after(end);
       outer->push([end] { end->rethrow(); });
@@ -71,7 +71,7 @@ class HostGraphs : public HostDevices {
   }
   void destroy_graph(void* graph) override {
     const std::shared_ptr<Recording> recording = graphs_.remove(graph);
-    for (cudaStream_t inner : recording->doubles) destroy_stream(inner);
+    for (cudaStream_t inner : recording->inner_streams) destroy_stream(inner);
   }
 
   void record_event(cudaEvent_t event, cudaStream_t stream) override {
@@ -129,7 +129,7 @@ class HostGraphs : public HostDevices {
  private:
   struct Recording {
     // The inner streams. The first stands for the stream that began the capture.
-    std::vector<cudaStream_t> doubles;
+    std::vector<cudaStream_t> inner_streams;
     std::vector<std::function<void()>> steps;
     std::size_t pieces = 0;  // How many pieces of work have been captured.
   };
@@ -152,7 +152,7 @@ class HostGraphs : public HostDevices {
     if (branches_.count(key(stream)) != 0) return branches_[key(stream)];
     const DeviceGuard guard(*this, worker(stream, current_device())->device());
     return branches_[key(stream)] = {
-               recording, recording->doubles.emplace_back(create_stream(0, 0)), {}, {}};
+               recording, recording->inner_streams.emplace_back(create_stream(0, 0)), {}, {}};
   }
 
   template <class Handle>

@@ -39,7 +39,7 @@ class Matcher {
                                          args.size, ", another ", ranks_.size())});
     }
     for (std::size_t rank = first; !fault_ && rank < first + args.devices.size(); ++rank) {
-      if (std::exchange(ranks_[rank].taken, true)) {
+      if (std::exchange(ranks_[rank].has_joined, true)) {
         const Fault twice{Fault::Kind::mismatch, concat("rank ", rank, " joined twice")};
         if (joined_ == ranks_.size()) throw Fault(twice);
         fail_locked(twice);
@@ -56,7 +56,7 @@ class Matcher {
     const auto over = [&] { return fault_ || joined_ == ranks_.size() || state_of(rank).aborted; };
     // A longer wait would overflow the clock.
     if (!changed_.wait_for(lock, std::min(timeout, Seconds(1e9)), over)) {
-      const auto absent = find_if(ranks_, [](const RankState& state) { return !state.taken; });
+      const auto absent = find_if(ranks_, [](const RankState& state) { return !state.has_joined; });
       fail_locked({Fault::Kind::timeout,
                    concat("timed out: ", joined_, " of ", ranks_.size(), " ranks joined, and rank ",
                           absent - ranks_.begin(), " did not")});
@@ -175,7 +175,7 @@ class Matcher {
   using Calls = std::deque<const Call*>;
 
   struct RankState {
-    bool taken = false;
+    bool has_joined = false;
     bool aborted = false;
     bool has_returned = false;
     std::deque<const void*> streams;  // The streams of the launches that have not ended.

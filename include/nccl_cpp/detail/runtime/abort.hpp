@@ -53,10 +53,10 @@ class AbortTask {
   static bool must_defer_free(const Rank& rank, bool only_if_seen) {
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
-    const auto is_kept = [&](const RankPtr& other) {
+    const auto is_still_owned = [&](const RankPtr& other) {
       return other->error_state == rank.error_state && !other->released;
     };
-    return any_of(registry.ranks, is_kept) || registry.has_other_work(rank, only_if_seen);
+    return any_of(registry.ranks, is_still_owned) || registry.has_other_work(rank, only_if_seen);
   }
 
  private:
@@ -78,7 +78,7 @@ class AbortTask {
       for (; !affected.empty(); affected = propagate_errors()) {
         for (const RankPtr& rank : affected) await_affected(rank);
       }
-      backend_.library().has(Feature::interrupt) ? interrupt() : abort_when_left();
+      backend_.library().has(Feature::interrupt) ? interrupt() : abort_when_unlocked();
       outcome = mode_ == AbortMode::revoke ? Stage::revoked : Stage::freed;
     });
     for (const RankPtr& rank : ranks_) {
@@ -133,9 +133,9 @@ class AbortTask {
     backend_.group_start();
     until([&] {
       // A rank that is being created gets its handle late.
-      const bool left = all(is_unlocked);
+      const bool all_unlocked = all(is_unlocked);
       for (const RankPtr& rank : ranks_) flag(*rank);
-      return left;
+      return all_unlocked;
     });
     for (const RankPtr& rank : ranks_) registry_.destroy_graphs(*rank);
     if (mode_ == AbortMode::abort) {
@@ -164,7 +164,7 @@ class AbortTask {
 
   /// Aborts each rank once no thread is inside NCCL with it, for releases whose abort frees at
   /// once.
-  void abort_when_left() {
+  void abort_when_unlocked() {
     until([&] {
       for (const RankPtr& rank : ranks_) {
         if (rank->stage != Stage::abort_requested || !is_unlocked(*rank)) continue;

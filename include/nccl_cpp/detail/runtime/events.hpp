@@ -34,7 +34,7 @@ inline bool query_event(const EventState& event, const Context& context) {
            event.backend->await_event(event.handle, {});
   });
   for (const Watch& work : unreported_work(event)) wait.watch(work);
-  return wait.look(passed);
+  return wait.check_once(passed);
 }
 
 inline void wait_for_event(const EventState& event, const Context& context) {

@@ -29,7 +29,7 @@ NCCL_CPP_DETAIL_API Rank::Rank(Backend& its_backend, Membership membership,
       watchdog(options.watchdog ? std::make_unique<Watchdog>(backend, device) : nullptr),
       is_non_blocking(backend.is_non_blocking(options)),
       is_checked(detail::is_checked(options)),
-      passed(new_shared<Passed>(0U)) {}
+      approved(new_shared<ApprovedSerial>(0U)) {}
 
 NCCL_CPP_DETAIL_API Rank::~Rank() = default;
 
@@ -47,11 +47,11 @@ NCCL_CPP_DETAIL_API void Rank::fail(Fault cause) {
 
 NCCL_CPP_DETAIL_API void Rank::join() {
   coordinator->hold(*error_state, rank, is_checked ? Mode::checked : Mode::unchecked);
-  is_held = true;
+  is_joined = true;
 }
 
 NCCL_CPP_DETAIL_API void Rank::leave() {
-  if (is_held.exchange(false)) coordinator->drop(*error_state, rank);
+  if (is_joined.exchange(false)) coordinator->drop(*error_state, rank);
 }
 
 NCCL_CPP_DETAIL_API bool Rank::wait_for_lock() noexcept {

@@ -59,10 +59,10 @@ struct DeferredRelease {
 struct CaptureState {
   std::shared_ptr<GraphExec> exec;
   /// A token that dies with the `Graph`, which a running launch of the graph may outlive.
-  std::shared_ptr<const void> life = new_shared<char>();
+  std::shared_ptr<const void> lifetime_token = new_shared<char>();
   // What was destroyed during the capture: buffers and streams, and the owners of communicators and
   // their handles.
-  std::vector<DeferredRelease> kept{};
+  std::vector<DeferredRelease> deferred{};
   std::vector<std::shared_ptr<void>> owners{};
 };
 

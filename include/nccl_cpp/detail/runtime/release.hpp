@@ -52,7 +52,7 @@ class Reclaimer {
         const DeviceGuard guard(*item.backend, item.device);
         if (item.stream != nullptr) item.backend->destroy_stream(item.stream);
         if (item.graph) item.graph->destroy();
-        if (item.resource) undo(item);
+        if (item.resource) release_handle(item);
         if (item.memory == nullptr) return;
         item.is_registrable ? item.backend->deallocate_registrable(item.memory)
                             : item.backend->deallocate(item.memory);
@@ -66,7 +66,7 @@ class Reclaimer {
 
   /// Releases a handle, unless its communicator has failed or closed: NCCL's teardown frees its
   /// records of all handles.
-  static void undo(const DeferredRelease& item) {
+  static void release_handle(const DeferredRelease& item) {
     item.backend->await_device();
     ncclComm_t comm = item.rank->handle;
     if (comm != nullptr && !item.rank->error_state->failed())
@@ -168,7 +168,7 @@ inline void reclaim_idle() noexcept { reclaim(); }
 /// Releases `item` now if that is safe, and otherwise in a later `reclaim`.
 inline void defer_release(const DeferredRelease& item) noexcept {
   ignore_errors([&] {
-    if (process::open_capture != nullptr) return process::open_capture->kept.push_back(item);
+    if (process::open_capture != nullptr) return process::open_capture->deferred.push_back(item);
     Registry& registry = process::registry();
     const std::lock_guard<std::mutex> lock(registry.mutex);
     registry.deferred.push_back(item);

@@ -23,7 +23,7 @@ NCCL_CPP_DETAIL_API void run_threads(const std::vector<const RankPtr*>& owners,
   std::vector<std::exception_ptr> errors(ranks.size());
   std::exception_ptr first;
 
-  const auto give_up = [&](std::size_t i, const std::exception_ptr& error) {
+  const auto record_failure = [&](std::size_t i, const std::exception_ptr& error) {
     {
       const std::lock_guard<std::mutex> lock(mutex);
       errors[i] = error;
@@ -46,9 +46,9 @@ NCCL_CPP_DETAIL_API void run_threads(const std::vector<const RankPtr*>& owners,
       if (latest) latest->backend.note_return(latest->handle);
       if (latest && !latest->error_reported) flush(latest, context);
     } catch (const RankDied&) {
-      give_up(i, nullptr);
+      record_failure(i, nullptr);
     } catch (...) {
-      give_up(i, std::current_exception());
+      record_failure(i, std::current_exception());
     }
     // No rank need wait for this thread any more, whether in a rendezvous round or to free a failed
     // communicator. A healthy communicator that was moved out belongs to its new owner.

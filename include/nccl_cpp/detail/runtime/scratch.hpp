@@ -60,7 +60,7 @@ inline ScratchLease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t st
   };
   for (ScratchBlock& block : rank.scratch) {
     const bool is_safe = is_idle || (block.stream == key && !is_captured);
-    if (block.is_leased || block.is_pinned || !block.graph.expired() || !is_safe) continue;
+    if (block.is_leased || block.is_in_user_graph || !block.graph.expired() || !is_safe) continue;
     if (best == nullptr || cost(block) < cost(*best)) best = &block;
   }
   if (best == nullptr) best = &rank.scratch.emplace_back();
@@ -73,8 +73,8 @@ inline ScratchLease lease_scratch(Rank& rank, std::size_t bytes, cudaStream_t st
     best->bytes = roomy;
   }
   best->stream = is_captured ? nullptr : key;  // A graph can be launched on any stream.
-  best->is_pinned = is_captured && process::open_capture == nullptr;
-  if (is_captured && !best->is_pinned) best->graph = process::open_capture->life;
+  best->is_in_user_graph = is_captured && process::open_capture == nullptr;
+  if (is_captured && !best->is_in_user_graph) best->graph = process::open_capture->lifetime_token;
   return {rank, static_cast<std::size_t>(best - rank.scratch.data())};
 }
 

@@ -81,7 +81,7 @@ inline void detach(Rank& rank) noexcept {
   }
   for (ScratchBlock& block : rank.scratch) {
     // The graph that uses this block may live on with the handle.
-    if ((block.is_pinned || !block.graph.expired()) && lives_on) continue;
+    if ((block.is_in_user_graph || !block.graph.expired()) && lives_on) continue;
     if (void* memory = std::exchange(block.memory, nullptr))
       defer_release({&rank.backend, rank.device, memory, nullptr});
   }

@@ -43,7 +43,7 @@ class Wait {
 
   /// Checks once, without blocking. Throws what a wait would throw at once, and returns whether a
   /// wait would end, given whether the work `is_done`.
-  bool look(bool is_done) {
+  bool check_once(bool is_done) {
     const bool sound = poll_ranks() && is_done;
     raise_any_failure();
     if (sound) finish(true);
