@@ -222,7 +222,7 @@ class Coordinator {
     if (message.rank == 0) return client.is_host ? nullptr : "another rank 0 listens there";
     // The client may have an old connection string, and must then look for the new one.
     return round.joins.count(0) == 0 && message.subject != 0
-               ? "rank 0 has not opened this roll call"
+               ? "rank 0 has not opened this rendezvous round"
                : nullptr;
   }
 

@@ -58,7 +58,7 @@ inline void check_reform(Rank& parent, const Context& context) {
         "id");
   }
   if (parent.size > most_rendezvous_ranks)
-    context.refuse("a roll call holds at most ", most_rendezvous_ranks, " ranks");
+    context.refuse("the rendezvous holds at most ", most_rendezvous_ranks, " ranks");
   // A second round could gather some of the ranks into a rival of the first round's communicator.
   if (parent.is_reformed) context.refuse("the communicator has been re-formed already");
   if (parent.error_state->failed() && parent.failure().kind == Fault::Kind::death)
@@ -69,7 +69,7 @@ NCCL_CPP_DETAIL_API std::pair<RankPtr, std::vector<int>> reform(const RankPtr& p
                                                                 const std::vector<int>& excluded,
                                                                 const Context& context) {
   check_reform(*parent, context);
-  abort_rank(parent, "it was given up for a new one", context.site);
+  abort_rank(parent, "it was aborted to re-form it", context.site);
   const Options options = inherited_options(*parent);
   Message request{Message::Kind::rejoin, parent->error_state->name, parent->rank, parent->size, 0,
                   pack_ranks(excluded)};
