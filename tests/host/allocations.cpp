@@ -1,4 +1,4 @@
-// The library above the seam allocates nothing per call, wait or warmed-up group.
+// The library above the backend interface allocates nothing per call, wait or warmed-up group.
 
 #include <cstdlib>
 #include <nccl_cpp/detail/host/host_backend.hpp>

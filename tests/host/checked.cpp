@@ -214,12 +214,12 @@ TEST_CASE("sends that wait for each other are named until a wait has covered the
   namespace detail = nc::detail;
   detail::CollectiveChecker checker;
   const auto make = [&](int rank, std::uint64_t launch, bool sends, bool follows_wait = false) {
-    detail::CallSignature claim{{}, rank, launch, 0, true, false, follows_wait};
-    claim.call.operation = sends ? "send" : "recv";
-    claim.call.number = (launch + 1) / 2;
-    (sends ? claim.call.to : claim.call.from) = 1 - rank;
+    detail::CallSignature signature{{}, rank, launch, 0, true, false, follows_wait};
+    signature.call.operation = sends ? "send" : "recv";
+    signature.call.number = (launch + 1) / 2;
+    (sends ? signature.call.to : signature.call.from) = 1 - rank;
     detail::Message message{detail::Message::Kind::signatures, 0, rank, 2, launch};
-    pack(claim, message.text);
+    pack(signature, message.text);
     checker.take(0, message);
   };
   for (std::uint64_t launch = 1; launch <= 200; ++launch) {

@@ -1,4 +1,4 @@
-// When and how often owners release what they own, seen from below the seam.
+// When and how often owners release what they own, seen from below the backend interface.
 
 #include <atomic>
 #include <future>

@@ -80,7 +80,7 @@ TEST_CASE("a rendezvous that cannot start its threads says so", "[threads]") {
       CHECK(starts_left >= 0);  // Rank 1 never comes.
     }
   });
-  CHECK(refusals == 3);  // The lookup, the hub and the link.
+  CHECK(refusals == 3);  // The lookup, the bootstrap server and its client.
 }
 
 TEST_CASE("an abort that cannot start its thread is made later", "[threads]") {

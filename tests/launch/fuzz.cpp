@@ -57,21 +57,22 @@ void read_conversation(const std::string& bytes) {
   read_socket(wire);
 }
 
-/// Well-formed claims of three ranks, with few enough values that they meet.
-void read_claims(const std::string& bytes) {
+/// Well-formed call signatures of three ranks, with few enough values that they meet.
+void read_signatures(const std::string& bytes) {
   std::string wire = detail::encode({Message::Kind::hold});
   for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
     const int first = static_cast<unsigned char>(bytes[at]);
     const unsigned second = static_cast<unsigned char>(bytes[at + 1]);
-    detail::CallSignature claim{{"send", second % 4, second / 255, "int32", "", -1, -1, -1, "", 0},
-                                0,
-                                second / 4 % 8,
-                                second / 254,
-                                true};
-    (first / 3 % 2 == 0 ? claim.call.to : claim.call.from) = first / 6 % 5 - 1;
+    detail::CallSignature signature{
+        {"send", second % 4, second / 255, "int32", "", -1, -1, -1, "", 0},
+        0,
+        second / 4 % 8,
+        second / 254,
+        true};
+    (first / 3 % 2 == 0 ? signature.call.to : signature.call.from) = first / 6 % 5 - 1;
     Message message{Message::Kind::signatures, 0, first % 3, 3};
-    detail::pack(claim, message.text);
-    require(detail::unpack_signatures(message).at(0).peer() == claim.peer());
+    detail::pack(signature, message.text);
+    require(detail::unpack_signatures(message).at(0).peer() == signature.peer());
     wire += detail::encode(message);
   }
   read_socket(wire + detail::encode({Message::Kind::question}));
@@ -126,7 +127,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string bytes(reinterpret_cast<const char*>(data), size);
   read_socket(bytes);
   read_conversation(bytes);
-  read_claims(bytes.substr(0, 64));
+  read_signatures(bytes.substr(0, 64));
   read_variables(bytes);
   return 0;
 }

@@ -41,7 +41,7 @@ void trial(const Arguments& arguments) {
     if (fate == "leaves") std::exit(0);
     raise(fate == "killed" ? SIGKILL : SIGSTOP);
   };
-  // CUDA takes seconds to start on a busy GPU, which must not come out of the roll call.
+  // CUDA takes seconds to start on a busy GPU, which must not come out of the rendezvous's timeout.
   tested_backend()->select_device(nc::detail::device_for(*tested_backend(), own_rank()));
   Deadline since(nc::Options().timeout);
   Comm comm;

@@ -27,7 +27,7 @@ check_ranks() {
   echo "$output"
 }
 
-# The first job's rank 1 is late, so the two roll calls overlap.
+# The first job's rank 1 is late, so the two rendezvous rounds overlap.
 # shellcheck disable=SC2016
 (succeeds job sh -c '[ "${OMPI_COMM_WORLD_RANK-$PMI_RANK}" != 1 ] || sleep 3; exec "$0" report' "$member" && check_ranks) &
 first=$!

@@ -26,7 +26,7 @@ using std::chrono::milliseconds;
 using std::chrono::seconds;
 
 /// On a port that was free just now.
-Endpoint new_venue() {
+Endpoint new_endpoint() {
   Endpoint endpoint{nc::detail::resolve({"127.0.0.1", 0}, false, Deadline(seconds(60))), "token"};
   REQUIRE(Socket::listening(endpoint.addresses.front()));
   return endpoint;
@@ -55,7 +55,7 @@ Socket call(const Endpoint& endpoint) {
   return socket;
 }
 
-/// All that arrives until the hub hangs up.
+/// All that arrives until the server hangs up.
 std::vector<Message::Kind> answers(Socket& socket) {
   std::vector<Message::Kind> kinds;
   while (socket.await(POLLIN, seconds(60)) && socket.read([&](const Message& message) {
@@ -109,7 +109,7 @@ struct nc::detail::BackendOf<Treacherous> {
 };
 
 TEST_CASE("ranks meet in any order") {
-  const Endpoint endpoint = new_venue();
+  const Endpoint endpoint = new_endpoint();
   auto last = attend(endpoint, 2, 3);
   std::this_thread::sleep_for(milliseconds(100));
   auto root = attend(endpoint, 0, 3);
@@ -121,7 +121,7 @@ TEST_CASE("ranks meet in any order") {
 }
 
 TEST_CASE("1,024 ranks meet and get one id", "[.many]") {
-  const Endpoint endpoint = new_venue();
+  const Endpoint endpoint = new_endpoint();
   std::vector<std::future<Rendezvous>> attempts;
   for (int rank = 1023; rank >= 0; --rank) attempts.push_back(attend(endpoint, rank, 1024));
   std::vector<Rendezvous> all_joined;
@@ -134,8 +134,8 @@ TEST_CASE("1,024 ranks meet and get one id", "[.many]") {
   }));
 }
 
-TEST_CASE("what is wrong with a roll call is named on every rank that came") {
-  const Endpoint endpoint = new_venue();
+TEST_CASE("what is wrong with a rendezvous round is named on every rank that came") {
+  const Endpoint endpoint = new_endpoint();
   const auto both_hear = [&](std::future<Rendezvous> first, std::future<Rendezvous> second,
                              const char* part) {
     CHECK(fails_with(first, part));
@@ -172,8 +172,8 @@ TEST_CASE("what is wrong with a roll call is named on every rank that came") {
   }
 }
 
-TEST_CASE("strangers learn nothing and disturb nothing") {
-  const Endpoint endpoint = new_venue();
+TEST_CASE("clients without the token learn nothing and disturb nothing") {
+  const Endpoint endpoint = new_endpoint();
   auto root = attend(endpoint, 0, 2);
   const Socket silent = call(endpoint);
   const Socket unfinished = call(endpoint);
@@ -203,8 +203,8 @@ TEST_CASE("strangers learn nothing and disturb nothing") {
   CHECK_FALSE(member.assignment.error_state->failed());
 }
 
-TEST_CASE("a restarted job waits for the address, and takes the seat of a rank that has ended") {
-  Endpoint endpoint = new_venue();
+TEST_CASE("a restarted job waits for the address, and replaces a rank that has ended") {
+  Endpoint endpoint = new_endpoint();
   std::future<Rendezvous> root = attend(endpoint, 0, 2);
   std::vector<Rendezvous> old{attend(endpoint, 1, 2).get(), root.get()};
   endpoint.token = "restart 1";
@@ -277,8 +277,8 @@ TEST_CASE("across sockets too, one rank's abort is not another's wrong answer") 
 }
 
 TEST_CASE("a rank distrusts its results before a peer may abort unheard") {
-  // A hub that answers the roll call and one ping, and then freezes.
-  Endpoint endpoint = new_venue();
+  // A server that answers the join request and one ping, and then freezes.
+  Endpoint endpoint = new_endpoint();
   const Socket listener = Socket::listening(endpoint.addresses.front());
   auto attempt = attend(endpoint, 1, 2);
   REQUIRE(listener.await(POLLIN, seconds(60)));

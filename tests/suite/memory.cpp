@@ -77,7 +77,7 @@ TEST_CASE("a window that dies under running work is gone before the next call", 
   for (int round = 0; round < 2; ++round) {
     auto windows = nc::Window<int, Tested>::for_ranks(ranks.comms, ranks.data);
     {
-      const Group group;  // Keeps a sweep from releasing them.
+      const Group group;  // Defers their release.
       ranks.sum_data();
       windows.clear();
     }
