@@ -280,8 +280,8 @@ class Communicator {
   /// and then starts anew with `ncclCommInitRank`.
   ///
   /// It throws `InvalidArgument` on a second call, inside a `Group` or the capture of a `Graph`,
-  /// and if the ranks have no way to meet: outside checked mode, those that joined by a bare id, a
-  /// handle or `grow`. It throws `Timeout` or `Error` if the new start fails.
+  /// and if the ranks have no way to meet: outside checked mode, those that joined one by one
+  /// through a bare id, a handle or `grow`. It throws `Timeout` or `Error` if the new start fails.
   [[nodiscard]] Reformed<B> reform(CallSite site = CallSite::current()) const {
     auto [rank, lost] = detail::reform(state_, {}, checked("reform", site));
     return {Communicator(std::move(rank)), std::move(lost)};
