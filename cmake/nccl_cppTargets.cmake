@@ -66,6 +66,9 @@ function(_nccl_cpp_define_compiled)
   target_compile_definitions(nccl_cpp_implementation PRIVATE NCCL_CPP_SEPARATE_COMPILATION)
   set_target_properties(nccl_cpp_implementation PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF
                         CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  if(NOT CMAKE_CUDA_ARCHITECTURES)  # Under older policies a project needs none, and the file has no kernel.
+    set_target_properties(nccl_cpp_implementation PROPERTIES CUDA_ARCHITECTURES OFF)
+  endif()
 
   add_library(nccl_cpp::compiled INTERFACE IMPORTED GLOBAL)
   target_compile_definitions(nccl_cpp::compiled INTERFACE NCCL_CPP_SEPARATE_COMPILATION)

@@ -58,6 +58,7 @@ ENTRY_POINTS = {
     "fused.cuh": "kernels.cuh",
     "fused_options.hpp": "kernels.cuh",
     "host.hpp": "host.hpp",
+    "host_fault.hpp": "host.hpp",
     "kernels.cuh": "kernels.cuh",
     "mpi.hpp": "mpi.hpp",
     "nvtx.hpp": "nvtx.hpp",

@@ -15,6 +15,13 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
+// `fwd.hpp` may have given the default argument already.
+#ifndef NCCL_CPP_DETAIL_DECLARED_DEVICE_COMMUNICATOR
+#define NCCL_CPP_DETAIL_DECLARED_DEVICE_COMMUNICATOR
+template <class B = Linked>
+class DeviceCommunicator;
+#endif
+
 /// Returns what `ncclCommQueryProperties` says that the communicator supports. It involves no other
 /// rank, and throws `Unsupported` before NCCL 2.29 and the cause if the communicator has failed.
 template <class B>

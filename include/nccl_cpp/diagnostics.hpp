@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "nccl_cpp/fwd.hpp"
+#include "nccl_cpp/declarations.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "nccl_cpp/fwd.hpp"
+#include "nccl_cpp/declarations.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
@@ -21,13 +21,6 @@ struct CallSite {
                                     int line = __builtin_LINE()) noexcept {
     return {file, line};
   }
-};
-
-/// Says what `inject_fault` makes a `Host` rank do.
-enum class HostFault : std::uint8_t {
-  dies,    ///< The call throws `RankDied`. The others learn of it, and `reform` leaves it out.
-  stalls,  ///< The call returns, but it and all later ones never start.
-  fails,   ///< The call throws `Error`, as when NCCL fails.
 };
 
 NCCL_CPP_DETAIL_END_NAMESPACE

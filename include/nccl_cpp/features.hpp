@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "nccl_cpp/declarations.hpp"
 #include "nccl_cpp/feature_macros.hpp"
-#include "nccl_cpp/fwd.hpp"
 #include "nccl_cpp/version.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE

@@ -9,6 +9,13 @@
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
+// `fwd.hpp` may have given the default argument already.
+#ifndef NCCL_CPP_DETAIL_DECLARED_FUSED
+#define NCCL_CPP_DETAIL_DECLARED_FUSED
+template <class B = Linked>
+class Fused;
+#endif
+
 /// Holds a plan for all-reducing or broadcasting many buffers in place as if they were one. An
 /// operation on it packs the small tensors into scratch memory with a kernel, makes one NCCL
 /// collective for each element type and each large tensor, and unpacks with another kernel.

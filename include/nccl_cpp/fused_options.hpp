@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "nccl_cpp/fwd.hpp"
+#include "nccl_cpp/declarations.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 

@@ -2,78 +2,27 @@
 
 #include <cstdint>
 
-#include "nccl_cpp/detail/base/config.hpp"
+#include "nccl_cpp/declarations.hpp"
 
 // Declares every public type, for headers that only name them.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
-struct Linked;
 struct Dynamic;
-struct Host;
-
-template <class B = Linked>
-class Communicator;
-template <class B>
-struct Reformed;
-template <class B = Linked>
-class Group;
-template <class B = Linked>
-class Graph;
-template <class B = Linked>
-class Stream;
-template <class B = Linked>
-class Event;
-template <class T, class B = Linked>
-class Buffer;
-template <class T, class B = Linked>
-class Buckets;
-template <class B = Linked>
-class Fused;
-template <class B = Linked>
-class Registration;
-template <class T, class B = Linked>
-class Window;
-template <class B = Linked>
-class DeviceCommunicator;
-
-template <class T>
-class Span;
-class DynamicSpan;
-class StreamRef;
-class Parts;
-class Reduction;
-template <class T>
-class PreMulSum;
-template <class T, class Enable = void>
-struct DataTypeOf;
-class UniqueId;
-struct Peer;
-
-struct Options;
-struct CallConfig;
-struct Profiler;
-struct BucketOptions;
 struct FusedOptions;
-struct CallSite;
-struct RecordedCall;
-struct MemoryStats;
-struct Version;
-
-enum class BufferKind : bool;
-enum class StreamKind : bool;
-enum class Feature : std::uint8_t;
 enum class HostFault : std::uint8_t;
 enum class Wire : std::uint8_t;
 
+// The headers of these two have the same lines, and a default argument may be given only once.
+#ifndef NCCL_CPP_DETAIL_DECLARED_FUSED
+#define NCCL_CPP_DETAIL_DECLARED_FUSED
+template <class B = Linked>
+class Fused;
+#endif
+
+#ifndef NCCL_CPP_DETAIL_DECLARED_DEVICE_COMMUNICATOR
+#define NCCL_CPP_DETAIL_DECLARED_DEVICE_COMMUNICATOR
+template <class B = Linked>
+class DeviceCommunicator;
+#endif
+
 NCCL_CPP_DETAIL_END_NAMESPACE
-
-namespace nccl_cpp {
-
-class __attribute__((visibility("default"))) Error;
-class __attribute__((visibility("default"))) InvalidArgument;
-class __attribute__((visibility("default"))) Unsupported;
-class __attribute__((visibility("default"))) Timeout;
-class __attribute__((visibility("default"))) Mismatch;
-class __attribute__((visibility("default"))) RankDied;
-
-}  // namespace nccl_cpp

@@ -22,7 +22,7 @@ inline void inject_fault(const Communicator<Host>& comm, HostFault fault, long l
   const detail::Context context = rank.context("inject_fault", site);
   if (nth_call < 1) context.refuse("calls count from 1, not from ", nth_call);
   const std::lock_guard<detail::CallLock> inside(rank.call_lock);
-  static_cast<detail::CpuBackend&>(rank.backend)
+  static_cast<detail::HostInterface&>(rank.backend)
       .inject(rank.live_handle(context), fault, static_cast<std::uint64_t>(nth_call));
 }
 

@@ -11,6 +11,18 @@
 #include "nccl_cpp/detail/call/wait.hpp"
 #include "nccl_cpp/detail/debug/call_text.hpp"
 
+// Programs have come to rely on these, also in the device pass of nvcc.
+#ifndef NCCL_CPP_SEPARATE_COMPILATION
+#include <condition_variable>
+#include <deque>
+#include <forward_list>
+#include <iterator>
+#include <map>
+#include <numeric>
+#include <set>
+#include <thread>
+#endif
+
 #if NCCL_CPP_DETAIL_HEADER_ONLY
 #include "nccl_cpp/detail/definitions.hpp"
 #endif

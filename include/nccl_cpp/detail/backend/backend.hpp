@@ -209,9 +209,6 @@ class CpuBackend : public Backend {
     push(stream, [shared = std::move(shared)] { (*shared)(); });
   }
 
-  /// Makes the `nth_call` of `comm` from now go wrong.
-  virtual void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) = 0;
-
  protected:
   virtual void push(cudaStream_t stream, std::function<void()> task) = 0;
 };

@@ -7,6 +7,9 @@
 
 // Maps the name `Dynamic` to its backend.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+
+struct Dynamic;
+
 namespace detail {
 
 /// The one instance of the backend, which loads NCCL on first use.

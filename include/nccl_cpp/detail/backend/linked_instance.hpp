@@ -3,19 +3,13 @@
 #include "nccl_cpp/detail/backend/linked.hpp"
 #include "nccl_cpp/detail/backend/nccl1_backend.hpp"
 #include "nccl_cpp/detail/backend/nccl2_backend.hpp"
+#include "nccl_cpp/detail/base/process_state.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-namespace process {
-NCCL_CPP_DETAIL_SHARED inline Backend& linked(NcclApi (*nccl)(), CudaApi (*cuda)()) {
-  static auto* const backend = new NcclBackend(nccl(), cuda());
-  return *backend;
-}
-}  // namespace process
-
 NCCL_CPP_DETAIL_API Backend& linked_backend(NcclApi (*nccl)(), CudaApi (*cuda)()) {
-  return process::linked(nccl, cuda);
+  return process::linked_singleton.get<Backend>([&] { return new NcclBackend(nccl(), cuda()); });
 }
 
 }  // namespace detail

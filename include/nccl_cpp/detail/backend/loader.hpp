@@ -11,6 +11,7 @@
 #include "nccl_cpp/detail/backend/dynamic.hpp"
 #include "nccl_cpp/detail/backend/nccl1_backend.hpp"
 #include "nccl_cpp/detail/backend/nccl2_backend.hpp"
+#include "nccl_cpp/detail/base/process_state.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
@@ -118,9 +119,8 @@ class Loader {
 };
 
 namespace process {
-NCCL_CPP_DETAIL_SHARED inline Loader& loader(CudaApi (*cuda)()) {
-  static auto* const instance = new Loader(cuda());
-  return *instance;
+inline Loader& loader(CudaApi (*cuda)()) {
+  return loader_singleton.get<Loader>([&] { return new Loader(cuda()); });
 }
 
 }  // namespace process

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 
 #include "nccl_cpp/detail/base/config.hpp"
 
@@ -32,13 +33,51 @@ class PerProcess {
   Node* current_ = new Node{{}, nullptr};
 };
 
+/// Holds an object that is made on first use and never destroyed. Unlike a static variable in a
+/// function, it can be exported by a program that has none of the code which makes the object.
+class Singleton {
+ public:
+  /// `make()` returns a new `T`. If it throws, the next call tries again.
+  template <class T, class Make>
+  T& get(const Make& make) {
+    if (T* made = peek<T>()) return *made;
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (object_ == nullptr) object_ = static_cast<T*>(make());
+    return *peek<T>();
+  }
+
+  /// Null until it has been made.
+  template <class T>
+  [[nodiscard]] T* peek() const noexcept {
+    return static_cast<T*>(object_.load(std::memory_order_acquire));
+  }
+
+ private:
+  std::atomic<void*> object_{nullptr};
+  std::mutex mutex_;
+};
+
+// Every file emits these. So plugins share them through the program, even if that only uses the
+// communicators which they make.
 namespace process {
-/// Numbers the calling thread, from 1. Unlike a thread id, the number is never reused.
-NCCL_CPP_DETAIL_SHARED inline std::uint64_t thread_serial() noexcept {
-  static std::atomic<std::uint64_t> last{0};
-  static thread_local const std::uint64_t own = ++last;
-  return own;
+
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline Singleton registry_singleton;
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline Singleton linked_singleton;
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline Singleton loader_singleton;
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline Singleton simulator_singleton;
+
+/// Its address stands for the thread's own default stream.
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline thread_local char per_thread_stream_key = 0;
+
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline std::atomic<std::uint64_t> last_thread_serial{0};
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline thread_local std::uint64_t own_thread_serial = 0;
+
+/// Names the calling thread, from 1. Unlike its id, this is never given to a later one.
+inline std::uint64_t thread_serial() noexcept {
+  if (own_thread_serial == 0) own_thread_serial = ++last_thread_serial;
+  return own_thread_serial;
 }
+
 }  // namespace process
 
 // Only position-independent code can be in a library that `dlclose` would unmap.

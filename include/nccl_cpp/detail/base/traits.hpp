@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "nccl_cpp/fwd.hpp"
+#include "nccl_cpp/declarations.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {

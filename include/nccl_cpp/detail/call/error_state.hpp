@@ -11,7 +11,7 @@ namespace detail {
 
 namespace process {
 /// How many communicators have failed.
-NCCL_CPP_DETAIL_SHARED inline std::atomic<unsigned> failures{0};
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline std::atomic<unsigned> failures{0};
 }  // namespace process
 
 /// One communicator's first cause of failure, as this process knows it. An aborted kernel lets its

@@ -15,10 +15,10 @@ struct Rank;
 
 namespace process {
 /// Null unless the thread has a `Group` open.
-NCCL_CPP_DETAIL_SHARED inline thread_local Queue* open_queue = nullptr;
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline thread_local Queue* open_queue = nullptr;
 
 /// Null unless the thread is capturing a `Graph`.
-NCCL_CPP_DETAIL_SHARED inline thread_local CaptureState* open_capture = nullptr;
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline thread_local CaptureState* open_capture = nullptr;
 }  // namespace process
 
 inline void refuse_inside_capture(const Context& context) {

@@ -20,7 +20,7 @@ namespace detail {
 
 namespace process {
 /// How many forks lie between the first process and this one.
-NCCL_CPP_DETAIL_SHARED inline unsigned forks = 0;
+[[gnu::used]] NCCL_CPP_DETAIL_SHARED inline unsigned forks = 0;
 }  // namespace process
 
 class CoordinatorClient;

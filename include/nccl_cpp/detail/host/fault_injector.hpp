@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "nccl_cpp/detail/base/fault.hpp"
+#include "nccl_cpp/host_fault.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::host {

@@ -13,9 +13,9 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/host/handles.hpp"
+#include "nccl_cpp/detail/host/instance.hpp"
 #include "nccl_cpp/detail/host/worker.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
@@ -28,9 +28,9 @@ NCCL_CPP_DETAIL_SHARED inline thread_local int host_device = 0;
 namespace host {
 
 /// The half of the simulator that stands in for the CUDA runtime.
-class HostDevices : public CpuBackend {
+class HostDevices : public HostInterface {
  public:
-  using CpuBackend::CpuBackend;
+  using HostInterface::HostInterface;
 
   int device_count() override { return 4; }
   bool has_device(int /*device*/) override { return true; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "nccl_cpp/detail/base/process_state.hpp"
 #include "nccl_cpp/detail/host/host_backend.hpp"
 #include "nccl_cpp/detail/host/instance.hpp"
 
@@ -7,14 +8,9 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-namespace process {
-NCCL_CPP_DETAIL_SHARED inline host::HostBackend& simulator() {
-  static auto* const backend = new host::HostBackend();
-  return *backend;
+NCCL_CPP_DETAIL_API CpuBackend& host_backend() {
+  return process::simulator_singleton.get<CpuBackend>([] { return new host::HostBackend(); });
 }
-}  // namespace process
-
-NCCL_CPP_DETAIL_API CpuBackend& host_backend() { return process::simulator(); }
 
 }  // namespace detail
 NCCL_CPP_DETAIL_END_NAMESPACE

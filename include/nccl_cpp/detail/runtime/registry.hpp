@@ -19,10 +19,6 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-namespace process {
-NCCL_CPP_DETAIL_SHARED inline thread_local char per_thread_stream_key = 0;
-}
-
 /// Tells streams apart. The handle alone does not, since all per-thread default streams share one.
 inline const void* key_of(cudaStream_t stream) noexcept {
   if (stream == cudaStreamPerThread) return &process::per_thread_stream_key;
@@ -241,12 +237,15 @@ struct Registry {
 };
 
 namespace process {
-NCCL_CPP_DETAIL_SHARED inline Registry& registry() {
-  static PerProcess<Registry> instance([] {
-    ++forks;
-    instance.renew();
-  });
-  return instance.get();
+inline Registry& registry() {
+  using Instance = PerProcess<Registry>;
+  const auto make = [] {
+    return new Instance([] {
+      ++forks;
+      if (auto* instance = registry_singleton.peek<Instance>()) instance->renew();
+    });
+  };
+  return registry_singleton.get<Instance>(make).get();
 }
 }  // namespace process
 
