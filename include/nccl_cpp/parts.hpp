@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <iterator>
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/base/traits.hpp"
-#include "nccl_cpp/detail/call/layout.hpp"
+#include "nccl_cpp/detail/boundary.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
@@ -66,6 +66,7 @@ class Parts {
 
  private:
   friend struct detail::Access;
+  friend Parts split_evenly(std::size_t count, int ranks, CallSite site);
 
   [[nodiscard]] detail::Part part(int rank, const detail::Context& context) const {
     if (rank < 0 || rank >= ranks()) context.refuse("there is no rank ", rank, " of ", ranks());
@@ -78,12 +79,9 @@ class Parts {
 /// Divides `count` elements among `ranks` as evenly as possible, so the first ranks may get one
 /// more than the rest. It throws `InvalidArgument` unless `ranks` is between 1 and 16,777,216.
 inline Parts split_evenly(std::size_t count, int ranks, CallSite site = CallSite::current()) {
-  detail::check_rank_count(ranks, 1U << 24U, {"split_evenly", site});
-  std::vector<std::size_t> counts;
-  counts.reserve(static_cast<std::size_t>(ranks));
-  for (int rank = 0; rank < ranks; ++rank)
-    counts.push_back(detail::even_part(count, ranks, rank).count);
-  return Parts(counts, site);
+  Parts result;
+  result.state_ = detail::even_layout(count, ranks, {"split_evenly", site});
+  return result;
 }
 
 NCCL_CPP_DETAIL_END_NAMESPACE

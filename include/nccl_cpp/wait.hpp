@@ -16,11 +16,8 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 template <class Communicators>
 void wait(const Communicators& comms, detail::StreamOfAll<Communicators> stream,
           CallSite site = CallSite::current()) {
-  detail::WaitList list(site);
-  for (const auto& comm : comms) {
-    list.add(detail::Access::state(detail::pointee(comm, site)), stream);
-  }
-  list.wait();
+  detail::wait_for_all(
+      comms, [&] { return stream; }, site);
 }
 
 /// Waits in the same way for a range that has one stream for each communicator, as one thread that
@@ -31,13 +28,9 @@ void wait(const Communicators& comms, const Streams& streams, CallSite site = Ca
           detail::NullStream null = detail::null_stream) {
   const detail::Context context{"wait", site};
   detail::check_one_each(std::size(comms), std::size(streams), "streams", context);
-  detail::WaitList list(site);
   auto stream = std::begin(streams);
-  for (const auto& comm : comms) {
-    list.add(detail::Access::state(detail::pointee(comm, site)),
-             detail::StreamOfAll<Communicators>(*stream++, null));
-  }
-  list.wait();
+  detail::wait_for_all(
+      comms, [&] { return detail::StreamOfAll<Communicators>(*stream++, null); }, site);
 }
 
 /// Waits in the same way for a braced list of pointers, as in `wait({&a, &b}, stream)`.

@@ -9,7 +9,6 @@
 #include "nccl_cpp/detail/call/placement.hpp"
 #include "nccl_cpp/detail/call/resources.hpp"
 #include "nccl_cpp/detail/call/wait.hpp"
-#include "nccl_cpp/detail/debug/call_text.hpp"
 
 // Programs have come to rely on these, also in the device pass of nvcc.
 #ifndef NCCL_CPP_SEPARATE_COMPILATION

@@ -41,7 +41,9 @@ inline std::optional<int> to_number(const std::string& text) {
       text.find_first_not_of("0123456789") != std::string::npos) {
     return std::nullopt;
   }
-  return std::stoi(text);
+  int number = 0;
+  for (const char digit : text) number = number * 10 + (digit - '0');
+  return number;
 }
 
 /// Reads "30", "0.5" or ".5". Unlike `strtod`, it does not depend on the locale.
@@ -64,7 +66,7 @@ inline std::optional<double> to_decimal(const std::string& text) {
 /// Returns NaN if the variable is malformed, which the call that uses the timeout then reports.
 inline std::chrono::duration<double> default_timeout() {
   const std::string text = variable("NCCL_CPP_TIMEOUT");
-  if (text.empty()) return std::chrono::minutes(10);
+  if (text.empty()) return std::chrono::duration<double>(10 * 60);
   const double seconds = to_decimal(text).value_or(0);
   return std::chrono::duration<double>(seconds > 0 ? seconds
                                                    : std::numeric_limits<double>::quiet_NaN());

@@ -50,6 +50,12 @@ class RankReservation {
   std::shared_ptr<CoordinatorClient> coordinator_;
 };
 
+NCCL_CPP_DETAIL_API Options inherited_options(const Rank& parent) {
+  Options options = parent.options;
+  options.timeout = parent.timeout;
+  return options;
+}
+
 inline void check_reform(Rank& parent, const Context& context) {
   refuse_inside_group_or_capture(context);
   if (!parent.is_whole) {

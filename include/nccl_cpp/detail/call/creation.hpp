@@ -50,11 +50,7 @@ NCCL_CPP_DETAIL_API void run_threads(const std::vector<const RankPtr*>& owners,
 
 // Communicators that are made from another.
 
-inline Options inherited_options(const Rank& parent) {
-  Options options = parent.options;
-  options.timeout = parent.timeout;
-  return options;
-}
+NCCL_CPP_DETAIL_API Options inherited_options(const Rank& parent);
 
 NCCL_CPP_DETAIL_API RankPtr split(const RankPtr& parent, int color, int key, Options options,
                                   const Context& context);

@@ -75,5 +75,8 @@ constexpr Part even_part(std::size_t count, int parts, int index) noexcept {
           least + static_cast<std::size_t>(before < longer)};
 }
 
+/// All of those parts.
+NCCL_CPP_DETAIL_API Layout even_layout(std::size_t count, int parts, const Context& context);
+
 }  // namespace detail
 NCCL_CPP_DETAIL_END_NAMESPACE

@@ -100,7 +100,7 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   const Options options;
   const unsigned forks = process::forks;
   std::atomic<Seconds> timeout;
-  const std::unique_ptr<Watchdog> watchdog;
+  const std::shared_ptr<Watchdog> watchdog;
   const bool is_non_blocking;
   const bool is_checked;
   const bool needs_slow_path =
@@ -134,7 +134,7 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   /// Only the monitor's thread uses this.
   CallSample sample;
   /// This is guarded as `StreamTracker::key` is, and never shrinks.
-  std::vector<std::unique_ptr<StreamTracker>> trackers;
+  std::vector<std::shared_ptr<StreamTracker>> trackers;
   /// The tracker whose last call is the call in flight. It is written under the call lock.
   std::atomic<StreamTracker*> recent_tracker{nullptr};
   /// The number of the latest launch. It is guarded by the call lock.

@@ -76,10 +76,7 @@ class Recorder {
   }
 
   Transfers& with(int peer) noexcept { return transfers_[static_cast<std::size_t>(peer)]; }
-  [[gnu::cold, gnu::noinline]] void count_transfers(int ranks) {
-    transfers_ = std::vector<Transfers>(static_cast<std::size_t>(ranks));
-    has_transfers_ = true;
-  }
+  [[gnu::cold, gnu::noinline]] NCCL_CPP_DETAIL_API void count_transfers(int ranks);
 
   template <class T>
   static constexpr std::uint64_t at_byte(unsigned byte, T value) noexcept {
@@ -111,6 +108,9 @@ class Recorder {
   std::vector<Transfers> transfers_;  // Indexed by peer; empty until the first transfer.
   std::array<Slot, kept + 1> slots_{};
 };
+
+/// For example "all_reduce #17 of 1024 x float, sum (train.cpp:88)".
+NCCL_CPP_DETAIL_API std::string describe(const RecordedCall& call);
 
 }  // namespace detail
 NCCL_CPP_DETAIL_END_NAMESPACE

@@ -20,29 +20,6 @@ inline WaitTarget wait_target(const RankPtr& rank, const StreamState& stream, Ca
   return {&rank, stream};
 }
 
-/// Gathers the targets of one wait for several ranks.
-class WaitList {
- public:
-  explicit WaitList(CallSite site) : site_(site) {
-    refuse_inside_capture({"wait", site});
-    targets_->clear();
-  }
-
-  void add(const RankPtr& rank, const StreamState& stream) {
-    targets_->push_back(wait_target(rank, stream, site_));
-  }
-
-  void wait() const {
-    if (targets_->empty()) return;
-    (*targets_->front().rank)
-        ->runtime.wait_for_targets(targets_->data(), targets_->size(), {"wait", site_});
-  }
-
- private:
-  CallSite site_;
-  ThreadCached<std::vector<WaitTarget>> targets_;
-};
-
 /// Makes later work on `stream` wait for `event`.
 inline void wait_event(const StreamState& stream, const EventState& event, const Context& context) {
   event.check(context);
@@ -64,6 +41,19 @@ const Communicator<B>& pointee(const Communicator<B>* comm, CallSite site) {
 template <class Communicators>
 using StreamOfAll = StreamOn<typename Plain<decltype(pointee(
     *std::begin(std::declval<const Communicators&>()), {}))>::Backend>;
+
+/// One wait for all of `comms`. `next_stream()` gives the stream of each in turn.
+template <class Communicators, class NextStream>
+void wait_for_all(const Communicators& comms, const NextStream& next_stream, CallSite site) {
+  const Context context{"wait", site};
+  refuse_inside_capture(context);
+  const ThreadCached<std::vector<WaitTarget>> targets;
+  targets->clear();
+  for (const auto& comm : comms)
+    targets->push_back(wait_target(Access::state(pointee(comm, site)), next_stream(), site));
+  if (targets->empty()) return;
+  (*targets->front().rank)->runtime.wait_for_targets(targets->data(), targets->size(), context);
+}
 
 }  // namespace detail
 NCCL_CPP_DETAIL_END_NAMESPACE

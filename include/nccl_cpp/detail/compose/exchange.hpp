@@ -92,5 +92,14 @@ NCCL_CPP_DETAIL_API void submit_exchange(const RankPtr& rank, Call& call, const 
   compose(rank, call, stream, [&](Composite& composite) { add_exchange(composite, sides, call); });
 }
 
+NCCL_CPP_DETAIL_API Layout even_layout(std::size_t count, int parts, const Context& context) {
+  check_rank_count(parts, 1U << 24U, context);
+  if (count > PTRDIFF_MAX) context.refuse(refusals::counts_overflow);
+  Layout layout;
+  for (int index = 0; index < parts; ++index)
+    layout.parts.push_back(even_part(count, parts, index));
+  return layout;
+}
+
 }  // namespace detail
 NCCL_CPP_DETAIL_END_NAMESPACE

@@ -27,10 +27,5 @@ inline std::string site_of(const RecordedCall& call) {
   return concat("(", call.file, ":", call.line, ")");
 }
 
-inline std::string describe(const RecordedCall& call) {
-  return concat(title_of(call), call.type.empty() ? "" : " of ", arguments_of(call), " ",
-                site_of(call));
-}
-
 }  // namespace detail
 NCCL_CPP_DETAIL_END_NAMESPACE

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "nccl_cpp/detail/base/algorithms.hpp"
+#include "nccl_cpp/detail/call/recorder.hpp"
 #include "nccl_cpp/detail/debug/disagreement.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "nccl_cpp/detail/call/recorder.hpp"
+#include "nccl_cpp/detail/debug/call_text.hpp"
 
-// How a `Recorder` is read.
+// The parts of a `Recorder` that the fast path does not need.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -44,6 +47,16 @@ NCCL_CPP_DETAIL_API RecordedCall Recorder::decode(const Words& words) {
           peer_as(Role::recv),
           words.file,
           static_cast<int>(words.what >> 32U)};
+}
+
+void Recorder::count_transfers(int ranks) {
+  transfers_ = std::vector<Transfers>(static_cast<std::size_t>(ranks));
+  has_transfers_ = true;
+}
+
+NCCL_CPP_DETAIL_API std::string describe(const RecordedCall& call) {
+  return concat(title_of(call), call.type.empty() ? "" : " of ", arguments_of(call), " ",
+                site_of(call));
 }
 
 }  // namespace detail

@@ -26,7 +26,7 @@ NCCL_CPP_DETAIL_API Rank::Rank(Backend& its_backend, Membership membership,
       runtime(runtime_table()),
       options(its_options),
       timeout(its_options.timeout),
-      watchdog(options.watchdog ? std::make_unique<Watchdog>(backend, device) : nullptr),
+      watchdog(options.watchdog ? new_shared<Watchdog>(backend, device) : nullptr),
       is_non_blocking(backend.is_non_blocking(options)),
       is_checked(detail::is_checked(options)),
       approved(new_shared<ApprovedSerial>(0U)) {}

@@ -227,8 +227,7 @@ struct Registry {
           tracker = other.get();
       }
     }
-    if (tracker == nullptr)
-      tracker = rank.trackers.emplace_back(std::make_unique<StreamTracker>()).get();
+    if (tracker == nullptr) tracker = rank.trackers.emplace_back(new_shared<StreamTracker>()).get();
     tracker->finished = tracker->reported = tracker->launched;
     tracker->key = key;
     tracker->stream = stream;
