@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "nccl_cpp/detail/base/fault.hpp"
+#include "nccl_cpp/detail/base/fault.hpp"  // NOLINT(misc-header-include-cycle)
 
 // How a `Context` turns a `Fault` into a public error.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
