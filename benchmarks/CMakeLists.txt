@@ -1,15 +1,20 @@
-# A build of type None is only there to be checked.
-if(NOT CMAKE_BUILD_TYPE STREQUAL "None")
+# A build of type None is only there to be checked, and its programs' names say so.
+if(CMAKE_BUILD_TYPE STREQUAL "None")
+  set(CMAKE_EXECUTABLE_SUFFIX _unoptimised)
+else()
   set(optimised -O3)
 endif()
 
 add_executable(overhead overhead.cpp)
 target_include_directories(overhead PRIVATE ../examples)
 target_compile_options(overhead PRIVATE ${optimised})
-target_link_libraries(overhead PRIVATE nccl_cpp::nccl_cpp)
+target_link_libraries(overhead PRIVATE chosen_mode nccl_cpp::nccl_cpp)
 
 add_executable(rendezvous rendezvous.cpp)
-target_link_libraries(rendezvous PRIVATE nccl_cpp::host)
+target_link_libraries(rendezvous PRIVATE chosen_mode)
+
+add_lint(compile_time_for_lint compile/call.cpp compile/call_plain.cpp compile/program_plain.cpp)
+set_target_properties(compile_time_for_lint PROPERTIES UNITY_BUILD OFF)
 
 if(NCCL_CPP_NVCC)
   foreach(benchmark built_operations fusion)

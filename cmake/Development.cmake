@@ -66,14 +66,19 @@ function(target_cuda_source target file)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
 endfunction()
 
-# Never built: it gives clang-tidy a way to read CUDA files.
-function(add_cuda_lint name)
+# Never built: it gives clang-tidy a way to read files that only a script compiles.
+function(add_lint name)
   add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
+  target_link_libraries(${name} PRIVATE chosen_mode)
+endfunction()
+
+# The same for CUDA files.
+function(add_cuda_lint name)
+  add_lint(${name} ${ARGN})
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
   set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
   get_filename_component(toolkit "${NCCL_CPP_NVCC}/../.." ABSOLUTE)
   target_compile_features(${name} PRIVATE cxx_std_20)
   target_compile_options(${name} PRIVATE -xcuda --cuda-host-only "--cuda-path=${toolkit}" -w)
   target_include_directories(${name} SYSTEM PRIVATE "${_nccl_cpp_cuda_include_dir}/cccl")
-  target_link_libraries(${name} PRIVATE nccl_cpp::host)
 endfunction()

@@ -3,6 +3,8 @@ cmake_minimum_required(VERSION 3.21)
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   project(nccl_cpp_examples LANGUAGES CXX CUDA)
   find_package(nccl_cpp REQUIRED)
+else()
+  link_libraries(chosen_mode)
 endif()
 
 foreach(example all_reduce elastic one_thread thread_per_gpu)

@@ -44,8 +44,6 @@ foreach(flavour openmpi mpich)
   set_tests_properties(launch.${flavour} PROPERTIES RESOURCE_LOCK gpu)
 endforeach()
 
-# Never built: it gives clang-tidy a way to read the file.
-add_library(fuzz_for_lint OBJECT EXCLUDE_FROM_ALL launch/fuzz.cpp)
-target_link_libraries(fuzz_for_lint PRIVATE test_settings)
+add_lint(fuzz_for_lint launch/fuzz.cpp)
 add_program_test(launch.fuzz 0 launch "${here}/fuzz.sh" 100000 "-I${PROJECT_SOURCE_DIR}/include"
                  "-I${nccl_include}" "-I${_nccl_cpp_cuda_include_dir}")

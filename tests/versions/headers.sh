@@ -25,6 +25,8 @@ for pair in 2.7.8:11.7 2.9.9:11.8 2.11.4:11.7 2.14.3:11.8 2.18.3:12.9 2.22.3:12.
 done
 succeeds compile "$here/nccl1" 11.8
 
+# These errors come from the public headers, so the runtime need not be read.
+compiler+=(-DNCCL_CPP_SEPARATE_COMPILATION)
 fails compile "$here/nccl1" 12.9 -DNEEDS_SEND_RECV -DNEEDS_UNSIGNED_TYPES -DNEEDS_GRAPHS
 has "nccl_cpp: this operation needs NCCL 2.7" "nccl_cpp: uint8 and uint32 need NCCL 2.0" \
   "Graph needs NCCL 2.9 and CUDA 11.7"

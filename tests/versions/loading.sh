@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # usage: loading.sh RELEASES DYNAMIC_PROBE NCCL1_LIBRARY COMPILER
 # Real libraries under programs that were built on other headers. No GPU is needed or used.
+# CXX overrides the compiler.
 set -euo pipefail
 here=$(dirname "$0")
 # shellcheck source=tests/support/expect.sh
 source "$here/../support/expect.sh"
-releases=$1 probe=$2 nccl1=$3 compiler=$4
+releases=$1 probe=$2 nccl1=$3 compiler=${CXX-$4}
 needs "$releases/complete"
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT

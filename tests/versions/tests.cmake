@@ -23,14 +23,12 @@ add_program_test(versions.nccl1 2 versions test_nccl1)
 set_property(TEST versions.nccl1 APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.hugetlb=1)
 
 add_executable(probe versions/probe.cpp)
-target_link_libraries(probe PRIVATE nccl_cpp::dynamic)
+target_link_libraries(probe PRIVATE chosen_mode nccl_cpp::dynamic)
 target_compile_definitions(probe PRIVATE PROBE_BACKEND=Dynamic)
 
-# Never built: it gives clang-tidy a way to read the file.
-add_library(everything OBJECT EXCLUDE_FROM_ALL versions/everything.cpp)
-target_link_libraries(everything PRIVATE nccl_cpp::host)
+add_lint(everything_for_lint versions/everything.cpp)
 
-add_program_test(versions.headers 0 versions "${CMAKE_CURRENT_LIST_DIR}/headers.sh" "${releases}"
+add_program_test(versions.headers 0 "versions;exhaustive" "${CMAKE_CURRENT_LIST_DIR}/headers.sh" "${releases}"
                  "${CMAKE_CXX_COMPILER}" ${NCCL_CPP_WARNINGS} -Werror)
 add_program_test(versions.coverage 0 versions "${CMAKE_CURRENT_LIST_DIR}/coverage.sh" "${releases}")
 add_program_test(versions.loading 0 versions "${CMAKE_CURRENT_LIST_DIR}/loading.sh" "${releases}"
