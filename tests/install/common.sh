@@ -29,10 +29,11 @@ configure() {
   cmake -S consumer -B build "$@"
 }
 
+# usage: build_and_run [RELEASE]     That of the shared NCCL, which Dynamic must then find too.
 build_and_run() {
   succeeds cmake --build build
   succeeds build/main
-  has "send_recv 1, sum right"
+  has "send_recv 1, sum right" ${1:+"Dynamic has $1"}
 }
 
 # usage: lay_out RELEASE INCLUDE_FOLDER LIBRARY_FOLDER [LIBRARY_NAME...]

@@ -13,8 +13,10 @@ nccl=$releases/nccl-2.22.3
 lay_out 2.7.8 home/include home/lib
 objcopy --redefine-sym pthread_yield=sched_yield "$releases/nccl-2.7.8/lib/libnccl_static.a" \
   home/lib/libnccl_static.a
-for shared in OFF ON; do
-  CUDAToolkit_ROOT=$releases/cuda-11.8 succeeds configure -DNCCL_ROOT="$s/home" -DBUILD_SHARED_LIBS=$shared
+# One build folder serves all, so that the implementation is compiled once.
+for variant in OFF:OFF ON:OFF OFF:ON; do
+  CUDAToolkit_ROOT=$releases/cuda-11.8 succeeds cmake -S consumer -B build -DNCCL_ROOT="$s/home" \
+    -DBUILD_SHARED_LIBS=${variant%:*} -DHEADER_ONLY=${variant#*:}
   build_and_run
   has "header 2.7.8, library 2.7.8 from" "build/"
 done
@@ -32,7 +34,7 @@ set_target_properties(NCCL::nccl PROPERTIES IMPORTED_LOCATION $nccl/lib/libnccl.
                       INTERFACE_INCLUDE_DIRECTORIES $nccl/include)
 set(NCCL_LIBRARIES NCCL::nccl)"
 has "NCCL is $nccl/include/nccl.h"
-build_and_run
+build_and_run 2.22.3
 has "header 2.22.3, library 2.22.3"
 [[ ! -e build/nccl_cpp/tests && ! -e build/nccl_cpp/examples ]] || fail "the user got our programs"
 
@@ -44,18 +46,19 @@ git -C repository add .
 git -C repository -c user.name=test -c user.email=test@example.invalid commit -qm "Add the sources"
 NCCL_ROOT=$nccl succeeds configure -DFROM=git -DSOURCE="file://$s/repository" \
   -DAFTER='add_library(NCCL::nccl INTERFACE IMPORTED)'
-build_and_run
+build_and_run 2.22.3
 ! grep -E '^NCCL_(INCLUDE_DIR|LIBRAR)' build/CMakeCache.txt || fail "a finder's variable was written"
 
 fails configure -DNCCL_ROOT="$nccl" -DBEFORE='find_package(nccl_cpp 99 REQUIRED)'
 has "version: 0.1.0"
 
-# A plain compiler line, with the flags from pkg-config.
+# A plain compiler line, with the flags from pkg-config and an implementation file of its own.
 mv "moved prefix" plain
 lay_out 2.22.3 system/include system/lib libnccl.so libnccl.so.2
 ln -s "$CUDAToolkit_ROOT/lib/libcudart.so.12" system/lib/libcudart.so
 read -ra flags < <(PKG_CONFIG_PATH=$s/plain/share/pkgconfig pkg-config --cflags --libs nccl_cpp)
-succeeds c++ -std=c++17 consumer/{main,sum}.cpp -Isystem/include -I"$CUDAToolkit_ROOT/include" \
-  -Lsystem/lib "${flags[@]}" -o main
+echo '#include <nccl_cpp/implementation.hpp>' >nccl_cpp.cpp
+succeeds "${CXX:-c++}" -std=c++17 -DNCCL_CPP_SEPARATE_COMPILATION consumer/{main,sum}.cpp nccl_cpp.cpp \
+  -Isystem/include -I"$CUDAToolkit_ROOT/include" -Lsystem/lib "${flags[@]}" -o main
 LD_LIBRARY_PATH=system/lib:$CUDAToolkit_ROOT/lib succeeds ./main
-has "library 2.22.3" "sum right"
+has "library 2.22.3" "sum right" "Dynamic has 2.22.3"

@@ -117,7 +117,9 @@ succeeds cmake -S no-link -B no-link/build -DNCCL_ROOT="$s/only-header"
 
 # The chosen header and library win over the toolkit's, with no LD_LIBRARY_PATH.
 export CUDAToolkit_ROOT=$s/toolkit
-LIBRARY_PATH=$wheel/lib succeeds configure -DNCCL_ROOT="$wheel" \
+LIBRARY_PATH=$wheel/lib succeeds configure -DNCCL_ROOT="$wheel" -DHEADER_ONLY=ON \
   -DBEFORE="include_directories(SYSTEM $s/toolkit/include)"
-build_and_run
+build_and_run 2.26.5
 has "header 2.26.5, library 2.26.5 from $wheel/lib/libnccl.so.2"
+output=$(find build -name '*implementation*.[ao]')
+[[ -z $output ]] || fail "a header-only project built the implementation"

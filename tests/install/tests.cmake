@@ -1,10 +1,17 @@
 # nccl_cpp as other projects find and use it.
 
-foreach(name layouts consumers packages)
-  add_program_test(install.${name} 0 install "${CMAKE_CURRENT_LIST_DIR}/${name}.sh" "${releases}")
+set(here "${CMAKE_CURRENT_LIST_DIR}")
+add_program_test(install.layouts 0 install "${here}/layouts.sh" "${releases}")
+foreach(name consumers packages)
+  add_program_test(install.${name} 0 "install;exhaustive" "${here}/${name}.sh" "${releases}")
 endforeach()
+add_program_test(install.compiled 0 "install;exhaustive" "${here}/compiled.sh" "${releases}" CXX)
+add_program_test(install.only_cuda 0 "install;exhaustive" "${here}/compiled.sh" "${releases}" "${NCCL_CPP_NVCC}")
+add_lint(downstream_for_lint install/downstream/backend.cpp)
+target_compile_definitions(downstream_for_lint PRIVATE BACKEND=Host)
 
-# The user's project, built here too for the warnings and for a run on the GPU.
+# The user's project, built here too for the warnings and for a run on the GPU. It is always
+# header-only.
 add_library(consumer_sum STATIC install/consumer/sum.cpp)
 target_link_libraries(consumer_sum PRIVATE nccl_cpp::nccl_cpp)
 target_compile_options(consumer_sum PRIVATE -O0)

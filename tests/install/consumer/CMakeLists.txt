@@ -16,7 +16,11 @@ cmake_language(EVAL CODE "${AFTER}")
 
 # The program gets NCCL only through this library, which is static unless BUILD_SHARED_LIBS.
 add_library(sum sum.cpp)
-target_link_libraries(sum PRIVATE nccl_cpp::nccl_cpp)
+if(HEADER_ONLY)
+  target_link_libraries(sum PRIVATE nccl_cpp::nccl_cpp)
+else()
+  target_link_libraries(sum PRIVATE nccl_cpp::compiled)
+endif()
 install(TARGETS sum EXPORT consumer)
 install(EXPORT consumer DESTINATION share/consumer)
 

@@ -1,6 +1,7 @@
 // An all-reduce as a user's library would have it: on NCCL, or on Host ranks with no GPU.
 
 #include <cstdio>
+#include <nccl_cpp/dynamic.hpp>
 #include <nccl_cpp/host.hpp>
 
 namespace nc = nccl_cpp;
@@ -30,5 +31,7 @@ bool report_sum() {
               to_string(nc::header_version).c_str(), to_string(nc::library_version()).c_str(),
               nc::library_path().c_str(), static_cast<int>(nc::supports(nc::Feature::send_recv)),
               sum == ranks ? "right" : "wrong");
+  if (nc::Dynamic::available())
+    std::printf("Dynamic has %s\n", to_string(nc::library_version<nc::Dynamic>()).c_str());
   return sum == ranks;
 }
