@@ -5,15 +5,18 @@ list(REMOVE_ITEM includes /usr/include)  # Naming it would break the standard li
 list(TRANSFORM includes PREPEND "-isystem;")
 list(PREPEND includes "-I${PROJECT_SOURCE_DIR}/include")
 set(mistakes "${CMAKE_CURRENT_LIST_DIR}/mistakes.cpp")
+if(NCCL_CPP_SEPARATE)
+  set(mode -DNCCL_CPP_SEPARATE_COMPILATION)
+endif()
 
 add_library(no_mistake OBJECT "${mistakes}")
-target_link_libraries(no_mistake PRIVATE nccl_cpp::host)
+target_link_libraries(no_mistake PRIVATE chosen_mode)
 
 # GCC finds this in place of the header, which takes most of each mistake's time.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set(precompiled "${CMAKE_CURRENT_BINARY_DIR}/precompiled")
   file(MAKE_DIRECTORY "${precompiled}/nccl_cpp")
-  add_test(NAME does_not_compile.prepare COMMAND "${CMAKE_CXX_COMPILER}" -std=c++17 -w ${includes}
+  add_test(NAME does_not_compile.prepare COMMAND "${CMAKE_CXX_COMPILER}" -std=c++17 -w ${mode} ${includes}
            "${PROJECT_SOURCE_DIR}/include/nccl_cpp/host.hpp" -o "${precompiled}/nccl_cpp/host.hpp.gch")
   set_tests_properties(does_not_compile.prepare PROPERTIES LABELS compile FIXTURES_SETUP precompiled)
   set(precompiled "-I${precompiled}")
@@ -25,24 +28,51 @@ foreach(block IN LISTS blocks)
   string(REGEX MATCH "^#ifdef ([A-Z_]+) +// (.*)" block "${block}")
   string(TOLOWER "does_not_compile.${CMAKE_MATCH_1}" name)
   add_test(NAME ${name} COMMAND "${CMAKE_CURRENT_LIST_DIR}/must_fail.sh" "${CMAKE_MATCH_2}"
-           "${CMAKE_CXX_COMPILER}" -std=c++17 ${precompiled} ${includes} -D${CMAKE_MATCH_1} "${mistakes}")
+           "${CMAKE_CXX_COMPILER}" -std=c++17 ${mode} ${precompiled} ${includes}
+           -D${CMAKE_MATCH_1} "${mistakes}")
   set_tests_properties(${name} PROPERTIES LABELS compile FIXTURES_REQUIRED precompiled)
 endforeach()
 
-add_program_test(layers 0 compile "${CMAKE_CURRENT_LIST_DIR}/layers.sh")
+# usage: add_refused_setting(NAME FLAG REASON)
+function(add_refused_setting name flag reason)
+  add_program_test(does_not_compile.${name} 0 compile "${CMAKE_CURRENT_LIST_DIR}/must_fail.sh" "${reason}"
+                   "${CMAKE_CXX_COMPILER}" -std=c++17 ${includes} ${flag} "${CMAKE_CURRENT_LIST_DIR}/settings.cpp")
+endfunction()
+add_refused_setting(packed -DPACKED "do not include it under #pragma pack")
+add_refused_setting(short_enums -fshort-enums "NCCL and CUDA are not built with -fshort-enums")
+add_refused_setting(implementation_without_macro "-DIMPLEMENTATION;-Wfatal-errors"
+                    "define NCCL_CPP_SEPARATE_COMPILATION")
+add_lint(settings_for_lint compile/settings.cpp)
 
-function(add_alone_test name share)
-  add_test(NAME alone.${name} COMMAND "${CMAKE_CURRENT_LIST_DIR}/alone.sh"
-           "${PROJECT_SOURCE_DIR}/include" ${share} ${ARGN} ${includes})
-  set_tests_properties(alone.${name} PROPERTIES LABELS alone SKIP_RETURN_CODE 77 COST 100)
+add_program_test(surroundings 0 compile "${CMAKE_CXX_COMPILER}" -std=c++17 -fsyntax-only ${includes}
+                 "${CMAKE_CURRENT_LIST_DIR}/surroundings.cpp")
+add_library(surroundings_for_lint OBJECT EXCLUDE_FROM_ALL compile/surroundings.cpp)
+target_link_libraries(surroundings_for_lint PRIVATE nccl_cpp::host)
+
+add_program_test(layers 0 compile "${CMAKE_CURRENT_LIST_DIR}/layers.sh" "${CMAKE_CXX_COMPILER}" ${includes})
+
+function(add_header_test name labels script)
+  add_test(NAME ${name} COMMAND "${CMAKE_CURRENT_LIST_DIR}/${script}" "${PROJECT_SOURCE_DIR}/include"
+           ${ARGN} ${includes})
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}" SKIP_RETURN_CODE 77 TIMEOUT 3600)
 endfunction()
 
 foreach(standard 17 20)
-  math(EXPR share "${standard} % 2")
   set(strictly -std=c++${standard} -pthread ${NCCL_CPP_WARNINGS} -Werror)
-  add_alone_test(clang++.${standard} ${share} -fsyntax-only clang++ ${strictly})
-  add_alone_test(g++.${standard} - -fsyntax-only g++ ${strictly})
-  # Stops after nvcc's own front end; the host compiler's turn is tested above.
-  add_alone_test(nvcc.${standard} - --ptx "${NCCL_CPP_NVCC}" -std=c++${standard} -x cu
-                 -Werror all-warnings)
+  set(clang++_${standard} clang++ ${strictly})
+  set(g++_${standard} g++ ${strictly})
+  set(nvcc_${standard} "${NCCL_CPP_NVCC}" -std=c++${standard} -x cu -Werror all-warnings)
+  foreach(compiler clang++ g++ nvcc)
+    set(command ${${compiler}_${standard}})
+    add_header_test(together.${compiler}.${standard} alone together.sh ${command})
+    set(check_only -fsyntax-only)
+    if(compiler STREQUAL nvcc)
+      # Stops after nvcc's own front end; the host compiler's turn is tested above.
+      set(check_only --ptx)
+    endif()
+    add_header_test(alone.${compiler}.${standard} overnight alone.sh all ${check_only} ${command})
+  endforeach()
 endforeach()
+set_tests_properties(together.clang++.17 together.g++.20 together.nvcc.20 PROPERTIES LABELS "alone;exhaustive")
+add_header_test(alone.public "alone;exhaustive" alone.sh public -fsyntax-only ${clang++_20})
+add_header_test(alone.detail "alone;exhaustive" alone.sh detail -fsyntax-only ${clang++_17})
