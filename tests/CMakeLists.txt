@@ -39,7 +39,7 @@ target_compile_definitions(suite PRIVATE
 
 function(add_program_test name ranks label)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600
+  set_tests_properties(${name} PROPERTIES LABELS "${label}" SKIP_RETURN_CODE 77 TIMEOUT 600
     ENVIRONMENT "NCCL_CPP_TEST_RANKS=${ranks};ASAN_OPTIONS=allocator_may_return_null=1;TSAN_OPTIONS=allocator_may_return_null=1")
 endfunction()
 
@@ -87,6 +87,18 @@ include(compile/tests.cmake)
 include(docs/tests.cmake)
 include(versions/tests.cmake)
 include(install/tests.cmake)
+include(boundary/tests.cmake)
+include(copies/tests.cmake)
+include(compatibility/tests.cmake)
 
+# A test that compiles keeps a core busy, while the others mostly sleep. scripts/test has four slots
+# for each core and three more, so that both kinds run at once.
+get_directory_property(busy TESTS)
+list(FILTER busy INCLUDE REGEX
+     "^(alone|together|does_not_compile|copies|compatibility|install|versions)\\.|^launch\\.fuzz")
+set_tests_properties(${busy} PROPERTIES PROCESSORS 4)
 # The longest start first, so that no core idles at the end.
-set_tests_properties(versions.headers versions.nccl1 install.consumers launch.fuzz PROPERTIES COST 200)
+list(FILTER busy EXCLUDE REGEX "^does_not_compile")
+set_tests_properties(${busy} PROPERTIES COST 100)
+set_tests_properties(alone.detail copies.plugins install.consumers install.only_cuda launch.fuzz
+                     versions.headers PROPERTIES COST 200)
