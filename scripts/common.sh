@@ -39,6 +39,14 @@ install_cuda() { cuda_into "$deps/cuda" "${cuda_12[@]}"; }
 install_nccl() { pip_into "$deps/nccl" nvidia-nccl-cu12==2.32.3; }
 install_catch2() { conda_into "$deps/catch2" catch2=3.4.0; }
 
+# Tests take longer to compile than to run, and most of that time goes into the headers. So they are
+# built unoptimised, and each program as one file.
+# shellcheck disable=SC2034
+quick=(-DCMAKE_BUILD_TYPE=None -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0)
+
+# usage: run_tests [CTEST_ARGUMENT...]     tests/CMakeLists.txt explains the number of slots.
+run_tests() { ctest --test-dir "$build" --parallel $((4 * $(nproc) + 3)) --output-on-failure "$@"; }
+
 # usage: configure [CMAKE_ARGUMENT...]
 # Configures $build, installing each dependency that CMake reports missing.
 configure() {
