@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <map>
+#include <nccl_cpp.hpp>
 #include <nccl_cpp/detail/bootstrap/coordinator_client.hpp>
 #include <nccl_cpp/detail/bootstrap/job.hpp>
 #include <nccl_cpp/detail/bootstrap/wire.hpp>
