@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <list>
 #include <mutex>
+#include <nccl_cpp/detail/backend/device_selection.hpp>
 #include <nccl_cpp/detail/host/host_backend.hpp>
 #include <nccl_cpp/host.hpp>
 

@@ -3,6 +3,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 #include <chrono>
+#include <nccl_cpp/detail/backend/device_selection.hpp>
 
 #include "double/double.hpp"
 #include "support/affine.hpp"

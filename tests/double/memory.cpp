@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <nccl_cpp/detail/backend/device_selection.hpp>
 
 #include "double/cuda.hpp"
 

@@ -5,6 +5,7 @@
 #include <future>
 #include <map>
 #include <mutex>
+#include <nccl_cpp/detail/backend/device_selection.hpp>
 #include <nccl_cpp/detail/host/host_backend.hpp>
 #include <nccl_cpp/host.hpp>
 #include <thread>

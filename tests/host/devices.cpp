@@ -1,6 +1,7 @@
 // What belongs to one device: events, memory and pools. A machine with one GPU hides these rules.
 
 #include <future>
+#include <nccl_cpp/detail/backend/device_selection.hpp>
 #include <nccl_cpp/host.hpp>
 
 #include "support/harness.hpp"

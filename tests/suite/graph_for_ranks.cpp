@@ -2,6 +2,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 #include <future>
+#include <nccl_cpp/detail/backend/device_selection.hpp>
 
 #include "support/graph_ranks.hpp"
 

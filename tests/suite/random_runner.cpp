@@ -3,6 +3,7 @@
 #include <chrono>
 #include <map>
 #include <mutex>
+#include <nccl_cpp/detail/backend/device_selection.hpp>
 #include <optional>
 #include <stdexcept>
 #include <thread>

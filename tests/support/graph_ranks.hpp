@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <nccl_cpp/detail/backend/device_selection.hpp>
 
 #include "support/harness.hpp"
 
