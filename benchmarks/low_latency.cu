@@ -191,14 +191,14 @@ struct Bench : Trials {
         using Work = inner::RowWork<T, inner::RmsNorm<T>>;
         const auto blocks = static_cast<unsigned>(rows);
         nccl_sum(on, on.in, count);
-        Gpu::launch(Gpu::entry<Work>(),
+        Gpu::launch(Gpu::entry<Work, 1>(),
                     Work{nullptr,
                          reinterpret_cast<char*>(on.out),
                          hidden * sizeof(T),
                          blocks,
                          hidden * sizeof(T) / inner::unit_bytes,
                          {residual.data(), weight.data(), hidden, 0}},
-                    blocks, raw);
+                    blocks, raw, false);
       };
       all.push_back({on.name, on, step, is_right});
     }

@@ -41,19 +41,20 @@ struct Emulator {
   static inline std::atomic<unsigned> most_queued{0};
 
   static int resident_blocks(int /*device*/) { return multiprocessors; }
-  template <class Kernel>
+  template <class Kernel, unsigned MaxRanks>
   static auto entry() -> void (*)(Kernel) {
-    return [](Kernel kernel) { kernel.template run<Emulator>(); };
+    return [](Kernel kernel) { kernel.template run<Emulator, MaxRanks>(); };
   }
   /// As in CUDA, a kernel's first load on a device waits for the kernels there.
   template <class Kernel>
-  static void load(void (*code)(Kernel)) {
+  static bool load(void (*code)(Kernel)) {
     if (!has_code) throw nccl_cpp::detail::Fault{{}, "no kernel image is available"};
     load_once(reinterpret_cast<const void*>(code));
+    return false;
   }
   template <class Kernel>
-  static void launch(void (*code)(Kernel), const Kernel& kernel, unsigned grid,
-                     cudaStream_t stream) {
+  static void launch(void (*code)(Kernel), const Kernel& kernel, unsigned grid, cudaStream_t stream,
+                     bool /*is_early*/) {
     load(code);
     enqueue([code, kernel] { code(kernel); }, grid, stream);
   }

@@ -56,8 +56,11 @@ void check_bits(const Comm& comm, const Stream& stream, const Fast& fast) {
   }
 }
 
+/// The buffer of the norm that begins one element after an aligned address.
+enum class Shifted { none, data, residual, weight };
+
 void check_norm(const Comm& comm, const Stream& stream, const Fast& fast, std::size_t rows,
-                std::size_t width) {
+                std::size_t width, Shifted shifted = Shifted::none) {
   using T = __nv_bfloat16;
   const auto make = [&](std::size_t count, int key) {
     std::vector<T> values(count);
@@ -68,9 +71,16 @@ void check_norm(const Comm& comm, const Stream& stream, const Fast& fast, std::s
   const std::size_t count = rows * width;
   std::vector<T> sums = make(count, 100);
   const std::vector<T> weights = make(width, 101);
-  auto data = buffer_of(make(count, comm.rank()), comm, stream);
-  auto residual = buffer_of(sums, comm, stream);
-  const auto weight = buffer_of(weights, comm, stream);
+  std::vector<Buffer<T>> owners;
+  const auto place = [&](const std::vector<T>& values, Shifted role) {
+    const nc::Span<T> span = owners.emplace_back(values.size() + 1, comm)
+                                 .subspan(role == shifted ? 1 : 0, values.size());
+    span.copy_from(values, stream);
+    return span;
+  };
+  const nc::Span<T> data = place(make(count, comm.rank()), Shifted::data);
+  const nc::Span<T> residual = place(sums, Shifted::residual);
+  const nc::Span<T> weight = place(weights, Shifted::weight);
   constexpr float epsilon = 3;
   nc::all_reduce_rms_norm(fast, data, residual, weight, data, epsilon, stream);
   for (int rank = 0; rank < comm.size(); ++rank) {
@@ -134,6 +144,28 @@ TEST_CASE("the residual and the norm are right by every method", "[.low_latency]
     for (const std::size_t bytes : sizes) check_norm(comm, stream, fast, 7, bytes / 14);
     check_norm(comm, stream, fast, 1, 9 * tile / 2);  // The row is longer than a lane.
     check_norm(comm, stream, fast, 0, 5);
+  });
+}
+
+TEST_CASE("the norm is right on rows of whole words, however each rank's buffers are aligned",
+          "[.low_latency]") {
+  need_kernels();
+  on_ranks([](Comm& comm, Stream& stream) {
+    const Fast fast = active(comm, stream);
+    // A thread holds two tiles of a row at once, and keeps any more in the output.
+    for (const std::size_t bytes : {tile / 2, 2 * tile, 5 * tile - 8}) {
+      for (const Shifted shifted :
+           {Shifted::none, Shifted::data, Shifted::residual, Shifted::weight})
+        check_norm(comm, stream, fast, 2, bytes / 2, comm.rank() == 0 ? shifted : Shifted::none);
+    }
+  });
+}
+
+TEST_CASE("one shot is right for more than a thread holds at once", "[.low_latency]") {
+  need_kernels();
+  on_ranks([](Comm& comm, Stream& stream) {
+    const Fast fast = active(comm, stream, {32 * tile, 0, 32 * tile, 2});
+    check_bits<__nv_bfloat16>(comm, stream, fast);
   });
 }
 

@@ -27,9 +27,10 @@ inline int device_attribute(cudaDeviceAttr attribute, int device) {
 
 /// Loads a kernel now. CUDA would load it in its first launch, after waiting for the whole GPU.
 template <class Kernel>
-void load_kernel(Kernel* kernel) {
-  cudaFuncAttributes unused{};
-  check_kernel(cudaFuncGetAttributes(&unused, kernel));
+cudaFuncAttributes load_kernel(Kernel* kernel) {
+  cudaFuncAttributes attributes{};
+  check_kernel(cudaFuncGetAttributes(&attributes, kernel));
+  return attributes;
 }
 
 /// The arguments are converted to the kernel's parameters.

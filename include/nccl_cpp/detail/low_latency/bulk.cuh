@@ -20,27 +20,26 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::low_latency {
 
 /// A vector is read and written by one thread only, so the output may be the input.
+template <class Data>
 struct BulkKernel {
   Team team;
   Data data;
   unsigned part_vectors;
 
-  template <class Gpu>
+  template <class Gpu, unsigned MaxRanks>
   NCCL_CPP_DETAIL_DEVICE void run() const {
     std::uint32_t& counter = team.counters->of[Gpu::block()].barriers;
-    const std::uint32_t number = counter;
+    const std::uint32_t number = Gpu::load_relaxed(&counter);
     Spin<Gpu> spin(team);
-    if (!spin.has_failed()) send_parts<Gpu>();
+    for_each_vector<Gpu>([&](unsigned i) { send_parts<Gpu, MaxRanks>(i, spin); });
     if (!spin.meet(number + 1)) return;
-    send_sums<Gpu>();
+    for_each_vector<Gpu>([&](unsigned i) { send_sum<Gpu, MaxRanks>(i); });
     if (!spin.meet(number + 2)) return;
-    receive_sums<Gpu>();
+    for_each_vector<Gpu>([&](unsigned i) { receive_sums<Gpu, MaxRanks>(i); });
     if (Gpu::thread() == 0) counter = number + 2;
   }
 
  private:
-  static constexpr unsigned depth = 4;  // How many loads a thread has in flight when it copies.
-
   NCCL_CPP_DETAIL_DEVICE Piece piece(unsigned part, unsigned i) const {
     return data.at((part * part_vectors + i) * unsigned{vector_bytes});
   }
@@ -57,65 +56,42 @@ struct BulkKernel {
       visit(i);
   }
 
-  /// Calls `put(peer, i, get(peer, i))` for each peer and each of this thread's vectors.
-  template <class Gpu, class Get, class Put>
-  NCCL_CPP_DETAIL_DEVICE void copy_for_peers(const Get& get, const Put& put) const {
-    for_each_vector<Gpu>([&](unsigned i) {
-      NCCL_CPP_DETAIL_NO_UNROLL
-      for (unsigned step = 1; step < team.ranks; step += depth) {
-        Words<4> held[depth]{};  // NOLINT(modernize-avoid-c-arrays)
-        NCCL_CPP_DETAIL_UNROLL
-        for (unsigned k = 0; k < depth; ++k) {
-          if (step + k < team.ranks) held[k] = get(team.after(step + k), i);
-        }
-        NCCL_CPP_DETAIL_UNROLL
-        for (unsigned k = 0; k < depth; ++k) {
-          if (step + k < team.ranks) put(team.after(step + k), i, held[k]);
-        }
-      }
+  // In each step, all loads are in flight before the first is looked at.
+
+  template <class Gpu, unsigned MaxRanks>
+  NCCL_CPP_DETAIL_DEVICE void send_parts(unsigned i, const Spin<Gpu>& spin) const {
+    Terms<4, MaxRanks> parts{};
+    team.for_each_peer<MaxRanks>(
+        [&](unsigned peer) { parts.of[peer] = piece(peer, i).template read<4>(); });
+    if (spin.has_failed()) return;
+    team.for_each_peer<MaxRanks>([&](unsigned peer) {
+      Gpu::store_weak(staged(team.windows[peer], team.layout.parts, team.rank, i),
+                      data.scaled(parts.of[peer], piece(peer, i).type));
     });
   }
 
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE void send_parts() const {
-    copy_for_peers<Gpu>(
-        [&](unsigned peer, unsigned i) {
-          const Piece own = piece(peer, i);
-          return data.scaled(own.read<4>(), own.type);
-        },
-        [&](unsigned peer, unsigned i, Words<4> words) {
-          Gpu::store_weak(staged(team.windows[peer], team.layout.parts, team.rank, i), words);
-        });
-  }
-
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE void send_sums() const {
-    for_each_vector<Gpu>([&](unsigned i) {
-      const Piece own = piece(team.rank, i);
-      const Words<4> words = data.scaled(own.read<4>(), own.type);
-      Terms<4> terms;
-      NCCL_CPP_DETAIL_UNROLL
-      for (unsigned from = 0; from < most_ranks; ++from) {
-        terms.of[from] = words;
-        if (from < team.ranks && from != team.rank)
-          terms.of[from] = Gpu::load_weak(staged(team.own, team.layout.parts, from, i));
-      }
-      const Words<4> sum = terms.sum(own.type, team.ranks);
-      NCCL_CPP_DETAIL_NO_UNROLL
-      for (unsigned step = 1; step < team.ranks; ++step)
-        Gpu::store_weak(staged(team.windows[team.after(step)], team.layout.sums, team.rank, i),
-                        sum);
-      own.write(sum);
+  template <class Gpu, unsigned MaxRanks>
+  NCCL_CPP_DETAIL_DEVICE void send_sum(unsigned i) const {
+    Terms<4, MaxRanks> terms{};
+    team.for_each_peer<MaxRanks>([&](unsigned peer) {
+      terms.of[peer] = Gpu::load_weak(staged(team.own, team.layout.parts, peer, i));
     });
+    const Piece own = piece(team.rank, i);
+    terms.set(team.rank, data.scaled(own.read<4>(), own.type));
+    const Words<4> sum = terms.sum(own.type, team.ranks);
+    team.for_each_peer<MaxRanks>([&](unsigned peer) {
+      Gpu::store_weak(staged(team.windows[peer], team.layout.sums, team.rank, i), sum);
+    });
+    own.write(sum);
   }
 
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE void receive_sums() const {
-    copy_for_peers<Gpu>(
-        [&](unsigned peer, unsigned i) {
-          return Gpu::load_weak(staged(team.own, team.layout.sums, peer, i));
-        },
-        [&](unsigned peer, unsigned i, Words<4> words) { piece(peer, i).write(words); });
+  template <class Gpu, unsigned MaxRanks>
+  NCCL_CPP_DETAIL_DEVICE void receive_sums(unsigned i) const {
+    Terms<4, MaxRanks> sums{};
+    team.for_each_peer<MaxRanks>([&](unsigned peer) {
+      sums.of[peer] = Gpu::load_weak(staged(team.own, team.layout.sums, peer, i));
+    });
+    team.for_each_peer<MaxRanks>([&](unsigned peer) { piece(peer, i).write(sums.of[peer]); });
   }
 };
 

@@ -5,8 +5,8 @@
 
 #include "nccl_cpp/detail/low_latency/protocol.cuh"
 
-// How the low-latency kernels read, sum and write the user's memory. The element type and the
-// number of ranks are run-time values, since each further kernel costs its users compile time.
+// How the low-latency kernels read, sum and write the user's memory. The element type is a run-time
+// value, since each further kernel costs its users compile time.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::low_latency {
 
@@ -56,10 +56,20 @@ NCCL_CPP_DETAIL_DEVICE std::uint32_t word_of(const Value& value) {
   }
 }
 
-/// The words of each rank.
-template <unsigned N>
+/// The words of each of up to `MaxRanks` ranks.
+template <unsigned N, unsigned MaxRanks>
 struct Terms {
-  Words<N> of[most_ranks];  // NOLINT(modernize-avoid-c-arrays)
+  Words<N> of[MaxRanks];  // NOLINT(modernize-avoid-c-arrays)
+
+  /// An index that is known only at run time would move the array out of the registers.
+  NCCL_CPP_DETAIL_DEVICE void set(unsigned rank, Words<N> words) {
+    NCCL_CPP_DETAIL_UNROLL
+    for (unsigned i = 0; i < MaxRanks; ++i) {
+      NCCL_CPP_DETAIL_UNROLL
+      for (unsigned j = 0; j < N; ++j)
+        of[i].values[j] = i == rank ? words.values[j] : of[i].values[j];
+    }
+  }
 
   /// Sums in `float` and in the order of the ranks, so that all ranks get the same bits.
   NCCL_CPP_DETAIL_DEVICE Words<N> sum(Type type, unsigned ranks) const {
@@ -76,8 +86,8 @@ struct Terms {
       result.values[i] = word_of<Code>([&](unsigned shift) {
         float total = widen<Code>(of[0].values[i] >> shift);
         NCCL_CPP_DETAIL_UNROLL
-        for (unsigned rank = 1; rank < most_ranks; ++rank) {
-          if (rank < ranks) total += widen<Code>(of[rank].values[i] >> shift);
+        for (unsigned rank = 1; rank < MaxRanks; ++rank) {
+          if (is_rank<MaxRanks>(rank, ranks)) total += widen<Code>(of[rank].values[i] >> shift);
         }
         return total;
       });
@@ -86,12 +96,18 @@ struct Terms {
   }
 };
 
+/// Whether `N` words can be moved in one access.
+template <unsigned N>
+NCCL_CPP_DETAIL_DEVICE bool is_whole(const void* address, unsigned bytes) {
+  return bytes >= 4 * N && reinterpret_cast<std::uintptr_t>(address) % sizeof(Words<N>) == 0;
+}
+
 /// Reads `N` words, or only `bytes` if that is less and then pads them with zeros. Memory that is
-/// short or not aligned is read in steps of a `Step`.
+/// short or not aligned is read in steps of a `Step`. `is_aligned` promises that it is neither.
 template <unsigned N, class Step>
-NCCL_CPP_DETAIL_DEVICE Words<N> read_words(const void* from, unsigned bytes) {
-  if (bytes >= 4 * N && reinterpret_cast<std::uintptr_t>(from) % sizeof(Words<N>) == 0)
-    return *static_cast<const Words<N>*>(from);
+NCCL_CPP_DETAIL_DEVICE Words<N> read_words(const void* from, unsigned bytes,
+                                           bool is_aligned = false) {
+  if (is_aligned || is_whole<N>(from, bytes)) return *static_cast<const Words<N>*>(from);
   constexpr unsigned size = sizeof(Step);
   Words<N> words{};
   NCCL_CPP_DETAIL_UNROLL
@@ -105,8 +121,9 @@ NCCL_CPP_DETAIL_DEVICE Words<N> read_words(const void* from, unsigned bytes) {
 }
 
 template <unsigned N, class Step>
-NCCL_CPP_DETAIL_DEVICE void write_words(void* to, unsigned bytes, const Words<N>& words) {
-  if (bytes >= 4 * N && reinterpret_cast<std::uintptr_t>(to) % sizeof(Words<N>) == 0) {
+NCCL_CPP_DETAIL_DEVICE void write_words(void* to, unsigned bytes, const Words<N>& words,
+                                        bool is_aligned = false) {
+  if (is_aligned || is_whole<N>(to, bytes)) {
     *static_cast<Words<N>*>(to) = words;
     return;
   }
@@ -125,35 +142,50 @@ struct Piece {
   char* out;
   unsigned bytes;
   Type type;
+  bool is_aligned = false;
 
   template <unsigned N>
   NCCL_CPP_DETAIL_DEVICE Words<N> read() const {
-    return read_words<N, std::uint16_t>(in, bytes);
+    return read_words<N, std::uint16_t>(in, bytes, is_aligned);
   }
   template <unsigned N>
   NCCL_CPP_DETAIL_DEVICE void write(const Words<N>& words) const {
-    write_words<N, std::uint16_t>(out, bytes, words);
+    write_words<N, std::uint16_t>(out, bytes, words, is_aligned);
   }
 };
 
-/// What an all-reduce works on, as one range of `bytes`. That is a buffer, or else the chunks of a
-/// `Fused` plan, each of which is padded to `1 << chunk_shift` bytes. Addresses have no influence
-/// on what a rank sends, so the ranks' buffers may be aligned differently.
-struct Data {
+// What an all-reduce works on is one range of `bytes`. Addresses have no influence on what a rank
+// sends, so the ranks' buffers may be aligned differently.
+
+struct BufferData {
   const char* in;
   char* out;
   std::uint32_t bytes;
   Type type;
-  const Chunk* chunks = nullptr;
-  unsigned chunk_shift = 0;
-  float scale = 1;
 
   NCCL_CPP_DETAIL_DEVICE Piece at(std::uint32_t offset) const {
-    if (offset >= bytes) return {nullptr, nullptr, 0, type};
-    if (chunks == nullptr) return {in + offset, out + offset, bytes - offset, type};
-    const Chunk chunk = chunks[offset >> chunk_shift];
-    const unsigned inside = offset & ((1U << chunk_shift) - 1);
-    if (inside >= chunk.bytes) return {nullptr, nullptr, 0, chunk.own};
+    const std::uint32_t inside = offset < bytes ? offset : bytes;
+    return {in + inside, out + inside, bytes - inside, type};
+  }
+  template <unsigned N>
+  NCCL_CPP_DETAIL_DEVICE Words<N> scaled(Words<N> words, Type /*of*/) const {
+    return words;
+  }
+};
+
+/// The chunks of a `Fused` plan, each of which is padded to `1 << chunk_shift` bytes.
+struct PlanData {
+  const Chunk* chunks;
+  std::uint32_t bytes;
+  unsigned chunk_shift;
+  float scale;
+
+  /// It has no branch, so that the loads of several chunks can be in flight together.
+  NCCL_CPP_DETAIL_DEVICE Piece at(std::uint32_t offset) const {
+    const std::uint32_t index = (offset < bytes ? offset : bytes - 1) >> chunk_shift;
+    const Chunk chunk = chunks[index];
+    const std::uint32_t wanted = offset - (index << chunk_shift);
+    const std::uint32_t inside = wanted < chunk.bytes ? wanted : chunk.bytes;
     return {chunk.tensor + inside, chunk.tensor + inside, chunk.bytes - inside, chunk.own};
   }
 

@@ -6,8 +6,7 @@
 
 #include "nccl_cpp/detail/low_latency/packets.cuh"
 
-// The work on each row after its sum. A row belongs to one block, and each element to one thread,
-// which keeps it in the output between the epilogue's two steps. So rows may have any length.
+// The work on each row after its sum. A row belongs to one block, and each element to one thread.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::low_latency {
 
@@ -57,7 +56,110 @@ NCCL_CPP_DETAIL_DEVICE float sum_over_block(float value, bool& has_failed) {
   return total;
 }
 
-/// As `PlainWork`, where a tile is a row. It is also a kernel, for rows that are already summed.
+template <class T>
+NCCL_CPP_DETAIL_DEVICE T element_of(Unit unit, unsigned i) {
+  constexpr unsigned size = sizeof(T);
+  return from_bits<T>(static_cast<BitsOf<T>>(unit.values[i * size / 4] >> i * size % 4 * 8));
+}
+
+/// Calls `change(i, value)` for each element in the first `bytes` of a unit.
+template <class T, class Change>
+NCCL_CPP_DETAIL_DEVICE void update(Unit& unit, unsigned bytes, const Change& change) {
+  constexpr unsigned size = sizeof(T);
+  constexpr unsigned width = unit_bytes / size;
+  Unit changed{};
+  const auto change_one = [&](unsigned i) {
+    T value = element_of<T>(unit, i);
+    change(i, value);
+    changed.values[i * size / 4] |= std::uint32_t{from_bits<BitsOf<T>>(value)} << i * size % 4 * 8;
+  };
+  // A whole unit has no branches, so that the epilogue's loads can be in flight together.
+  if (bytes >= unit_bytes) {
+    NCCL_CPP_DETAIL_UNROLL
+    for (unsigned i = 0; i < width; ++i) change_one(i);
+  } else {
+    NCCL_CPP_DETAIL_UNROLL
+    for (unsigned i = 0; i + 1 < width; ++i) {
+      if (i * size < bytes) change_one(i);
+    }
+  }
+  unit = changed;
+}
+
+/// Where a unit is, of which `bytes` are inside its row.
+struct RowPlace {
+  unsigned row;
+  std::size_t column;
+  unsigned bytes;
+  bool is_aligned;
+};
+
+/// Applies an epilogue to the elements of one unit.
+template <class T, class Epilogue>
+struct UnitEpilogue {
+  /// The low bits of the addresses that `load` reads.
+  static NCCL_CPP_DETAIL_DEVICE std::uintptr_t address_bits(const Epilogue& /*epilogue*/) {
+    return 0;
+  }
+  NCCL_CPP_DETAIL_DEVICE void load(const Epilogue& /*epilogue*/, RowPlace /*at*/) {}
+
+  NCCL_CPP_DETAIL_DEVICE float prepare(const Epilogue& epilogue, RowPlace at, Unit& unit) const {
+    float total = 0;
+    update<T>(unit, at.bytes, [&](unsigned i, T& value) {
+      total += epilogue.prepare(at.row, at.column + i, value);
+    });
+    return total;
+  }
+  NCCL_CPP_DETAIL_DEVICE void finish(const Epilogue& epilogue, RowPlace at, Unit& unit,
+                                     float total) const {
+    update<T>(unit, at.bytes, [&](unsigned i, T& value) {
+      value = epilogue.finish(at.row, at.column + i, value, total);
+    });
+  }
+};
+
+/// The norm runs on copies of its operands, which are loaded as whole units before the sum arrives.
+/// The zeros that pad a short unit add nothing to the total.
+template <class T>
+class UnitEpilogue<T, RmsNorm<T>> {
+ public:
+  static NCCL_CPP_DETAIL_DEVICE std::uintptr_t address_bits(const RmsNorm<T>& norm) {
+    return reinterpret_cast<std::uintptr_t>(norm.residual) |
+           reinterpret_cast<std::uintptr_t>(norm.weight);
+  }
+  NCCL_CPP_DETAIL_DEVICE void load(const RmsNorm<T>& norm, RowPlace at) {
+    residual_ = read_words<2, std::uint16_t>(residual_at(norm, at), at.bytes, at.is_aligned);
+    weight_ = read_words<2, std::uint16_t>(norm.weight + at.column, at.bytes, at.is_aligned);
+  }
+
+  NCCL_CPP_DETAIL_DEVICE float prepare(const RmsNorm<T>& norm, RowPlace at, Unit& unit) const {
+    float total = 0;
+    update<T>(unit, unit_bytes, [&](unsigned i, T& value) {
+      T kept = element_of<T>(residual_, i);
+      total += RmsNorm<T>{&kept, nullptr, norm.row_size, norm.epsilon}.prepare(0, 0, value);
+    });
+    write_words<2, std::uint16_t>(residual_at(norm, at), at.bytes, unit, at.is_aligned);
+    return total;
+  }
+  NCCL_CPP_DETAIL_DEVICE void finish(const RmsNorm<T>& norm, RowPlace /*at*/, Unit& unit,
+                                     float total) const {
+    update<T>(unit, unit_bytes, [&](unsigned i, T& value) {
+      const T weight = element_of<T>(weight_, i);
+      value = RmsNorm<T>{nullptr, &weight, norm.row_size, norm.epsilon}.finish(0, 0, value, total);
+    });
+  }
+
+ private:
+  static NCCL_CPP_DETAIL_DEVICE T* residual_at(const RmsNorm<T>& norm, RowPlace at) {
+    return norm.residual + at.row * norm.row_size + at.column;
+  }
+
+  Unit residual_;
+  Unit weight_;
+};
+
+/// As `PlainWork`, where a tile is a row, and the blocks take the rows in turn. It is also a
+/// kernel, for rows that are already summed.
 template <class T, class Epilogue>
 struct RowWork {
   const char* in;
@@ -67,45 +169,31 @@ struct RowWork {
   unsigned tile_units;
   Epilogue epilogue;
 
-  NCCL_CPP_DETAIL_DEVICE unsigned units_of(unsigned /*row*/) const { return tile_units; }
-  NCCL_CPP_DETAIL_DEVICE Piece at(unsigned row, unsigned unit) const {
-    const unsigned inside = unit * unit_bytes;
-    const std::size_t offset = std::size_t{row} * row_bytes + inside;
-    return {in + offset, out + offset, row_bytes - inside, type_of<T>};
+  template <class AnyBatch>
+  NCCL_CPP_DETAIL_DEVICE Piece at(const AnyBatch& batch, unsigned i) const {
+    const unsigned inside = batch.has(i) ? batch.unit(i) * unit_bytes : row_bytes;
+    const std::size_t offset = std::size_t{batch.tile} * row_bytes + inside;
+    return {in + offset, out + offset, batch.is_aligned ? unit_bytes : row_bytes - inside,
+            type_of<T>, batch.is_aligned};
   }
   NCCL_CPP_DETAIL_DEVICE Unit scaled(Unit unit, Type /*type*/) const { return unit; }
 
-  NCCL_CPP_DETAIL_DEVICE float accept(unsigned row, unsigned unit, const Piece& piece,
-                                      Unit sum) const {
-    float total = 0;
-    update(unit, piece, sum,
-           [&](std::size_t column, T& value) { total += epilogue.prepare(row, column, value); });
-    return total;
+  template <class Gpu, class Sum>
+  NCCL_CPP_DETAIL_DEVICE void store_sums(const Sum& sum) const {
+    const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(in) | row_bytes |
+                                reinterpret_cast<std::uintptr_t>(out) |
+                                Step::address_bits(epilogue);
+    // Checking each access on its own would take longer than the norm.
+    if (bits % unit_bytes == 0) return store_rows<Gpu, true>(sum);
+    store_rows<Gpu, false>(sum);
   }
 
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE void finish(unsigned row, float own, bool has_failed) const {
-    const float total = sum_over_block<Gpu>(own, has_failed);
-    NCCL_CPP_DETAIL_NO_UNROLL
-    for (unsigned unit = Gpu::thread(); !has_failed && unit < tile_units; unit += Gpu::threads) {
-      const Piece piece = at(row, unit);
-      update(unit, piece, read_output(piece), [&](std::size_t column, T& value) {
-        value = epilogue.finish(row, column, value, total);
-      });
-    }
-  }
-
-  template <class Gpu>
+  template <class Gpu, unsigned /*MaxRanks*/>
   NCCL_CPP_DETAIL_DEVICE void run() const {
-    for (unsigned row = Gpu::block(); row < tiles; row += Gpu::blocks()) {
-      float total = 0;
-      NCCL_CPP_DETAIL_NO_UNROLL
-      for (unsigned unit = Gpu::thread(); unit < tile_units; unit += Gpu::threads) {
-        const Piece piece = at(row, unit);
-        total += accept(row, unit, piece, read_output(piece));
-      }
-      finish<Gpu>(row, total, false);
-    }
+    store_sums<Gpu>([&](auto& batch) {
+      read_output(batch);
+      return true;
+    });
   }
 
   /// The host has its own loop, for the reason given at `combine_on_host`.
@@ -120,34 +208,60 @@ struct RowWork {
   }
 
  private:
-  static NCCL_CPP_DETAIL_DEVICE Unit read_output(const Piece& piece) {
-    return read_words<2, std::uint16_t>(piece.out, piece.bytes);
+  using Step = UnitEpilogue<T, Epilogue>;
+  static constexpr unsigned depth = 2;  // That is a row of 8 KiB.
+
+  template <class Gpu, bool IsAligned, class Sum>
+  NCCL_CPP_DETAIL_DEVICE void store_rows(const Sum& sum) const {
+    NCCL_CPP_DETAIL_NO_UNROLL
+    for (unsigned row = Gpu::block(), slot = 0; row < tiles;
+         row += Gpu::blocks(), slot += tile_units)
+      store_row(Batch<Gpu, depth>{row, tile_units, slot, Gpu::thread(), IsAligned}, sum);
   }
 
-  /// Calls `change(column, value)` for each element of a unit, and stores the unit.
-  template <class Change>
-  static NCCL_CPP_DETAIL_DEVICE void update(unsigned unit, const Piece& piece, Unit words,
-                                            const Change& change) {
-    constexpr unsigned size = sizeof(T);
-    constexpr unsigned width = unit_bytes / size;
-    Unit changed{};
-    const auto change_one = [&](unsigned i) {
-      const unsigned shift = i * size % 4 * 8;
-      T value = from_bits<T>(static_cast<BitsOf<T>>(words.values[i * size / 4] >> shift));
-      change(std::size_t{unit} * width + i, value);
-      changed.values[i * size / 4] |= std::uint32_t{from_bits<BitsOf<T>>(value)} << shift;
+  /// All threads of the block come here, even after a failure. Each keeps its last batch in
+  /// registers between the epilogue's two steps, and any earlier ones in the output.
+  template <class Gpu, class Sum>
+  NCCL_CPP_DETAIL_DEVICE void store_row(Batch<Gpu, depth> batch, const Sum& sum) const {
+    Step steps[depth]{};  // NOLINT(modernize-avoid-c-arrays)
+    const auto place = [&](unsigned i) {
+      return RowPlace{batch.tile, std::size_t{batch.unit(i)} * (unit_bytes / sizeof(T)),
+                      at(batch, i).bytes, batch.is_aligned};
     };
-    // A whole unit has no branches, so that the epilogue's loads can be in flight together.
-    if (piece.bytes >= unit_bytes) {
-      NCCL_CPP_DETAIL_UNROLL
-      for (unsigned i = 0; i < width; ++i) change_one(i);
-    } else {
-      NCCL_CPP_DETAIL_UNROLL
-      for (unsigned i = 0; i + 1 < width; ++i) {
-        if (i * size < piece.bytes) change_one(i);
-      }
+    const auto load = [&](unsigned i) { steps[i].load(epilogue, place(i)); };
+    const auto store = [&](unsigned i) { at(batch, i).write(batch.values[i]); };
+
+    float own = 0;
+    bool has_failed = false;
+    NCCL_CPP_DETAIL_NO_UNROLL
+    for (;; batch.first += batch.stride) {
+      batch.for_each(load);
+      has_failed = !sum(batch);
+      if (has_failed) break;
+      batch.for_each(
+          [&](unsigned i) { own += steps[i].prepare(epilogue, place(i), batch.values[i]); });
+      if (!batch.has(depth)) break;
+      batch.for_each(store);
     }
-    piece.write(changed);
+    const float total = sum_over_block<Gpu>(own, has_failed);
+    NCCL_CPP_DETAIL_NO_UNROLL
+    while (!has_failed) {
+      batch.for_each(
+          [&](unsigned i) { steps[i].finish(epilogue, place(i), batch.values[i], total); });
+      batch.for_each(store);
+      if (batch.first < batch.stride) break;
+      batch.first -= batch.stride;
+      batch.for_each(load);
+      read_output(batch);
+    }
+  }
+
+  template <class Gpu>
+  NCCL_CPP_DETAIL_DEVICE void read_output(Batch<Gpu, depth>& batch) const {
+    batch.for_each([&](unsigned i) {
+      const Piece piece = at(batch, i);
+      batch.values[i] = read_words<2, std::uint16_t>(piece.out, piece.bytes, piece.is_aligned);
+    });
   }
 };
 

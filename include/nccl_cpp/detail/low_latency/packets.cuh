@@ -11,7 +11,8 @@
 // sum.
 //
 // Each block has two regions in the window, which its calls use in turn. A region has a lane for
-// each sender, and one for sums. The numbers below are the facts in `protocol.cuh`.
+// each sender. An owner's sum goes in the owner's lane, in the slot for which it has sent no input.
+// The numbers below are the facts in `protocol.cuh`.
 //
 // - Data: a word with this call's epoch has this call's data, since both are in one atomic word
 //   (1). Nothing else is inferred from it, so relaxed accesses are enough. No value is reserved.
@@ -28,61 +29,100 @@ namespace detail::low_latency {
 inline constexpr unsigned unit_bytes = 8;
 using Unit = Words<2>;
 
+/// The units that a thread has in flight together. They are `Gpu::threads` apart in their tile.
+template <class Gpu, unsigned Depth>
+struct Batch {
+  unsigned tile;
+  unsigned tile_units;
+  unsigned first_slot;  // That of the tile's first unit.
+  unsigned first = Gpu::thread();
+  bool is_aligned = false;
+  Unit values[Depth]{};  // NOLINT(modernize-avoid-c-arrays)
+
+  static constexpr unsigned stride = Depth * Gpu::threads;
+
+  /// The index of `values[i]` in the tile, which may be past its end.
+  NCCL_CPP_DETAIL_DEVICE unsigned unit(unsigned i) const { return first + i * Gpu::threads; }
+  NCCL_CPP_DETAIL_DEVICE unsigned slot(unsigned i) const { return first_slot + unit(i); }
+  NCCL_CPP_DETAIL_DEVICE bool has(unsigned i) const { return unit(i) < tile_units; }
+
+  /// Calls `visit(i)` for each value that is inside the tile.
+  template <class Visit>
+  NCCL_CPP_DETAIL_DEVICE void for_each(const Visit& visit) const {
+    NCCL_CPP_DETAIL_UNROLL
+    for (unsigned i = 0; i < Depth; ++i) {
+      if (!has(i)) break;
+      visit(i);
+    }
+  }
+};
+
 /// One block's region of every window, for one call.
-template <class Gpu>
+template <class Gpu, unsigned MaxRanks>
 class Lanes {
  public:
   NCCL_CPP_DETAIL_DEVICE Lanes(const Team& team, std::uint32_t epoch)
       : team_(team),
         epoch_(epoch),
-        first_((Gpu::block() * 2 + epoch % 2) * (team.ranks + 1) * team.layout.lane_packets) {}
+        first_((Gpu::block() * 2 + epoch % 2) * MaxRanks * team.layout.lane_packets) {}
 
-  /// Consecutive warps have different owners, and so have the slots of one warp.
+  /// Divides a block's warps among the ranks, and differently for each of a thread's slots.
   NCCL_CPP_DETAIL_DEVICE unsigned owner(unsigned slot) const {
-    return (slot / Gpu::warp + slot / Gpu::threads) % team_.ranks;
+    return (slot / Gpu::warp + slot / Gpu::threads * 4) % 16 * team_.ranks / 16;
   }
 
-  NCCL_CPP_DETAIL_DEVICE void send(unsigned to, unsigned lane, unsigned slot, Unit unit) const {
-    Gpu::store_relaxed(at(team_.windows[to], lane, slot), pack(unit));
+  NCCL_CPP_DETAIL_DEVICE void send_to_all(unsigned slot, Unit unit) const {
+    team_.template for_each_peer<MaxRanks>([&](unsigned peer) { send(peer, slot, unit); });
+  }
+  NCCL_CPP_DETAIL_DEVICE void send_to_owner(unsigned slot, Unit unit) const {
+    if (owner(slot) != team_.rank) send(owner(slot), slot, unit);
   }
 
-  /// Waits for the other ranks' units, and adds them to `unit`. Returns false if the spin fails.
-  NCCL_CPP_DETAIL_DEVICE bool reduce(unsigned slot, Type type, Unit& unit, Spin<Gpu>& spin) const {
-    Terms<2> terms;
+  /// Waits for the other ranks' units, and adds them to `unit`, unless the spin fails.
+  NCCL_CPP_DETAIL_DEVICE void reduce(unsigned slot, Type type, Unit& unit, Spin<Gpu>& spin) const {
+    Terms<2, MaxRanks> terms;
     for (;;) {
       // All loads are in flight before the first is looked at.
-      Packet packets[most_ranks];  // NOLINT(modernize-avoid-c-arrays)
+      Packet packets[MaxRanks];  // NOLINT(modernize-avoid-c-arrays)
       NCCL_CPP_DETAIL_UNROLL
-      for (unsigned from = 0; from < most_ranks; ++from) {
-        packets[from] = pack(unit);
-        if (from < team_.ranks && from != team_.rank)
-          packets[from] = Gpu::load_relaxed(at(team_.own, from, slot));
+      for (Packet& packet : packets) packet = pack(unit);
+      team_.template for_each_peer<MaxRanks>(
+          [&](unsigned peer) { packets[peer] = Gpu::load_relaxed(at(team_.own, peer, slot)); });
+      std::uint32_t stale = 0;
+      NCCL_CPP_DETAIL_UNROLL
+      for (unsigned from = 0; from < MaxRanks; ++from)
+        stale |= unpack(packets[from], terms.of[from]);
+      if (stale == 0) break;
+      if (!spin.goes_on()) return;
+    }
+    unit = terms.sum(type, team_.ranks);
+  }
+
+  /// Replaces each value of a batch by that of the rank `sender(slot)`, unless the spin fails.
+  template <unsigned Depth, class Sender>
+  NCCL_CPP_DETAIL_DEVICE void receive(Batch<Gpu, Depth>& batch, const Sender& sender,
+                                      Spin<Gpu>& spin) const {
+    for (;;) {
+      Packet packets[Depth];  // NOLINT(modernize-avoid-c-arrays)
+      NCCL_CPP_DETAIL_UNROLL
+      for (unsigned i = 0; i < Depth; ++i) {
+        const unsigned from = sender(batch.slot(i));
+        packets[i] = pack(batch.values[i]);
+        if (batch.has(i) && from != team_.rank)
+          packets[i] = Gpu::load_relaxed(at(team_.own, from, batch.slot(i)));
       }
       std::uint32_t stale = 0;
       NCCL_CPP_DETAIL_UNROLL
-      for (unsigned from = 0; from < most_ranks; ++from)
-        stale |= unpack(packets[from], terms.of[from]);
-      if (stale == 0) break;
-      if (!spin.goes_on()) return false;
+      for (unsigned i = 0; i < Depth; ++i) stale |= unpack(packets[i], batch.values[i]);
+      if (stale == 0 || !spin.goes_on()) return;
     }
-    unit = terms.sum(type, team_.ranks);
-    return true;
-  }
-
-  /// Waits for the owner's sum. Returns false if the spin fails.
-  NCCL_CPP_DETAIL_DEVICE bool receive_sum(unsigned slot, Unit& sum, Spin<Gpu>& spin) const {
-    while (unpack(Gpu::load_relaxed(at(team_.own, team_.ranks, slot)), sum) != 0) {
-      if (!spin.goes_on()) return false;
-    }
-    return true;
   }
 
   /// The block must have read all that it was sent.
   NCCL_CPP_DETAIL_DEVICE void restamp_if_due() const {
     if (epoch_ % (1U << 30U) >= 2) return;
-    const unsigned count = (team_.ranks + 1) * team_.layout.lane_packets;
     NCCL_CPP_DETAIL_NO_UNROLL
-    for (unsigned i = Gpu::thread(); i < count; i += Gpu::threads)
+    for (unsigned i = Gpu::thread(); i < MaxRanks * team_.layout.lane_packets; i += Gpu::threads)
       Gpu::store_relaxed(begin(team_.own) + i, pack({}));
   }
 
@@ -92,8 +132,11 @@ class Lanes {
   }
   /// The lanes are interleaved by warps, so that one address in a register serves them all.
   NCCL_CPP_DETAIL_DEVICE Packet* at(char* window, unsigned lane, unsigned slot) const {
-    const unsigned row = slot / Gpu::warp * (team_.ranks + 1) * Gpu::warp + slot % Gpu::warp;
+    const unsigned row = slot / Gpu::warp * MaxRanks * Gpu::warp + slot % Gpu::warp;
     return begin(window) + row + lane * Gpu::warp;
+  }
+  NCCL_CPP_DETAIL_DEVICE void send(unsigned to, unsigned slot, Unit unit) const {
+    Gpu::store_relaxed(at(team_.windows[to], team_.rank, slot), pack(unit));
   }
 
   NCCL_CPP_DETAIL_DEVICE Packet pack(Unit unit) const {
@@ -112,125 +155,111 @@ class Lanes {
   unsigned first_;
 };
 
-/// The work of a plain all-reduce. Work comes in tiles, which the blocks take in turn.
+/// The most units that a thread has in flight.
+inline constexpr unsigned most_depth = 4;
+
+/// The work of a plain all-reduce, which has one tile for each block.
+template <class Data, unsigned Depth>
 struct PlainWork {
   Data data;
   unsigned tiles;
   unsigned tile_units;
 
-  NCCL_CPP_DETAIL_DEVICE unsigned units_of(unsigned tile) const {
-    const unsigned left = (data.bytes + unit_bytes - 1) / unit_bytes - tile * tile_units;
-    return left < tile_units ? left : tile_units;
-  }
-  NCCL_CPP_DETAIL_DEVICE Piece at(unsigned tile, unsigned unit) const {
-    return data.at((tile * tile_units + unit) * unit_bytes);
+  template <class AnyBatch>
+  NCCL_CPP_DETAIL_DEVICE Piece at(const AnyBatch& batch, unsigned i) const {
+    return data.at((batch.tile * tile_units + batch.unit(i)) * unit_bytes);
   }
   NCCL_CPP_DETAIL_DEVICE Unit scaled(Unit unit, Type type) const { return data.scaled(unit, type); }
-  /// Stores a sum, and returns what it adds to the tile's total.
-  NCCL_CPP_DETAIL_DEVICE float accept(unsigned /*tile*/, unsigned /*unit*/, const Piece& piece,
-                                      Unit sum) const {
-    piece.write(sum);
-    return 0;
+
+  /// Stores the block's sums. `sum(batch)` makes those of one batch, or returns false.
+  template <class Gpu, class Sum>
+  NCCL_CPP_DETAIL_DEVICE void store_sums(const Sum& sum) const {
+    const unsigned left = (data.bytes + unit_bytes - 1) / unit_bytes - Gpu::block() * tile_units;
+    NCCL_CPP_DETAIL_NO_UNROLL
+    for (Batch<Gpu, Depth> batch{Gpu::block(), left < tile_units ? left : tile_units, 0};
+         batch.has(0) && sum(batch); batch.first += batch.stride)
+      batch.for_each([&](unsigned i) { at(batch, i).write(batch.values[i]); });
   }
-  /// All threads of the block come here after each tile.
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE void finish(unsigned /*tile*/, float /*own*/, bool /*has_failed*/) const {}
 };
 
 /// A unit is read and written by one thread only, so the output may be the input.
-template <class Work>
+template <class Work, bool IsTwoShot>
 struct PacketKernel {
   Team team;
   Work work;
-  bool is_two_shot;
 
-  template <class Gpu>
+  template <class Gpu, unsigned MaxRanks>
   NCCL_CPP_DETAIL_DEVICE void run() const {
-    // A thread's first unit, which is often its only one, is loaded together with the counters.
-    Unit first{};
-    if (Gpu::thread() < work.units_of(Gpu::block()))
-      first = work.at(Gpu::block(), Gpu::thread()).template read<2>();
+    // These loads are in flight together with the first ones of the input.
     std::uint32_t& counter = team.counters->of[Gpu::block()].epoch;
-    const std::uint32_t epoch = counter + 1;
-    const Lanes<Gpu> lanes(team, epoch);
+    const std::uint32_t previous = Gpu::load_relaxed(&counter);
     Spin<Gpu> spin(team);
-    send_inputs(lanes, first, spin);
-    if (is_two_shot) send_sums(lanes, first, spin);
-    receive(lanes, first, spin);
+    work.template store_sums<Gpu>([&](auto& batch) {
+      read(batch);
+      if (spin.has_failed()) return false;
+      const Lanes<Gpu, MaxRanks> lanes(team, previous + 1);
+      if constexpr (IsTwoShot) {
+        two_shots(lanes, batch, spin);
+      } else {
+        one_shot(lanes, batch, spin);
+      }
+      return !spin.has_failed();
+    });
     if (!spin.sync()) return;
-    lanes.restamp_if_due();
-    if (Gpu::thread() == 0) counter = epoch;
+    Lanes<Gpu, MaxRanks>(team, previous + 1).restamp_if_due();
+    if (Gpu::thread() == 0) counter = previous + 1;
   }
 
  private:
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE Unit input(const Piece& piece, unsigned slot, Unit first) const {
-    return work.scaled(slot == Gpu::thread() ? first : piece.read<2>(), piece.type);
+  template <class Gpu, unsigned Depth>
+  NCCL_CPP_DETAIL_DEVICE void read(Batch<Gpu, Depth>& batch) const {
+    Piece pieces[Depth];  // NOLINT(modernize-avoid-c-arrays)
+    NCCL_CPP_DETAIL_UNROLL
+    for (unsigned i = 0; i < Depth; ++i) pieces[i] = work.at(batch, i);
+    batch.for_each([&](unsigned i) { batch.values[i] = pieces[i].template read<2>(); });
+    batch.for_each(
+        [&](unsigned i) { batch.values[i] = work.scaled(batch.values[i], pieces[i].type); });
   }
 
-  /// Calls `visit(tile, unit, slot)` for this thread's units, and `after(tile)` for each tile.
-  template <class Gpu, class Visit, class After>
-  NCCL_CPP_DETAIL_DEVICE void for_each_unit(const Visit& visit, const After& after) const {
-    NCCL_CPP_DETAIL_NO_UNROLL
-    for (unsigned tile = Gpu::block(), base = 0; tile < work.tiles;
-         tile += Gpu::blocks(), base += work.tile_units) {
-      NCCL_CPP_DETAIL_NO_UNROLL
-      for (unsigned unit = Gpu::thread(); unit < work.units_of(tile); unit += Gpu::threads)
-        visit(tile, unit, base + unit);
-      after(tile);
+  template <class Gpu, unsigned MaxRanks, unsigned Depth>
+  NCCL_CPP_DETAIL_DEVICE void one_shot(const Lanes<Gpu, MaxRanks>& lanes, Batch<Gpu, Depth>& batch,
+                                       Spin<Gpu>& spin) const {
+    batch.for_each([&](unsigned i) { lanes.send_to_all(batch.slot(i), batch.values[i]); });
+    if constexpr (MaxRanks == 2 && Depth > 1) {
+      // With one peer, there are enough registers to wait for the whole batch at once.
+      Batch<Gpu, Depth> other = batch;
+      lanes.receive(
+          other, [&](unsigned /*slot*/) { return 1 - team.rank; }, spin);
+      batch.for_each([&](unsigned i) {
+        Terms<2, 2> terms{{other.values[i], other.values[i]}};
+        terms.set(team.rank, batch.values[i]);
+        batch.values[i] = terms.sum(work.at(batch, i).type, 2);
+      });
+    } else {
+      batch.for_each([&](unsigned i) {
+        if (!spin.has_failed())
+          lanes.reduce(batch.slot(i), work.at(batch, i).type, batch.values[i], spin);
+      });
     }
   }
 
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE void send_inputs(const Lanes<Gpu>& lanes, Unit first,
-                                          const Spin<Gpu>& spin) const {
-    const auto send = [&](unsigned tile, unsigned unit, unsigned slot) {
-      const Unit own = input<Gpu>(work.at(tile, unit), slot, first);
-      if (spin.has_failed()) return;
-      if (is_two_shot) {
-        const unsigned owner = lanes.owner(slot);
-        if (owner != team.rank) lanes.send(owner, team.rank, slot, own);
-        return;
-      }
-      NCCL_CPP_DETAIL_NO_UNROLL
-      for (unsigned step = 1; step < team.ranks; ++step)
-        lanes.send(team.after(step), team.rank, slot, own);
-    };
-    for_each_unit<Gpu>(send, [](unsigned /*tile*/) {});
-  }
-
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE void send_sums(const Lanes<Gpu>& lanes, Unit first,
+  template <class Gpu, unsigned MaxRanks, unsigned Depth>
+  NCCL_CPP_DETAIL_DEVICE void two_shots(const Lanes<Gpu, MaxRanks>& lanes, Batch<Gpu, Depth>& batch,
                                         Spin<Gpu>& spin) const {
-    const auto send = [&](unsigned tile, unsigned unit, unsigned slot) {
-      if (spin.has_failed() || lanes.owner(slot) != team.rank) return;
-      const Piece piece = work.at(tile, unit);
-      Unit sum = input<Gpu>(piece, slot, first);
-      if (!lanes.reduce(slot, piece.type, sum, spin)) return;
-      NCCL_CPP_DETAIL_NO_UNROLL
-      for (unsigned step = 1; step <= team.ranks; ++step)
-        lanes.send(team.after(step), team.ranks, slot, sum);
-    };
-    for_each_unit<Gpu>(send, [](unsigned /*tile*/) {});
-  }
-
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE void receive(const Lanes<Gpu>& lanes, Unit first, Spin<Gpu>& spin) const {
-    float total = 0;
-    const auto take = [&](unsigned tile, unsigned unit, unsigned slot) {
-      if (spin.has_failed()) return;
-      const Piece piece = work.at(tile, unit);
-      Unit sum = is_two_shot ? Unit{} : input<Gpu>(piece, slot, first);
-      if (is_two_shot ? lanes.receive_sum(slot, sum, spin)
-                      : lanes.reduce(slot, piece.type, sum, spin))
-        total += work.accept(tile, unit, piece, sum);
-    };
-    for_each_unit<Gpu>(take, [&](unsigned tile) {
-      work.template finish<Gpu>(tile, total, spin.has_failed());
-      total = 0;
+    batch.for_each([&](unsigned i) { lanes.send_to_owner(batch.slot(i), batch.values[i]); });
+    batch.for_each([&](unsigned i) {
+      if (spin.has_failed() || lanes.owner(batch.slot(i)) != team.rank) return;
+      lanes.reduce(batch.slot(i), work.at(batch, i).type, batch.values[i], spin);
+      if (!spin.has_failed()) lanes.send_to_all(batch.slot(i), batch.values[i]);
     });
+    if (!spin.has_failed())
+      lanes.receive(
+          batch, [&](unsigned slot) { return lanes.owner(slot); }, spin);
   }
 };
+
+/// For the smallest messages, whose time goes into the instructions of one unit.
+using SmallKernel = PacketKernel<PlainWork<BufferData, 1>, false>;
 
 }  // namespace detail::low_latency
 NCCL_CPP_DETAIL_END_NAMESPACE

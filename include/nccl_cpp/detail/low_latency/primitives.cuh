@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -20,7 +21,7 @@
 #define NCCL_CPP_DETAIL_NO_UNROLL
 #endif
 
-// All that the low-latency kernels ask of a GPU. A kernel is a class whose `run<Gpu>()` is the code
+// All that the low-latency kernels ask of a GPU. A kernel is a class whose `run` is the code
 // of one thread, so the tests can run the same code over other primitives.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::low_latency {
@@ -51,9 +52,12 @@ using Entry = void (*)(Kernel);
 #define NCCL_CPP_DETAIL_ACQUIRE "ld.acquire.sys.global.u32 %0, [%1];"
 #endif
 
-template <class Gpu, class Kernel>
+template <class Gpu, class Kernel, unsigned MaxRanks>
 __global__ void __launch_bounds__(Gpu::threads, 2) low_latency_kernel(const Kernel kernel) {
-  kernel.template run<Gpu>();
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  kernel.template run<Gpu, MaxRanks>();
 }
 
 struct CudaGpu {
@@ -67,17 +71,35 @@ struct CudaGpu {
     const bool is_able = device_attribute(cudaDevAttrComputeCapabilityMajor, device) >= 7;
     return is_able ? device_attribute(cudaDevAttrMultiProcessorCount, device) : 0;
   }
-  template <class Kernel>
+  template <class Kernel, unsigned MaxRanks>
   static Entry<Kernel> entry() {
-    return low_latency_kernel<CudaGpu, Kernel>;
+    return low_latency_kernel<CudaGpu, Kernel, MaxRanks>;
+  }
+  /// Returns whether the kernel may be launched early, as a programmatic dependent launch. It must
+  /// have been compiled with its wait, and a capture needs CUDA 12.3.
+  ///
+  /// No kernel of ours lets the next start before it has ended. The next one's blocks would take
+  /// the room that the ranks which share the GPU need, and they would never hear from those.
+  template <class Kernel>
+  static bool load(Entry<Kernel> code) {
+    int driver = 0;
+    check_kernel(cudaDriverGetVersion(&driver));
+    return load_kernel(code).ptxVersion >= 90 && std::min(driver, CUDART_VERSION) >= 12030;
   }
   template <class Kernel>
-  static void load(Entry<Kernel> code) {
-    load_kernel(code);
-  }
-  template <class Kernel>
-  static void launch(Entry<Kernel> code, const Kernel& kernel, unsigned blocks,
-                     cudaStream_t stream) {
+  static void launch(Entry<Kernel> code, const Kernel& kernel, unsigned blocks, cudaStream_t stream,
+                     [[maybe_unused]] bool is_early) {
+#if CUDART_VERSION >= 12030
+    if (is_early) {
+      cudaLaunchAttribute early{};
+      early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      early.val.programmaticStreamSerializationAllowed = 1;
+      const cudaLaunchConfig_t config{blocks, threads, 0, stream, &early, 1};
+      void* argument = const_cast<Kernel*>(&kernel);
+      return check_kernel(
+          cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(code), &argument));
+    }
+#endif
     launch_kernel(code, blocks, threads, stream, kernel);
   }
 

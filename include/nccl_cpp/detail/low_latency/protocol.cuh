@@ -17,7 +17,8 @@
 // 2. Causality order is transitive. It includes program order, a block's barrier, and a release
 //    that is observed by an acquire. A weak load sees a store that precedes it in that order.
 // 3. One rank's kernels run one after another, which `StreamOrder` enforces. CUDA completes all
-//    accesses of a kernel before the next one on its stream starts.
+//    accesses of a kernel before the next one on its stream starts. A kernel that is launched
+//    early waits for that with `griddepcontrol.wait`, before it makes any access.
 // 4. So if a rank has received anything that depends on a peer's kernel, all earlier kernels of
 //    that peer have ended, and what they read may be overwritten. The overwriting store is in a
 //    later kernel or behind an acquire, so it cannot have been made any earlier.
@@ -30,6 +31,17 @@ namespace detail::low_latency {
 
 inline constexpr unsigned most_ranks = 8;
 inline constexpr unsigned most_blocks = 64;
+
+// A kernel has a version for up to 2, 4 and 8 ranks, whose loops over the ranks are unrolled. Each
+// is for more than half of its `MaxRanks`.
+template <unsigned MaxRanks>
+NCCL_CPP_DETAIL_DEVICE bool is_rank(unsigned index, unsigned ranks) {
+  return index <= MaxRanks / 2 || index < ranks;
+}
+
+constexpr unsigned max_ranks_for(std::size_t ranks) noexcept {
+  return ranks <= 2 ? 2 : ranks <= 4 ? 4 : most_ranks;
+}
 
 /// Why a kernel has failed. A report has this in its lowest byte, and above it the rank at fault.
 enum class Failure : std::uint8_t { none, timeout, bad_counts, no_room };
@@ -88,9 +100,18 @@ struct Team {
   unsigned ranks;
   WindowLayout layout;
 
-  /// The rank that is `step` after this one, where `step` is at most `ranks`.
-  NCCL_CPP_DETAIL_DEVICE unsigned after(unsigned step) const {
-    return rank + step < ranks ? rank + step : rank + step - ranks;
+  template <unsigned MaxRanks, class Visit>
+  NCCL_CPP_DETAIL_DEVICE void for_each_rank(const Visit& visit) const {
+    NCCL_CPP_DETAIL_UNROLL
+    for (unsigned index = 0; index < MaxRanks; ++index) {
+      if (is_rank<MaxRanks>(index, ranks)) visit(index);
+    }
+  }
+  template <unsigned MaxRanks, class Visit>
+  NCCL_CPP_DETAIL_DEVICE void for_each_peer(const Visit& visit) const {
+    for_each_rank<MaxRanks>([&](unsigned peer) {
+      if (peer != rank) visit(peer);
+    });
   }
 };
 
@@ -108,9 +129,9 @@ template <class Gpu>
 class Spin {
  public:
   NCCL_CPP_DETAIL_DEVICE explicit Spin(const Team& team)
-      : team_(team), has_failed_(Gpu::load_relaxed(&team.counters->has_failed) != 0) {}
+      : team_(team), has_failed_(Gpu::load_relaxed(&team.counters->has_failed)) {}
 
-  NCCL_CPP_DETAIL_DEVICE bool has_failed() const { return has_failed_; }
+  NCCL_CPP_DETAIL_DEVICE bool has_failed() const { return has_failed_ != 0; }
 
   /// Call this after a poll that found nothing. Returns whether to poll again.
   NCCL_CPP_DETAIL_DEVICE bool goes_on() {
@@ -119,7 +140,7 @@ class Spin {
     const std::uint32_t limit = Gpu::load_relaxed(&team_.control->timeout_ticks);
     if (waited > limit) report(report_of(Failure::timeout));
     if (must_end(waited > limit ? waited - limit : 0)) fail();
-    return !has_failed_;
+    return !has_failed();
   }
 
   /// Reports a failure that is not a timeout, and waits to be stopped.
@@ -133,8 +154,8 @@ class Spin {
 
   /// A barrier of the block. Returns false, on all of its threads, if any has failed.
   NCCL_CPP_DETAIL_DEVICE bool sync() {
-    has_failed_ = Gpu::sync(has_failed_);
-    return !has_failed_;
+    has_failed_ = Gpu::sync(has_failed()) ? 1 : 0;
+    return !has_failed();
   }
 
   /// A barrier of this block on all ranks, which orders all that they did before it ahead of all
@@ -177,12 +198,12 @@ class Spin {
       Gpu::store_relaxed(&team_.control->report, cause);
   }
   NCCL_CPP_DETAIL_DEVICE void fail() {
-    has_failed_ = true;
+    has_failed_ = 1;
     Gpu::store_relaxed(&team_.counters->has_failed, 1);
   }
 
   const Team& team_;
-  bool has_failed_;
+  std::uint32_t has_failed_;  // To make a bool of it, the constructor would wait for the load.
   unsigned polls_ = 0;
   std::uint32_t start_ = 0;
 };

@@ -61,8 +61,8 @@ bool try_plan(const State<B>& state, const Plan<B>& plan, Call& whole, const Str
   check_same_device("plan", plan.device, whole.device, whole.context);
   whole.element = {Type::tensor, plan.fingerprint};
   whole.count = plan.tensors.size();
-  const Data data{nullptr,           nullptr, static_cast<std::uint32_t>(bytes), Type::float32,
-                  plan.exact.chunks, shift,   static_cast<float>(plan.scale)};
+  const PlanData data{plan.exact.chunks, static_cast<std::uint32_t>(bytes), shift,
+                      static_cast<float>(plan.scale)};
   state.with_all_reduce(method, data, [&](const auto& launch) {
     state.submit(Operation::low_latency_all_reduce, whole, stream, launch,
                  [&](Composite& composite) {
@@ -124,8 +124,9 @@ class RowRequest : public Request<B> {
       if (method < Method::bulk && divide_up(work.tiles, state_.limits.blocks) * work.tile_units <=
                                        state_.team.layout.lane_packets) {
         count_in_rows();
-        return state_.submit(Operation::low_latency_rows, whole, this->stream_,
-                             state_.packets(method, work), name_uses);
+        return state_.with_packets(method, work, [&](const auto& launch) {
+          state_.submit(Operation::low_latency_rows, whole, this->stream_, launch, name_uses);
+        });
       }
     }
     compose(this->rank_, whole, this->stream_, [&](Composite& composite) {
@@ -155,10 +156,11 @@ class RowRequest : public Request<B> {
           state_.add_step(composite, whole, this->stream_, launch);
         });
       }
+      using Gpu = typename State<B>::Gpu;
       constexpr unsigned widest_grid = 4096;
-      state_.add_step(
-          composite, whole, this->stream_,
-          Launch<typename State<B>::Gpu, Work>{work, std::min(work.tiles, widest_grid)});
+      state_.add_step(composite, whole, this->stream_,
+                      Launch<Gpu, Work>{work, std::min(work.tiles, widest_grid),
+                                        Gpu::template entry<Work, 1>()});
     } else {
       composite.local_step(nullptr, whole.out, whole.count, 1, [work](const Call& step) {
         static_cast<typename HostOf<B>::Type&>(BackendOf<B>::get()).enqueue(step.stream, [work] {

@@ -41,15 +41,17 @@ struct RoutingKernel {
   std::uint32_t in_rows;
   std::uint32_t out_rows;
 
-  template <class Gpu>
+  template <class Gpu, unsigned MaxRanks>
   NCCL_CPP_DETAIL_DEVICE void run() const {
     Counters::OfBlock& counters = team.counters->of[Gpu::block()];
-    const std::uint32_t number = counters.barriers + 1;
-    const std::uint32_t exchanges = counters.exchanges;
-    const unsigned turn = exchanges % 2;
+    const std::uint32_t barriers = Gpu::load_relaxed(&counters.barriers);
+    const std::uint32_t exchanges = Gpu::load_relaxed(&counters.exchanges);
     Spin<Gpu> spin(team);
-    if (!spin.has_failed()) send<Gpu>(turn);
-    const bool has_met = spin.meet(number);
+    int counts[MaxRanks]{};  // NOLINT(modernize-avoid-c-arrays)
+    team.for_each_rank<MaxRanks>([&](unsigned to) { counts[to] = in_counts[to]; });
+    const unsigned turn = exchanges % 2;
+    if (!spin.has_failed()) send<Gpu, MaxRanks>(turn, counts);
+    const bool has_met = spin.meet(barriers + 1);
     bool is_wrong = !has_met;
     NCCL_CPP_DETAIL_NO_UNROLL
     for (unsigned of = Gpu::thread(); has_met && of < team.ranks; of += Gpu::threads)
@@ -58,8 +60,8 @@ struct RoutingKernel {
       if (Gpu::block() == 0 && Gpu::thread() == 0) give_up(turn, has_met, spin);
       return;
     }
-    receive<Gpu>(turn);
-    if (Gpu::thread() == 0) counters.barriers = number, counters.exchanges = exchanges + 1;
+    receive<Gpu, MaxRanks>(turn);
+    if (Gpu::thread() == 0) counters.barriers = barriers + 1, counters.exchanges = exchanges + 1;
   }
 
  private:
@@ -76,21 +78,21 @@ struct RoutingKernel {
 
   /// Calls `visit(offset)` for this thread's vectors of the `bytes` between two ranks. Each pair
   /// starts at another block, so that short messages are spread over the grid.
-  template <class Gpu, class Visit>
+  template <class Gpu, unsigned MaxRanks, class Visit>
   NCCL_CPP_DETAIL_DEVICE void for_each_vector(unsigned peer, unsigned bytes,
                                               const Visit& visit) const {
     constexpr unsigned size = vector_bytes;
-    const unsigned spread = (Gpu::blocks() + team.ranks - 1) / team.ranks;
-    const unsigned tile = (Gpu::block() + (team.rank + peer) * spread) % Gpu::blocks();
+    const unsigned moved = Gpu::block() + (team.rank + peer) % MaxRanks * Gpu::blocks() / MaxRanks;
+    const unsigned tile = moved < Gpu::blocks() ? moved : moved - Gpu::blocks();
     NCCL_CPP_DETAIL_NO_UNROLL
     for (unsigned offset = (tile * Gpu::threads + Gpu::thread()) * size; offset < bytes;
          offset += Gpu::blocks() * Gpu::threads * size)
       visit(offset);
   }
 
-  template <class Gpu>
-  NCCL_CPP_DETAIL_DEVICE void send(unsigned turn) const {
-    const bool fits = counts_fit(in_counts, team.ranks, in_rows);
+  template <class Gpu, unsigned MaxRanks>
+  NCCL_CPP_DETAIL_DEVICE void send(unsigned turn, const int* counts) const {
+    const bool fits = counts_fit(counts, MaxRanks, in_rows);
     constexpr unsigned words = most_ranks + 1;
     NCCL_CPP_DETAIL_NO_UNROLL
     for (unsigned i = Gpu::thread(); i < team.ranks * words; i += Gpu::threads) {
@@ -99,16 +101,16 @@ struct RoutingKernel {
       if (word < team.ranks) value = fits ? static_cast<std::uint32_t>(in_counts[word]) : 0;
       Gpu::store_weak(header<Gpu>(team.windows[i / words], turn, team.rank) + word, value);
     }
+    if (!fits) return;
     const char* rows = in;
-    NCCL_CPP_DETAIL_NO_UNROLL
-    for (unsigned to = 0; fits && to < team.ranks; ++to) {
-      const unsigned bytes = static_cast<unsigned>(in_counts[to]) * row_bytes;
-      for_each_vector<Gpu>(to, bytes, [&](unsigned offset) {
+    team.for_each_rank<MaxRanks>([&](unsigned to) {
+      const unsigned bytes = static_cast<unsigned>(counts[to]) * row_bytes;
+      for_each_vector<Gpu, MaxRanks>(to, bytes, [&](unsigned offset) {
         Gpu::store_weak(lane(team.windows[to], turn, team.rank) + offset / vector_bytes,
                         read_words<4, std::uint8_t>(rows + offset, bytes - offset));
       });
       rows += bytes;
-    }
+    });
   }
 
   template <class Gpu>
@@ -135,21 +137,25 @@ struct RoutingKernel {
     }
   }
 
-  template <class Gpu>
+  template <class Gpu, unsigned MaxRanks>
   NCCL_CPP_DETAIL_DEVICE void receive(unsigned turn) const {
+    std::uint32_t counts[MaxRanks]{};  // NOLINT(modernize-avoid-c-arrays)
+    team.for_each_rank<MaxRanks>([&](unsigned from) {
+      counts[from] = Gpu::load_weak(header<Gpu>(team.own, turn, from) + team.rank);
+    });
     char* rows = out;
-    NCCL_CPP_DETAIL_NO_UNROLL
-    for (unsigned from = 0; from < team.ranks; ++from) {
-      const std::uint32_t count = Gpu::load_weak(header<Gpu>(team.own, turn, from) + team.rank);
-      if (Gpu::block() == 0 && Gpu::thread() == 0) out_counts[from] = static_cast<int>(count);
-      const unsigned bytes = count * row_bytes;
-      for_each_vector<Gpu>(from, bytes, [&](unsigned offset) {
+    team.for_each_rank<MaxRanks>([&](unsigned from) {
+      const unsigned bytes = counts[from] * row_bytes;
+      for_each_vector<Gpu, MaxRanks>(from, bytes, [&](unsigned offset) {
         write_words<4, std::uint8_t>(
             rows + offset, bytes - offset,
             Gpu::load_weak(lane(team.own, turn, from) + offset / vector_bytes));
       });
       rows += bytes;
-    }
+    });
+    if (Gpu::block() != 0 || Gpu::thread() != 0) return;
+    team.for_each_rank<MaxRanks>(
+        [&](unsigned from) { out_counts[from] = static_cast<int>(counts[from]); });
   }
 };
 

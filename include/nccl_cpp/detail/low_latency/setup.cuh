@@ -108,8 +108,9 @@ class Setup {
   }
 
   [[nodiscard]] Limits limits_for(unsigned blocks) const noexcept {
-    const std::size_t one_shot =
-        options_.one_shot_bytes.value_or((std::size_t{256} << 10U) / (size_ - 1));
+    // Between two ranks, a second shot saves no traffic.
+    const std::size_t one_shot = options_.one_shot_bytes.value_or(
+        size_ == 2 ? std::size_t{1} << 20U : (std::size_t{256} << 10U) / (size_ - 1));
     return {blocks, one_shot,
             std::min(std::max(one_shot, options_.two_shot_bytes), options_.max_bytes),
             options_.max_bytes};
@@ -128,7 +129,8 @@ class Setup {
                   alignment) *
         alignment;
     WindowLayout layout;
-    layout.parts = WindowLayout::packets + lane * limits.blocks * 2 * (size_ + 1) * sizeof(Packet);
+    layout.parts =
+        WindowLayout::packets + lane * limits.blocks * 2 * max_ranks_for(size_) * sizeof(Packet);
     layout.sums = layout.parts + capacity;
     layout.rows = layout.sums + capacity;
     layout.end = layout.rows + 2 * size_ * capacity;
@@ -176,9 +178,12 @@ class Setup {
   /// Returns why that fails, as it does if the program has no code for this GPU.
   static std::string load_kernels(const Rank& rank) try {
     const DeviceGuard guard(rank.backend, rank.device);
-    Gpu::load(Gpu::template entry<PacketKernel<PlainWork>>());
-    Gpu::load(Gpu::template entry<BulkKernel>());
-    Gpu::load(Gpu::template entry<RoutingKernel>());
+    const auto ranks = static_cast<unsigned>(rank.size);
+    Gpu::load(entry_for<Gpu, SmallKernel>(ranks));
+    Gpu::load(entry_for<Gpu, PacketKernel<PlainWork<BufferData, most_depth>, false>>(ranks));
+    Gpu::load(entry_for<Gpu, PacketKernel<PlainWork<BufferData, most_depth>, true>>(ranks));
+    Gpu::load(entry_for<Gpu, BulkKernel<BufferData>>(ranks));
+    Gpu::load(entry_for<Gpu, RoutingKernel>(ranks));
     return {};
   } catch (const Fault& fault) {
     return fault.text.substr(0, 160);

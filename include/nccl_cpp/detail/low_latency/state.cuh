@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 
 #include "nccl_cpp/detail/backend/device_selection.hpp"
 #include "nccl_cpp/detail/low_latency/bulk.cuh"
 #include "nccl_cpp/detail/low_latency/control.cuh"
+#include "nccl_cpp/detail/low_latency/launch.cuh"
 #include "nccl_cpp/detail/low_latency/packets.cuh"
 #include "nccl_cpp/detail/low_latency/stream_order.hpp"
 #include "nccl_cpp/window.hpp"
@@ -38,16 +40,6 @@ struct Limits {
   [[nodiscard]] unsigned grid_for(std::size_t tiles) const noexcept {
     return static_cast<unsigned>(std::min<std::size_t>(tiles, blocks));
   }
-};
-
-/// A kernel with its arguments and its grid.
-template <class Gpu, class Kernel>
-struct Launch {
-  Kernel kernel;
-  unsigned blocks;
-  Entry<Kernel> entry = Gpu::template entry<Kernel>();
-
-  void operator()(const Call& call) const { Gpu::launch(entry, kernel, blocks, call.stream); }
 };
 
 template <class B>
@@ -83,26 +75,39 @@ struct State : std::enable_shared_from_this<State<B>> {
   }
 
   /// Calls `use(launch)` with the launch of an all-reduce by any method but `nccl`.
-  template <class Use>
+  template <class Data, class Use>
   void with_all_reduce(Method method, const Data& data, const Use& use) const {
     if (method == Method::bulk) {
       const std::size_t part = divide_up(divide_up(data.bytes, vector_bytes), team.ranks);
-      return use(Launch<Gpu, BulkKernel>{{team, data, static_cast<unsigned>(part)},
-                                         limits.grid_for(divide_up(part, Gpu::threads))});
+      return use(Launch<Gpu, BulkKernel<Data>>{{team, data, static_cast<unsigned>(part)},
+                                               limits.grid_for(divide_up(part, Gpu::threads))});
     }
-    const auto tiles = static_cast<unsigned>(divide_up(data.bytes, Gpu::threads * unit_bytes));
-    use(packets(method, PlainWork{data, tiles, Gpu::threads}));
+    // Sending to many ranks takes a block long, so one shot spreads even a small message.
+    const bool is_one_shot = method == Method::one_shot;
+    const std::size_t step = is_one_shot && team.ranks > 2 ? Gpu::threads / 4 : Gpu::threads;
+    const std::size_t units = divide_up(data.bytes, unit_bytes);
+    const auto tile = static_cast<unsigned>(divide_up(units, limits.blocks * step) * step);
+    const auto tiles = static_cast<unsigned>(divide_up(units, tile));
+    if constexpr (std::is_same_v<Data, BufferData>) {
+      if (is_one_shot && tile <= Gpu::threads)
+        return use(Launch<Gpu, SmallKernel>{{team, {data, tiles, tile}}, tiles});
+    }
+    with_packets(method, PlainWork<Data, most_depth>{data, tiles, tile}, use);
   }
 
-  template <class Work>
-  [[nodiscard]] Launch<Gpu, PacketKernel<Work>> packets(Method method, const Work& work) const {
-    return {{team, work, method == Method::two_shot}, limits.grid_for(work.tiles)};
+  /// Likewise, for one shot or two.
+  template <class Work, class Use>
+  void with_packets(Method method, const Work& work, const Use& use) const {
+    const unsigned blocks = limits.grid_for(work.tiles);
+    if (method == Method::two_shot)
+      return use(Launch<Gpu, PacketKernel<Work, true>>{{team, work}, blocks});
+    use(Launch<Gpu, PacketKernel<Work, false>>{{team, work}, blocks});
   }
 
   /// Launches a kernel, and records it as `operation` with the count and the type of `whole`.
   /// `name_uses(composite)` names the memory that it uses besides the input and output of `whole`.
   template <class AnyLaunch, class NameUses>
-  void submit(Operation operation, Call& whole, const StreamState& stream, const AnyLaunch& launch,
+  void submit(Operation operation, Call& whole, const StreamState& stream, AnyLaunch launch,
               const NameUses& name_uses) const {
     Rank& rank = *owner();
     if (process::open_queue != nullptr || !rank.fast_path.is_allowed()) {
@@ -119,6 +124,7 @@ struct State : std::enable_shared_from_this<State<B>> {
         set_timeout(*team.control, rank.timeout);
         rank.recorder.note(whole);
         const DeviceGuard guard(rank.backend, rank.device);
+        if (!loaded_.find(launch)) loaded_.load(launch);
         launch(whole);
         rank.runtime.end_launch(rank, stream, rank.device, whole.context);
       });
@@ -129,17 +135,15 @@ struct State : std::enable_shared_from_this<State<B>> {
   /// wait for the group's earlier kernels, and they for ranks that this thread has yet to launch.
   template <class AnyLaunch>
   void add_step(Composite& composite, const Call& whole, const StreamState& stream,
-                const AnyLaunch& launch) const {
+                AnyLaunch launch) const {
     Rank& rank = *owner();
-    const auto* code = reinterpret_cast<const void*>(launch.entry);
-    if (!contains(loaded_, code)) {
+    if (!loaded_.find(launch)) {
       // It may wait for any kernel of the device, so it is timed as a launch is.
       launch_on(owner(), whole.context, [&](CurrentCall& /*current*/) {
         rank.runtime.begin_launch(rank, stream, rank.device, whole.context);
         const DeviceGuard guard(rank.backend, rank.device);
-        Gpu::load(launch.entry);
+        loaded_.load(launch);
       });
-      loaded_.push_back(code);
     }
     if (team.control != nullptr) set_timeout(*team.control, rank.timeout);
     Call& step = composite.local_step(whole.in, whole.out, 0, 1, launch);
@@ -154,7 +158,7 @@ struct State : std::enable_shared_from_this<State<B>> {
     });
   }
 
-  static Data data_of_call(const Call& call) noexcept {
+  static BufferData data_of_call(const Call& call) noexcept {
     return {static_cast<const char*>(call.in), static_cast<char*>(call.out),
             static_cast<std::uint32_t>(call.bytes()), call.element.type};
   }
@@ -162,7 +166,7 @@ struct State : std::enable_shared_from_this<State<B>> {
  private:
   StreamOrder order_;
   std::weak_ptr<const void> graph_;  // The latest `Graph` that has captured a call.
-  mutable Vector<const void*> loaded_;
+  mutable LoadedKernels loaded_;
 };
 
 template <class B>
