@@ -51,12 +51,20 @@ if(cuda GREATER_EQUAL 12040)
                "${_nccl_cpp_cuda_include_dir}/../../../bin")
 endif()
 
+# The kernels are built for this machine's GPU. Without one, they are only compiled, and so for the
+# first GPU on which all of their code is in use.
+set(arch sm_90)
+if(EXISTS /dev/nvidiactl)
+  set(arch native)
+endif()
+set(NCCL_CPP_CUDA_ARCH ${arch} CACHE STRING "The GPU for this project's kernels, as for nvcc -arch")
+
 # usage: target_cuda_source(TARGET FILE [NVCC_ARGUMENT...])
 # A command instead of CMake's CUDA language, which needs a complete toolkit.
 function(target_cuda_source target file)
   get_filename_component(name "${file}" NAME_WE)
   add_custom_command(OUTPUT ${name}.o
-    COMMAND "${NCCL_CPP_NVCC}" -Werror all-warnings
+    COMMAND "${NCCL_CPP_NVCC}" -Werror all-warnings -arch=${NCCL_CPP_CUDA_ARCH}
             "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"
             "$<$<BOOL:${NCCL_CPP_SEPARATE}>:-DNCCL_CPP_SEPARATE_COMPILATION>" -MD -MF ${name}.d
             ${ARGN} -c "${CMAKE_CURRENT_SOURCE_DIR}/${file}" -o ${name}.o
