@@ -173,6 +173,11 @@ nodes() {
   [[ $transport == solo ]] || has "0: node rank 0 of 3" "1: node rank 0 of 1" "3: node rank 2 of 3"
 }
 
+same_gpu() {
+  CUDA_VISIBLE_DEVICES=0 NCCL_MULTI_RANK_GPU_ENABLE=0 job 2 - report
+  has {0,1}": status 1" "two ranks share the GPU" "has device 0"
+}
+
 # usage: few_files RANKS LIMIT
 few_files() {
   NCCL_CPP_TIMEOUT=4 open_files=$2 job "$1" - report
@@ -207,7 +212,7 @@ if (($# == 0)); then
     "trial "{0,2}" "{killed,stopped}" "{before_init,before_first_call,mid_run,at_teardown} "trial 2 leaves at_teardown"
     "exits "{0,2}" "{early,done} "late_close "{0,1} illegal_address)
   if [[ $transport != sockets ]]; then scenes+=(nodes); fi
-  if [[ $transport == p2p ]]; then scenes+=("user_graph "{free,close}); fi
+  if [[ $transport == p2p ]]; then scenes+=("user_graph "{free,close} same_gpu); fi
   # These are about the rendezvous alone.
   if [[ $transport == solo ]]; then scenes+=(outlive_root checked_without_root  "stagger "{0.002,0.005,0.01} "stagger 0.1 abrupt" "few_files 12 "{11,14}); fi
 fi

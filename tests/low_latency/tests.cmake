@@ -16,11 +16,12 @@ endif()
 if(NOT NCCL_CPP_NVCC)
   return()
 endif()
-add_gpu_test(low_latency 2 test_nccl [low_latency])
-add_gpu_test(low_latency_p2p 2 "${processes}" 2 ${test_nccl} [low_latency])
-add_gpu_test(low_latency_killed 2 "${processes}" 2 "${CMAKE_CURRENT_LIST_DIR}/killed.sh"
-             ${test_nccl} [low_latency_killed])
-add_gpu_test(low_latency_machines 2 "${processes}" 2 ${test_nccl} [low_latency_machines])
+add_gpu_test(low_latency 2 "${shards}" ${test_nccl} [low_latency])
+add_small_gpu_test(low_latency_p2p_part 2 "${processes}" 2 ${test_nccl} [low_latency_programs])
+add_long_gpu_test(low_latency_p2p 2 "${processes}" 2 ${test_nccl} [low_latency])
+add_small_gpu_test(low_latency_killed 2 "${processes}" 2 "${CMAKE_CURRENT_LIST_DIR}/killed.sh"
+                   ${test_nccl} [low_latency_killed])
+add_small_gpu_test(low_latency_machines 2 "${processes}" 2 ${test_nccl} [low_latency_machines])
 add_long_gpu_test(low_latency_million 2 test_nccl [low_latency_million])
 foreach(ranks 3 8)
   add_long_gpu_test(low_latency_${ranks} ${ranks} test_nccl [low_latency])
@@ -33,8 +34,8 @@ if(NCCL_CPP_COMPUTE_SANITIZER)
 else()
   add_skipped_test(gpu.low_latency_sanitizer gpu_long "no compute-sanitizer")
 endif()
-set_property(TEST gpu.low_latency_p2p gpu.low_latency_killed ${sanitizer} APPEND PROPERTY
-             ENVIRONMENT NCCL_CPP_TEST_P2P=1)
+set_property(TEST gpu.low_latency_p2p_part gpu.low_latency_p2p gpu.low_latency_killed ${sanitizer}
+             APPEND PROPERTY ENVIRONMENT NCCL_CPP_TEST_P2P=1)
 # Each rank of each communicator would otherwise reserve a GPU's size in addresses for each peer.
 set_property(TEST gpu.low_latency_3 gpu.low_latency_8 APPEND PROPERTY
              ENVIRONMENT NCCL_WIN_STRIDE=4294967296)

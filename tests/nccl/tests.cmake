@@ -29,10 +29,21 @@ set(one_machine NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_RAS_ENABLE=0
     NCCL_MULTI_RANK_GPU_ENABLE=1 NCCL_MAX_CTAS=4 CUDA_DEVICE_MAX_CONNECTIONS=32
     CUDA_MODULE_LOADING=EAGER)
 
+# More jobs at once than this would make each other miss their deadlines.
+set(gpu_slots gpu_0 gpu_1 gpu_2)
+
 function(add_gpu_test name ranks)
   add_program_test(gpu.${name} ${ranks} gpu ${ARGN})
   set_property(TEST gpu.${name} APPEND PROPERTY ENVIRONMENT ${one_machine})
-  set_tests_properties(gpu.${name} PROPERTIES RESOURCE_LOCK gpu)
+  set_tests_properties(gpu.${name} PROPERTIES RESOURCE_LOCK "${gpu_slots}")
+endfunction()
+
+# For a test of one short job, which leaves the other slots to tests like it.
+function(add_small_gpu_test name)
+  add_gpu_test(${name} ${ARGN})
+  list(POP_FRONT gpu_slots slot)
+  set(gpu_slots ${gpu_slots} ${slot} PARENT_SCOPE)
+  set_tests_properties(gpu.${name} PROPERTIES RESOURCE_LOCK ${slot})
 endfunction()
 
 # For a test that takes long, or has more than two thread ranks, which can hang on one GPU.
@@ -48,7 +59,7 @@ set(test_dynamic "$<TARGET_FILE:test_dynamic>")
 
 add_gpu_test(suite 2 "${CMAKE_CURRENT_LIST_DIR}/every_test.sh" ${test_nccl} "~[registered]")
 # Only threads get windows, since the processes pose as separate machines.
-add_gpu_test(windows 2 test_nccl "-#" "[#memory],[#services]")
+add_gpu_test(windows 2 "${shards}" ${test_nccl} "-#" "[#memory],[#services]")
 # Only processes can connect two ranks while a third is waiting.
 add_gpu_test(3_processes 3 "${shards}" "${processes}" 3 ${test_nccl}
              "[uneven]~[registered],[kernels]~[registered],[fused]~[registered],[scan]~[registered],[values],[buckets],[graph],[warm_up]")
@@ -78,7 +89,7 @@ set_property(TEST gpu.non_blocking_part gpu.non_blocking APPEND PROPERTY ENVIRON
 add_long_gpu_test(large 2 test_nccl [large])
 
 if(TARGET window_kernel)
-  add_gpu_test(window_kernel 0 window_kernel)
+  add_small_gpu_test(window_kernel 0 window_kernel)
 endif()
 if(TARGET mesh)
   add_long_gpu_test(mesh_4 0 mesh)
@@ -95,10 +106,10 @@ add_library(torch_bridge MODULE torch/bridge.cpp)
 target_link_libraries(torch_bridge PRIVATE chosen_mode nccl_cpp::dynamic)
 target_compile_options(torch_bridge PRIVATE -O0)
 add_long_gpu_test(torch 3 "${CMAKE_CURRENT_SOURCE_DIR}/torch/compare.sh" "$<TARGET_FILE:torch_bridge>")
-add_gpu_test(torch_extension 2 "${CMAKE_CURRENT_SOURCE_DIR}/torch/borrowing.sh")
+add_long_gpu_test(torch_extension 2 "${CMAKE_CURRENT_SOURCE_DIR}/torch/borrowing.sh")
 foreach(example adoption decode experts solver training)
   if(TARGET ${example})
-    add_gpu_test(${example}_2 0 ${example} 2)
+    add_small_gpu_test(${example}_2 0 ${example} 2)
     add_long_gpu_test(${example}_1 0 ${example} 1)
     add_long_gpu_test(${example}_4 0 ${example} 4)
   endif()

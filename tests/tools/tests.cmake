@@ -11,7 +11,7 @@ add_program_test(tools.benchmark 0 tools "${CMAKE_CURRENT_LIST_DIR}/benchmark.sh
 
 if(TARGET doctor)
   add_program_test(tools.doctor 0 tools "${CMAKE_CURRENT_LIST_DIR}/doctor.sh" "$<TARGET_FILE:doctor>" no_gpu)
-  add_gpu_test(doctor 0 "${CMAKE_CURRENT_LIST_DIR}/doctor.sh" "$<TARGET_FILE:doctor>" gpu)
+  add_small_gpu_test(doctor 0 "${CMAKE_CURRENT_LIST_DIR}/doctor.sh" "$<TARGET_FILE:doctor>" gpu)
 endif()
 
 if(EXISTS "${_nccl_cpp_cuda_include_dir}/nvtx3/nvToolsExt.h")
