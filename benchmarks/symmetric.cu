@@ -82,7 +82,7 @@ int main(int argc, char** argv) try {
   const int ranks = argc == 2 ? std::atoi(argv[1]) : 0;
   if (ranks < 2 || ranks > 16) throw std::runtime_error("usage: symmetric RANKS, from 2 to 16");
   const int sharing = prepare_symmetric_gpus(ranks);
-  nc::Options options;
+  nc::Options options{std::chrono::seconds(30)};
   std::optional<int> max_ctas;
   if (sharing > 1) {
     options.max_ctas = 64 / sharing;  // As in `fusion`.

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "double/double.hpp"
 #include "support/harness.hpp"
@@ -28,6 +29,8 @@ struct Alteration {
     api.ncclMemAlloc = unaltered.ncclMemAlloc;
     api.ncclCommSplit = unaltered.ncclCommSplit;
     api.ncclAllReduce = unaltered.ncclAllReduce;
+    api.ncclAllGather = unaltered.ncclAllGather;
+    api.ncclGroupEnd = unaltered.ncclGroupEnd;
   }
 
   Api& api = const_cast<Api&>(*tested_backend()->nccl2_api());
@@ -103,7 +106,47 @@ Ints settings_tried(const Ints& devices, std::optional<int> max_ctas,
   return tried;
 }
 
+// The gathers that rank 0 has launched, in all and while rank 1 was still registering.
+std::atomic<int> gathers{0};
+std::atomic<int> early_gathers{0};
+
+ncclResult_t note_gather(const void* in, void* out, std::size_t count, ncclDataType_t type,
+                         ncclComm_t comm, cudaStream_t stream) {
+  if (rank_of(comm) == 0) ++gathers;
+  return unaltered.ncclAllGather(in, out, count, type, comm, stream);
+}
+
+thread_local bool is_slow = false;
+
+ncclResult_t register_slowly(ncclComm_t comm, void* data, std::size_t bytes, void** window,
+                             int flags) {
+  is_slow = rank_of(comm) == 1;
+  return unaltered.ncclCommWindowRegister(comm, data, bytes, window, flags);
+}
+
+ncclResult_t end_slowly() {
+  const int before = gathers;
+  const ncclResult_t result = unaltered.ncclGroupEnd();
+  if (!std::exchange(is_slow, false)) return result;
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  early_gathers += gathers - before;
+  return result;
+}
+
 }  // namespace altered_nccl
+
+TEST_CASE("on a shared GPU, no rank launches a kernel while another is making its window",
+          "[symmetric]") {
+  const Setting allowed("NCCL_MULTI_RANK_GPU_ENABLE", "1");
+  const altered_nccl::Alteration nccl;
+  nccl.api.ncclAllGather = altered_nccl::note_gather;
+  nccl.api.ncclCommWindowRegister = altered_nccl::register_slowly;
+  nccl.api.ncclGroupEnd = altered_nccl::end_slowly;
+  const auto make = [](const Comm& comm) { expect(altered_nccl::Memory(1, comm).is_symmetric()); };
+  CHECK_NOTHROW(nc::run_ranks<Tested>(Ints{0, 0}, make, patient()));
+  CHECK(altered_nccl::gathers > 0);
+  CHECK(altered_nccl::early_gathers == 0);
+}
 
 TEST_CASE("a Window warns exactly if the ranks have destroyed different ones", "[symmetric]") {
   AllRanks ranks;

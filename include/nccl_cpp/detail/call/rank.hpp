@@ -138,8 +138,8 @@ struct Rank : Membership, Coordination, std::enable_shared_from_this<Rank> {
   FastPath fast_path;
   RankWork work;
   GroupCount queued;
-  /// The last barrier of `StreamCapture::sync_local_peers` that this rank has reached.
-  std::atomic<std::uint64_t> capture_barrier{0};
+  /// The last barrier of `meet_on_device` that this rank has reached.
+  std::atomic<std::uint64_t> device_barrier{0};
   OneThreadAdvice one_thread_advice;
   Scratch scratch;
   Attachments attachments;

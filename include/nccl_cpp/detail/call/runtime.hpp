@@ -96,9 +96,10 @@ struct Runtime {
                              const Context& context);
   void (*end_launch)(Rank& rank, const StreamState& stream, int device, const Context& context);
   void (*run_blocking)(const Vector<RankPtr>& ranks, const Context& context, Callback<> call);
-  Vector<RankPtr> (*begin_capture)(Backend& backend, cudaStream_t stream, CaptureState& capture);
+  void (*begin_capture)(Backend& backend, cudaStream_t stream, CaptureState& capture);
   void (*end_capture)() noexcept;
 
+  Vector<RankPtr> (*all_ranks)();
   Locality (*locality)(Rank& rank, const Context& context);
 
   // Checks before a launch.

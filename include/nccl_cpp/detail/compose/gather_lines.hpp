@@ -6,6 +6,7 @@
 
 #include "nccl_cpp/detail/backend/device_selection.hpp"
 #include "nccl_cpp/detail/call/group.hpp"
+#include "nccl_cpp/detail/compose/device_barrier.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
@@ -47,6 +48,9 @@ inline std::vector<std::string> gather_lines(const Vector<RankPtr>& ranks,
     its.block = runtime.allocate({&backend, rank->device}, bytes, context);
     backend.copy(its.block.memory, all.data(), bytes, its.stream.handle);
   });
+  // On a shared GPU, a peer's copies and allocations could be stuck behind this rank's kernel, or
+  // afterwards behind its next one.
+  const bool has_met = meet_on_device(ranks, 1, false);
   GroupLevel group(backend, context.site);
   each([&](const RankPtr& rank, const Staged& its) {
     Call call{rank->context(context.name, context.site), Operation::all_gather};
@@ -63,6 +67,8 @@ inline std::vector<std::string> gather_lines(const Vector<RankPtr>& ranks,
     runtime.wait_for_stream(backend, rank->device, its.stream, context);
     backend.copy(all.data(), its.block.memory, bytes, its.stream.handle);
   });
+  staged.clear();
+  if (has_met) meet_on_device(ranks, 0, true);
 
   std::vector<std::string> lines;
   for (std::size_t at = 0; at < bytes; at += width) {

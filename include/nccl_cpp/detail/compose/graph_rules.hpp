@@ -6,6 +6,7 @@
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/call/composed.hpp"
 #include "nccl_cpp/detail/compose/capture_state.hpp"
+#include "nccl_cpp/detail/compose/device_barrier.hpp"
 #include "nccl_cpp/detail/compose/queue.hpp"
 
 // Refuses the launches that a capture cannot hold, when one thread drives several ranks.
@@ -15,10 +16,6 @@ namespace detail {
 template <class... Parts>
 [[noreturn]] void refuse_graph(const Context& context, Parts... cause) {
   context.refuse(cause..., if_one_thread, graph_advice);
-}
-
-inline bool are_peers(const Rank& a, const Rank& b) noexcept {
-  return &a != &b && a.error_state->name == b.error_state->name;
 }
 
 inline bool is_partner(const Rank& rank, const Call& call, const Rank& other) noexcept {

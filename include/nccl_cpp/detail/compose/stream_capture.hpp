@@ -10,6 +10,7 @@
 #include "nccl_cpp/detail/backend/device_selection.hpp"
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/call/composed.hpp"
+#include "nccl_cpp/detail/compose/device_barrier.hpp"
 #include "nccl_cpp/detail/compose/graph_launch.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
@@ -37,22 +38,28 @@ class StreamCapture {
   }
 
   void begin() {
-    Vector<RankPtr> ranks;
     context_.attempt([&] {
       for (const GraphPart& part : parts_) {
         const DeviceGuard guard(backend_, part.rank->device);
         const StreamState& origin = part.streams.front();
-        ranks = graph_.runtime.begin_capture(backend_, origin.handle, graph_);
+        graph_.runtime.begin_capture(backend_, origin.handle, graph_);
         ++begun_;
         for (std::size_t i = 1; i < part.streams.size(); ++i) order(origin, part.streams[i]);
       }
     });
-    for (const RankPtr& rank : ranks) before_.push_back({rank, rank->recorder.collectives()});
+    // Any rank may get calls in the capture.
+    for (const RankPtr& rank : graph_.runtime.all_ranks())
+      before_.push_back({rank, rank->recorder.collectives()});
   }
 
   void finish() {
     if (process::open_queue != nullptr) context_.refuse("the function left a Group open");
-    const bool has_synced = sync_local_peers(0);
+    // Instantiating a graph may wait for the whole GPU, and hold up other threads' launches.
+    Vector<RankPtr> meeting;
+    for (const RankPtr& rank : graph_.ranks) {
+      if (collectives_before(*rank) != rank->recorder.collectives()) meeting.push_back(rank);
+    }
+    const bool has_met = meet_on_device(meeting, 0, false);
     context_.attempt([&] {
       // Instantiating allocates, which a thread must not do while it still has a capture open.
       for (std::size_t part = 0; part < begun_; ++part) end(part, true);
@@ -64,7 +71,7 @@ class StreamCapture {
       graph_.shares.push_back({before + 1, rank->recorder.collectives() - before});
       for (const std::shared_ptr<GraphExec>& exec : graph_.execs) rank->attachments.add_graph(exec);
     }
-    if (has_synced) sync_local_peers(1);
+    if (has_met) meet_on_device(meeting, 0, true);
     // The abort of a rank that has failed by now may have missed this graph.
     for (const RankPtr& rank : graph_.ranks) static_cast<void>(rank->live_handle(context_));
   }
@@ -79,37 +86,6 @@ class StreamCapture {
     const auto found =
         find_if(before_, [&](const Before& before) { return before.rank.get() == &rank; });
     return found != before_.end() ? found->collectives : 0;
-  }
-
-  [[nodiscard]] bool has_collectives(const Rank& rank) const {
-    return collectives_before(rank) != rank.recorder.collectives();
-  }
-
-  /// Instantiating a graph may wait for the whole GPU, and hold up other threads' launches
-  /// meanwhile. So ranks that share a GPU meet in a barrier before and after it, and then no kernel
-  /// is waiting for any of them. The barrier times out on a rank that does not come, and soon if it
-  /// is this thread's, which may be about to capture it next.
-  bool sync_local_peers(unsigned barrier) const {
-    for (const RankPtr& rank : graph_.ranks) {
-      if (has_collectives(*rank))
-        rank->capture_barrier = 2 * rank->recorder.collectives() + barrier;
-    }
-    const auto is_late = [&](const Before& before) {
-      const Rank& other = *before.rank;
-      return !other.lifecycle.is_detached() && !other.has_failed() &&
-             any_of(parts_, [&](const GraphPart& part) {
-               const Rank& rank = *part.rank;
-               return are_peers(rank, other) && other.is_on(backend_, rank.device) &&
-                      other.capture_barrier < rank.capture_barrier && has_collectives(rank);
-             });
-    };
-    const Deadline deadline(std::min(parts_.front().rank->timeout.load(), Seconds(10)));
-    const auto is_awaited = [&](const Before& before) {
-      return is_late(before) && (deadline.waited() < Seconds(1) ||
-                                 before.rank->check.thread() != process::thread_serial());
-    };
-    deadline.poll([&] { return !any_of(before_, is_awaited); });
-    return !any_of(before_, is_late);
   }
 
   /// Makes `to` wait for `from`.

@@ -56,16 +56,13 @@ inline void wait_for_barriers(const Queue& queue) {
   wait.run();
 }
 
-/// Begins the capture of a graph's next part on this thread, and returns all ranks, since any may
-/// get calls in it.
-inline Vector<RankPtr> begin_capture(Backend& backend, cudaStream_t stream, CaptureState& capture) {
-  Vector<RankPtr> ranks = process::registry().ranks();
+/// Begins the capture of a graph's next part on this thread.
+inline void begin_capture(Backend& backend, cudaStream_t stream, CaptureState& capture) {
   process::streams().without_queries([&] { backend.begin_capture(stream); });
   ++process::state().captures;
   ++process::epoch;
   capture.ids.push_back(backend.capture_of(stream));
   process::open_capture = &capture;
-  return ranks;
 }
 
 inline void end_capture() noexcept {

@@ -24,6 +24,7 @@ NCCL_CPP_DETAIL_API const Runtime& runtime_table() noexcept {
     all.run_blocking = run_blocking;
     all.begin_capture = begin_capture;
     all.end_capture = end_capture;
+    all.all_ranks = [] { return process::registry().ranks(); };
     all.locality = locality;
     all.ready_handle = ready_handle;
     all.admit = admit;

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <algorithm>
+
+#include "nccl_cpp/detail/base/deadline.hpp"
+#include "nccl_cpp/detail/call/rank.hpp"
+
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
+
+inline bool are_peers(const Rank& a, const Rank& b) noexcept {
+  return &a != &b && a.error_state->name == b.error_state->name;
+}
+
+/// A barrier on the host between `ranks` and their peers in this process that share their GPUs.
+/// Such ranks meet before and after a step that may wait for the whole GPU, so that no kernel is
+/// then waiting for any of them. A collective has two barriers, which `is_second` tells apart. It
+/// is the ranks' latest collective, or the one that is `ahead` of that.
+///
+/// Returns false if a peer does not come in 10 s, or in 1 s if it is this thread's, which may be
+/// about to make the call for it next.
+[[gnu::cold]] inline bool meet_on_device(const Vector<RankPtr>& ranks, unsigned ahead,
+                                         bool is_second) {
+  if (ranks.empty()) return true;
+  for (const RankPtr& rank : ranks)
+    rank->device_barrier = 2 * (rank->recorder.collectives() + ahead) + (is_second ? 1 : 0);
+  const Deadline deadline(std::min(ranks.front()->timeout.load(), Seconds(10)));
+  bool have_all_come = true;
+  for (const RankPtr& other : ranks.front()->runtime.all_ranks()) {
+    for (const RankPtr& rank : ranks) {
+      if (!are_peers(*rank, *other) || !other->is_on(rank->backend, rank->device)) continue;
+      const auto is_late = [&] {
+        return other->device_barrier < rank->device_barrier && !other->lifecycle.is_detached() &&
+               !other->has_failed();
+      };
+      deadline.poll([&] {
+        return !is_late() || (deadline.waited() >= Seconds(1) &&
+                              other->check.thread() == process::thread_serial());
+      });
+      have_all_come = have_all_come && !is_late();
+    }
+  }
+  return have_all_come;
+}
+
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
