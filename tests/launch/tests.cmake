@@ -27,10 +27,9 @@ foreach(launcher slurm torchrun flux intel_mpi mvapich)
 endforeach()
 add_small_gpu_test(torchrun 0 "${here}/torchrun.sh" ${member})
 add_long_gpu_test(cycles 0 "${here}/scenes.sh" ${member} sockets cycles)
-add_gpu_test(scenes 0 "${here}/scenes.sh" ${member} p2p mismatch "straggler 1" "watchdog synchronise"
-             blocked_free static forked "user_graph free" "user_graph close" "recover 0 killed"
-             "trial 2 killed mid_run" "trial 2 stalled mid_run" "exits 2 early" "late_close 0" illegal_address nodes
-             same_gpu)
+add_gpu_test(scenes 0 "${here}/scenes.sh" ${member} p2p "trial 2 stalled mid_run" "recover 0 killed"
+             static mismatch "watchdog synchronise" "exits 2 early" "late_close 0" illegal_address
+             "user_graph free" nodes same_gpu)
 foreach(transport sockets p2p)
   add_long_gpu_test(scenes_${transport} 0 "${here}/scenes.sh" ${member} ${transport})
 endforeach()

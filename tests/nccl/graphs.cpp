@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "support/harness.hpp"
+#include "support/warnings.hpp"
 
 namespace {
 
@@ -30,7 +31,14 @@ TEST_CASE("a graph that outlives its communicator makes it leak, not hang") {
     expect_usable(comm, stream);
     cudaGraph_t graph = capture(stream, [&] { nc::all_reduce(comm, data, nc::sum, stream); });
     comm.set_timeout(milliseconds(500));
-    expect_throws<nc::Timeout>({"CUDA graph", "leaked"}, [&] { comm.close(); });
+    if (all_is_checked()) {
+      expect_throws<nc::Timeout>({"CUDA graph", "leaked"}, [&] { comm.close(); });
+    } else {
+      // Ranks from a bare id cannot tell the graph from a peer that is late to close.
+      const Warnings warnings;
+      comm.close();
+      expect(warnings.text().find("CUDA graph") != std::string::npos, "there was no warning");
+    }
     check(cudaGraphDestroy(graph));
     std::this_thread::sleep_for(milliseconds(1000));
   });

@@ -71,9 +71,9 @@ set_property(TEST gpu.registered_p2p gpu.registered_p2p_3 APPEND PROPERTY ENVIRO
 
 # The other modes get a part of the suite by default, and all of it in the long tests.
 set(part "-#" "[#operations],[#offspring],[#values]")
-add_gpu_test(dynamic_part 2 "${shards}" "${processes}" 2 ${test_dynamic} ${part})
-add_gpu_test(checked_part 2 "${shards}" "${processes}" 2 ${test_nccl} ${part})
-add_gpu_test(non_blocking_part 2 "${shards}" "${processes}" 2 ${test_nccl} ${part})
+add_small_gpu_test(dynamic_part 2 "${processes}" 2 ${test_dynamic} ${part})
+add_small_gpu_test(checked_part 2 "${processes}" 2 ${test_nccl} ${part})
+add_small_gpu_test(non_blocking_part 2 "${processes}" 2 ${test_nccl} ${part})
 foreach(ranks 2 3 8)
   add_long_gpu_test(${ranks}_threads ${ranks} "${shards}" ${test_nccl})
 endforeach()

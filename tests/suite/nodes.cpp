@@ -4,8 +4,9 @@
 
 TEST_CASE("ranks of one process are all local, in a split too") {
   need(nc::Feature::split);
+  const Ints devices = local_devices();
   CHECK_NOTHROW(nc::run_ranks<Tested>(
-      local_devices(),
+      devices,
       [](const Comm& comm) {
         expect(comm.local_rank() == comm.rank() && comm.local_size() == comm.size());
         const Comm reversed = comm.split(0, -comm.rank());
