@@ -266,9 +266,10 @@ void run_program(const Comm& comm, const Stream& stream, const Fast& fast, unsig
       body();
     }
     const Bytes got = arena.to_vector(stream);
+    if (got == after) continue;
     const auto wrong = std::mismatch(got.begin(), got.end(), after.begin()).first;
-    expect(wrong == got.end(), nc::detail::concat("program ", seed, ", run ", run, ": byte ",
-                                                  wrong - got.begin(), " is wrong"));
+    expect(false, nc::detail::concat("program ", seed, ", run ", run, ": byte ",
+                                     wrong - got.begin(), " is wrong"));
   }
   meet_threads();
 }
@@ -290,7 +291,7 @@ TEST_CASE("random programs of low-latency calls give the reference's results",
 }
 
 TEST_CASE("a million low-latency calls give the reference's results", "[.low_latency_million]") {
-  low_latency::run_programs(100, 50, 200);
+  low_latency::run_programs(20, 50, 1000);
 }
 
 TEST_CASE("without windows, the same programs give the same results through NCCL",
