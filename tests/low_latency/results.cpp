@@ -16,7 +16,7 @@ void expect_same_on_all_ranks(const Comm& comm, const Stream& stream,
                               const std::vector<T>& values) {
   const std::string bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
   const auto hashes = nc::all_gather_value(comm, mix(0U, bytes), stream);
-  expect(hashes == std::vector(hashes.size(), hashes[0]), "the ranks got different bits");
+  for (const auto hash : hashes) expect(hash == hashes[0], "the ranks got different bits");
 }
 
 /// Any bits at all, whose sum depends on the order, among the special values.
