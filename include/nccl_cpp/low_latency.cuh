@@ -27,7 +27,7 @@ class LowLatency;
 
 /// Owns a window through which the library's own kernels carry out small collectives on ordinary
 /// buffers. You pass it in place of its communicator, which it does not keep open. What the kernels
-/// cannot do goes to NCCL, on all ranks alike. It is experimental, and has not run on a GPU.
+/// cannot do goes to NCCL, on all ranks alike. It is experimental on several GPUs.
 ///
 /// The rules of `Communicator` hold for its operations, and all ranks must pass their `LowLatency`
 /// to the same calls, outside any raw NCCL group. A kernel that has waited for the communicator's

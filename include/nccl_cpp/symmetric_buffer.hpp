@@ -13,8 +13,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Owns uninitialised device memory from `ncclMemAlloc` and a symmetric `Window` over it, on which
 /// NCCL can use its faster collectives. Any operation takes it as it takes a `Buffer`. Where NCCL
-/// makes no window, as before 2.28, it is an ordinary `Buffer` on all ranks. It has not run on a
-/// GPU.
+/// makes no window, as before 2.28, it is an ordinary `Buffer` on all ranks.
 ///
 /// The ranks of a collective must all pass the same `SymmetricBuffer`, or the same offset in it.
 /// Both ends of a transfer must be in one, or neither. It may be destroyed as a `Buffer` and a

@@ -13,7 +13,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 /// blocks, and returns the options of `comm` with the best of them, for a `split` or a new
 /// communicator. All ranks make the same choice, by the slowest rank's times. It sets `min_ctas`,
 /// `max_ctas` and `cga_cluster_size`, but changes nothing if no setting gains 5%, if there is one
-/// rank, or if NCCL makes no windows. It has not run on a GPU.
+/// rank, or if NCCL makes no windows.
 ///
 /// Besides the settings of `comm`, it tries at most `max_ctas` blocks, from 1 to 64. Without that
 /// argument, the limit is 64 divided by the ranks that share a GPU, or the `max_ctas` of `comm` if

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The benchmark's report on a stand-in for the program, and the chart in the docs.
+# The benchmark's report on a stand-in for the program, and the charts in the docs.
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/../..")
 # shellcheck source=tests/support/expect.sh
@@ -35,9 +35,12 @@ fails "${report[@]}" --ranks 4 8
 has "./program 8 ended with status 1" "wrote out.json"
 fails "$root/benchmarks/chart.py" out.json
 has "no results for two ranks"
+fails "$root/benchmarks/chart.py" --latency out.json
+has "no results of LowLatency"
 fails "${report[@]}" --ranks 1
 has "--ranks must be from 2 to 16"
 fails "${report[@]}" --json nowhere/out.json
 has "cannot write nowhere/out.json"
 
 "$root/benchmarks/chart.py" "$root/docs/benchmark.json" | cmp - "$root/docs/benchmark.svg"
+"$root/benchmarks/chart.py" --latency "$root/docs/low_latency.json" | cmp - "$root/docs/low_latency.svg"
