@@ -148,6 +148,22 @@ TEST_CASE("on a shared GPU, no rank launches a kernel while another is making it
   CHECK(altered_nccl::early_gathers == 0);
 }
 
+TEST_CASE("borrowed handles of two communicators on one GPU do not wait for each other",
+          "[symmetric]") {
+  const auto first = Comm::for_devices({0, 1}, patient());
+  const auto second = Comm::for_devices({1, 0}, patient());
+  std::vector<Comm> used;
+  std::vector<Comm> unused;
+  for (const Comm& comm : first) used.push_back(Comm::borrow(comm.native_handle()));
+  // The barrier would wait 10 s for a rank of another thread.
+  std::thread([&] {
+    for (const Comm& comm : second) unused.push_back(Comm::borrow(comm.native_handle()));
+  }).join();
+  const nc::detail::Deadline barrier(std::chrono::seconds(9));
+  CHECK(altered_nccl::Memory::for_ranks(1, used)[0].is_symmetric());
+  CHECK_FALSE(barrier.passed());
+}
+
 TEST_CASE("a Window warns exactly if the ranks have destroyed different ones", "[symmetric]") {
   AllRanks ranks;
   std::vector<Buffer<int>> memory;

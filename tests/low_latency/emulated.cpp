@@ -108,6 +108,23 @@ TEST_CASE("a kernel's first load obeys the deadline", "[.low_latency]") {
   });
 }
 
+TEST_CASE("a plan's first call does not wait for a kernel that is running", "[.low_latency]") {
+  for (std::size_t method = 0; method < 3; ++method) {
+    AllFast all;
+    all.fill(sizes[method] / 4);
+    std::vector<nc::Fused<Tested>> plans;
+    for (std::size_t rank = 0; rank < all.comms.size(); ++rank)
+      plans.push_back({all.comms[rank], {all.floats[rank]}});
+    // One thread makes the calls rank by rank, so each kernel runs until the last rank has come.
+    for (std::size_t rank = 0; rank < all.comms.size(); ++rank) {
+      all.comms[rank].set_timeout(std::chrono::seconds(10));
+      all.sum_on(rank);
+      nc::all_reduce(all.fast[rank], plans[rank], nc::sum, all.streams[rank]);
+    }
+    all.expect_floats(rank_count() * triangle(rank_count()));
+  }
+}
+
 TEST_CASE("each call is one launch", "[.low_latency]") {
   AllFast all;
   all.fill(2 * tile);

@@ -1,15 +1,24 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "nccl_cpp/detail/base/deadline.hpp"
+#include "nccl_cpp/detail/base/environment.hpp"
 #include "nccl_cpp/detail/call/rank.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
 inline bool are_peers(const Rank& a, const Rank& b) noexcept {
-  return &a != &b && a.error_state->name == b.error_state->name;
+  return a.rank != b.rank && a.error_state->name == b.error_state->name;
+}
+
+/// Two handles that the library has not made look like peers if they have the same size. On one GPU
+/// they can only be if NCCL has been told to allow it.
+inline bool shares_device_with_peer(const Rank& rank, const Rank& other) {
+  return are_peers(rank, other) && other.is_on(rank.backend, rank.device) &&
+         (rank.is_whole || std::atoi(variable("NCCL_MULTI_RANK_GPU_ENABLE").c_str()) != 0);
 }
 
 /// A barrier on the host between `ranks` and their peers in this process that share their GPUs.
@@ -28,10 +37,10 @@ inline bool are_peers(const Rank& a, const Rank& b) noexcept {
   bool have_all_come = true;
   for (const RankPtr& other : ranks.front()->runtime.all_ranks()) {
     for (const RankPtr& rank : ranks) {
-      if (!are_peers(*rank, *other) || !other->is_on(rank->backend, rank->device)) continue;
+      if (!shares_device_with_peer(*rank, *other)) continue;
       const auto is_late = [&] {
         return other->device_barrier < rank->device_barrier && !other->lifecycle.is_detached() &&
-               !other->has_failed();
+               !other->has_failed() && !rank->has_failed();
       };
       deadline.poll([&] {
         return !is_late() || (deadline.waited() >= Seconds(1) &&

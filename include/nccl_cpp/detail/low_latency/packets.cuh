@@ -66,7 +66,8 @@ class Lanes {
         epoch_(epoch),
         first_((Gpu::block() * 2 + epoch % 2) * MaxRanks * team.layout.lane_packets) {}
 
-  /// Divides a block's warps among the ranks, and differently for each of a thread's slots.
+  /// Gives each rank a run of a block's 16 warps, with no division. The runs move on by a quarter
+  /// of the block for each further slot of a thread, so that its slots have different owners.
   NCCL_CPP_DETAIL_DEVICE unsigned owner(unsigned slot) const {
     return (slot / Gpu::warp + slot / Gpu::threads * 4) % 16 * team_.ranks / 16;
   }

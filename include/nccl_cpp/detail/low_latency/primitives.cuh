@@ -78,8 +78,8 @@ struct CudaGpu {
   /// Returns whether the kernel may be launched early, as a programmatic dependent launch. It must
   /// have been compiled with its wait, and a capture needs CUDA 12.3.
   ///
-  /// No kernel of ours lets the next start before it has ended. The next one's blocks would take
-  /// the room that the ranks which share the GPU need, and they would never hear from those.
+  /// No kernel of ours calls `launch_dependents`. On a shared GPU, the next kernel's waiting blocks
+  /// could otherwise take the room that a peer's kernel needs, for which this one waits.
   template <class Kernel>
   static bool load(Entry<Kernel> code) {
     int driver = 0;

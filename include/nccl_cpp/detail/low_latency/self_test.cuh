@@ -56,11 +56,16 @@ class SelfTest {
     const std::size_t area = by_nccl + step / rounds;
     Call call = all_reduce_into(round, area);
     if (area == by_nccl) return dispatch(state_.owner(), call, stream());
-    if (area < routed) {
-      return state_.with_all_reduce(static_cast<Method>(area - by_method),
-                                    State<B>::data_of_call(call),
-                                    [&](const auto& launch) { submit(launch, call); });
+    const auto run = [&](const auto& launch) { submit(launch, call); };
+    const BufferData data = State<B>::data_of_call(call);
+    if (area == by_method && round == 1) {
+      // One shot has a second kernel, which only larger calls would otherwise take.
+      const PlainWork<BufferData, most_depth> work{data, state_.limits.blocks,
+                                                   State<B>::Gpu::threads};
+      return state_.with_packets(Method::one_shot, work, run);
     }
+    if (area < routed)
+      return state_.with_all_reduce(static_cast<Method>(area - by_method), data, run);
     const auto rows = static_cast<std::uint32_t>(words_);
     const RoutingKernel kernel{state_.team,    static_cast<const char*>(call.in),
                                counts(rounds), static_cast<char*>(call.out),

@@ -175,14 +175,20 @@ class Setup {
     state.team.layout = layout;
   }
 
+  template <class Data>
+  static void load_all_reduce(unsigned ranks) {
+    Gpu::load(entry_for<Gpu, PacketKernel<PlainWork<Data, most_depth>, false>>(ranks));
+    Gpu::load(entry_for<Gpu, PacketKernel<PlainWork<Data, most_depth>, true>>(ranks));
+    Gpu::load(entry_for<Gpu, BulkKernel<Data>>(ranks));
+  }
+
   /// Returns why that fails, as it does if the program has no code for this GPU.
   static std::string load_kernels(const Rank& rank) try {
     const DeviceGuard guard(rank.backend, rank.device);
     const auto ranks = static_cast<unsigned>(rank.size);
     Gpu::load(entry_for<Gpu, SmallKernel>(ranks));
-    Gpu::load(entry_for<Gpu, PacketKernel<PlainWork<BufferData, most_depth>, false>>(ranks));
-    Gpu::load(entry_for<Gpu, PacketKernel<PlainWork<BufferData, most_depth>, true>>(ranks));
-    Gpu::load(entry_for<Gpu, BulkKernel<BufferData>>(ranks));
+    load_all_reduce<BufferData>(ranks);
+    load_all_reduce<PlanData>(ranks);
     Gpu::load(entry_for<Gpu, RoutingKernel>(ranks));
     return {};
   } catch (const Fault& fault) {
