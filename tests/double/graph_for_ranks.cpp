@@ -1,9 +1,12 @@
 // Graphs from one thread, where `cudaGraphLaunch` blocks or fails and where NCCL has yet to
 // connect.
 
+#include <atomic>
 #include <catch2/generators/catch_generators.hpp>
 #include <chrono>
 #include <nccl_cpp/detail/backend/device_selection.hpp>
+#include <nccl_cpp/detail/runtime/process.hpp>
+#include <thread>
 
 #include "double/double.hpp"
 #include "support/affine.hpp"
@@ -45,6 +48,38 @@ TEST_CASE("each rank's graph has the kernels of its device, the user's and a pla
   });
   step.launch(ranks.streams);
   CHECK(ranks.values() == Ints(plans.size(), 2 * triangle(rank_count())));
+}
+
+TEST_CASE("no thread queries a stream while it joins a capture", "[graph]") {
+  const auto comms = Comm::for_devices({0}, patient());
+  const Comm& comm = comms[0];
+  const Stream origin(comm);
+  const Stream forked(comm);
+  auto data = buffer_of({1, 0}, comm, origin);
+  const auto sum_on = [&](const Stream& stream) {
+    nc::all_reduce(comm, data.subspan(0, 1), data.subspan(1, 1), nc::sum, stream);
+  };
+  // The library queries a stream for as long as it has work.
+  std::atomic<bool> is_done{false};
+  enqueue_kernel(forked.native_handle(), [&] {
+    while (!is_done) std::this_thread::sleep_for(milliseconds(1));
+  });
+  sum_on(forked);
+  std::thread querying([&] {
+    while (!is_done) {
+      static_cast<void>(
+          nc::detail::process::streams().is_seen_running(*nc::detail::Access::state(comm)));
+    }
+  });
+  std::vector<Graph> graphs;
+  CHECK_NOTHROW([&] {
+    for (int i = 0; i < 300; ++i)
+      graphs.push_back(Graph(comm, {origin, forked}, [&] { sum_on(forked); }));
+  }());
+  is_done = true;
+  querying.join();
+  comm.wait(forked);
+  CHECK(test_double::take_violations().empty());
 }
 
 TEST_CASE("a launch that blocks until the next rank's has been made does not deadlock", "[graph]") {

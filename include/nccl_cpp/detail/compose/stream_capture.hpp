@@ -98,7 +98,10 @@ class StreamCapture {
       }
     } event{backend_, backend_.create_event(cudaEventDisableTiming)};
     backend_.record_event(event.handle, from.handle);
-    backend_.order_after(to.handle, event.handle);
+    // The runtime keeps other threads from querying a stream while it joins the capture.
+    const EventState recorded{
+        event.handle, &backend_, &graph_.runtime, backend_.current_device(), {}};
+    graph_.runtime.order_after(to, recorded, context_);
   }
 
   void end(std::size_t part, bool is_wanted) {
