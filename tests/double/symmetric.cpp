@@ -154,6 +154,7 @@ TEST_CASE("borrowed handles of two communicators on one GPU do not wait for each
   const auto second = Comm::for_devices({1, 0}, patient());
   std::vector<Comm> used;
   std::vector<Comm> unused;
+  used.reserve(first.size());
   for (const Comm& comm : first) used.push_back(Comm::borrow(comm.native_handle()));
   // The barrier would wait 10 s for a rank of another thread.
   std::thread([&] {

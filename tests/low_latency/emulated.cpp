@@ -113,6 +113,7 @@ TEST_CASE("a plan's first call does not wait for a kernel that is running", "[.l
     AllFast all;
     all.fill(sizes[method] / 4);
     std::vector<nc::Fused<Tested>> plans;
+    plans.reserve(all.comms.size());
     for (std::size_t rank = 0; rank < all.comms.size(); ++rank)
       plans.push_back({all.comms[rank], {all.floats[rank]}});
     // One thread makes the calls rank by rank, so each kernel runs until the last rank has come.
