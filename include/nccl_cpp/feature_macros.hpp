@@ -184,3 +184,6 @@
 #else
 #define NCCL_CPP_HAS_GRAPHS 0
 #endif
+
+// Programmatic dependent launch, which a graph can capture from CUDA 12.3.
+#define NCCL_CPP_DETAIL_HAS_EARLY_LAUNCH (CUDART_VERSION >= 12030)

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "nccl_cpp/detail/base/fault.hpp"
+#include "nccl_cpp/feature_macros.hpp"
 
 // Our kernels do not go through the backend, which may belong to a library with a CUDA runtime of
 // its own.
@@ -41,6 +42,29 @@ void launch_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned thre
   // The template in CUDA 12.4 takes only a pointer to const, which no function is.
   check_kernel(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads,
                                 addresses.data(), 0, stream));
+}
+
+/// Whether the toolkit and the driver can launch a kernel early, in a capture too.
+inline bool can_launch_early() {
+  int driver = 0;
+  check_kernel(cudaDriverGetVersion(&driver));
+  return NCCL_CPP_DETAIL_HAS_EARLY_LAUNCH && driver >= 12030;
+}
+
+/// A programmatic dependent launch. The kernel must begin with `griddepcontrol.wait`.
+template <class Parameter>
+void launch_early(void (*kernel)(Parameter), unsigned blocks, unsigned threads, cudaStream_t stream,
+                  const Parameter& argument) {
+#if NCCL_CPP_DETAIL_HAS_EARLY_LAUNCH
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{blocks, threads, 0, stream, &early, 1};
+  void* address = const_cast<Parameter*>(&argument);
+  check_kernel(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), &address));
+#else
+  launch_kernel(kernel, blocks, threads, stream, argument);
+#endif
 }
 
 }  // namespace detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -76,30 +75,18 @@ struct CudaGpu {
     return low_latency_kernel<CudaGpu, Kernel, MaxRanks>;
   }
   /// Returns whether the kernel may be launched early, as a programmatic dependent launch. It must
-  /// have been compiled with its wait, and a capture needs CUDA 12.3.
+  /// have been compiled with its wait.
   ///
   /// No kernel of ours calls `launch_dependents`. On a shared GPU, the next kernel's waiting blocks
   /// could otherwise take the room that a peer's kernel needs, for which this one waits.
   template <class Kernel>
   static bool load(Entry<Kernel> code) {
-    int driver = 0;
-    check_kernel(cudaDriverGetVersion(&driver));
-    return load_kernel(code).ptxVersion >= 90 && std::min(driver, CUDART_VERSION) >= 12030;
+    return load_kernel(code).ptxVersion >= 90 && can_launch_early();
   }
   template <class Kernel>
   static void launch(Entry<Kernel> code, const Kernel& kernel, unsigned blocks, cudaStream_t stream,
-                     [[maybe_unused]] bool is_early) {
-#if CUDART_VERSION >= 12030
-    if (is_early) {
-      cudaLaunchAttribute early{};
-      early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-      early.val.programmaticStreamSerializationAllowed = 1;
-      const cudaLaunchConfig_t config{blocks, threads, 0, stream, &early, 1};
-      void* argument = const_cast<Kernel*>(&kernel);
-      return check_kernel(
-          cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(code), &argument));
-    }
-#endif
+                     bool is_early) {
+    if (is_early) return launch_early(code, blocks, threads, stream, kernel);
     launch_kernel(code, blocks, threads, stream, kernel);
   }
 
