@@ -186,4 +186,4 @@
 #endif
 
 // Programmatic dependent launch, which a graph can capture from CUDA 12.3.
-#define NCCL_CPP_DETAIL_HAS_EARLY_LAUNCH (CUDART_VERSION >= 12030)
+#define NCCL_CPP_DETAIL_HAS_PROGRAMMATIC_LAUNCH (CUDART_VERSION >= 12030)

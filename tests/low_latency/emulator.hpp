@@ -54,7 +54,7 @@ struct Emulator {
   }
   template <class Kernel>
   static void launch(void (*code)(Kernel), const Kernel& kernel, unsigned grid, cudaStream_t stream,
-                     bool /*is_early*/) {
+                     bool /*is_programmatic*/) {
     load(code);
     enqueue([code, kernel] { code(kernel); }, grid, stream);
   }

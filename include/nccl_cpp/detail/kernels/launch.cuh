@@ -45,21 +45,21 @@ void launch_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned thre
 }
 
 /// Whether the toolkit and the driver can launch a kernel early, in a capture too.
-inline bool can_launch_early() {
+inline bool has_programmatic_launch() {
   int driver = 0;
   check_kernel(cudaDriverGetVersion(&driver));
-  return NCCL_CPP_DETAIL_HAS_EARLY_LAUNCH && driver >= 12030;
+  return NCCL_CPP_DETAIL_HAS_PROGRAMMATIC_LAUNCH && driver >= 12030;
 }
 
 /// A programmatic dependent launch. The kernel must begin with `griddepcontrol.wait`.
 template <class Parameter>
-void launch_early(void (*kernel)(Parameter), unsigned blocks, unsigned threads, cudaStream_t stream,
-                  const Parameter& argument) {
-#if NCCL_CPP_DETAIL_HAS_EARLY_LAUNCH
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{blocks, threads, 0, stream, &early, 1};
+void launch_programmatic(void (*kernel)(Parameter), unsigned blocks, unsigned threads,
+                         cudaStream_t stream, const Parameter& argument) {
+#if NCCL_CPP_DETAIL_HAS_PROGRAMMATIC_LAUNCH
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{blocks, threads, 0, stream, &attribute, 1};
   void* address = const_cast<Parameter*>(&argument);
   check_kernel(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), &address));
 #else

@@ -98,7 +98,7 @@ struct Terms {
 
 /// Whether `N` words can be moved in one access.
 template <unsigned N>
-NCCL_CPP_DETAIL_DEVICE bool is_whole(const void* address, unsigned bytes) {
+NCCL_CPP_DETAIL_DEVICE bool is_one_access(const void* address, unsigned bytes) {
   return bytes >= 4 * N && reinterpret_cast<std::uintptr_t>(address) % sizeof(Words<N>) == 0;
 }
 
@@ -107,7 +107,7 @@ NCCL_CPP_DETAIL_DEVICE bool is_whole(const void* address, unsigned bytes) {
 template <unsigned N, class Step>
 NCCL_CPP_DETAIL_DEVICE Words<N> read_words(const void* from, unsigned bytes,
                                            bool is_aligned = false) {
-  if (is_aligned || is_whole<N>(from, bytes)) return *static_cast<const Words<N>*>(from);
+  if (is_aligned || is_one_access<N>(from, bytes)) return *static_cast<const Words<N>*>(from);
   constexpr unsigned size = sizeof(Step);
   Words<N> words{};
   NCCL_CPP_DETAIL_UNROLL
@@ -123,7 +123,7 @@ NCCL_CPP_DETAIL_DEVICE Words<N> read_words(const void* from, unsigned bytes,
 template <unsigned N, class Step>
 NCCL_CPP_DETAIL_DEVICE void write_words(void* to, unsigned bytes, const Words<N>& words,
                                         bool is_aligned = false) {
-  if (is_aligned || is_whole<N>(to, bytes)) {
+  if (is_aligned || is_one_access<N>(to, bytes)) {
     *static_cast<Words<N>*>(to) = words;
     return;
   }

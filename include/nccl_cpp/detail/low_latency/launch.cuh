@@ -21,22 +21,22 @@ struct Launch {
   Kernel kernel;
   unsigned blocks;
   Entry<Kernel> entry = entry_for<Gpu, Kernel>(kernel.team.ranks);
-  bool is_early = false;
+  bool is_programmatic = false;
 
   void operator()(const Call& call) const {
-    Gpu::launch(entry, kernel, blocks, call.stream, is_early);
+    Gpu::launch(entry, kernel, blocks, call.stream, is_programmatic);
   }
 };
 
 /// The kernels that a rank has loaded on its device, and whether each may be launched early.
 class LoadedKernels {
  public:
-  /// Sets `launch.is_early`, or returns false if the kernel has yet to be loaded.
+  /// Sets `launch.is_programmatic`, or returns false if the kernel has yet to be loaded.
   template <class AnyLaunch>
   bool find(AnyLaunch& launch) const {
-    for (const auto& [code, is_early] : kernels_) {
+    for (const auto& [code, is_programmatic] : kernels_) {
       if (code != reinterpret_cast<const void*>(launch.entry)) continue;
-      launch.is_early = is_early;
+      launch.is_programmatic = is_programmatic;
       return true;
     }
     return false;
@@ -44,14 +44,14 @@ class LoadedKernels {
 
   template <class Gpu, class Kernel>
   void load(Launch<Gpu, Kernel>& launch) {
-    launch.is_early = Gpu::load(launch.entry);
-    kernels_.push_back({reinterpret_cast<const void*>(launch.entry), launch.is_early});
+    launch.is_programmatic = Gpu::load(launch.entry);
+    kernels_.push_back({reinterpret_cast<const void*>(launch.entry), launch.is_programmatic});
   }
 
  private:
   struct Loaded {
     const void* code;
-    bool is_early;
+    bool is_programmatic;
   };
   Vector<Loaded> kernels_;
 };

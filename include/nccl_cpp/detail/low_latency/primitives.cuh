@@ -81,12 +81,12 @@ struct CudaGpu {
   /// could otherwise take the room that a peer's kernel needs, for which this one waits.
   template <class Kernel>
   static bool load(Entry<Kernel> code) {
-    return load_kernel(code).ptxVersion >= 90 && can_launch_early();
+    return load_kernel(code).ptxVersion >= 90 && has_programmatic_launch();
   }
   template <class Kernel>
   static void launch(Entry<Kernel> code, const Kernel& kernel, unsigned blocks, cudaStream_t stream,
-                     bool is_early) {
-    if (is_early) return launch_early(code, blocks, threads, stream, kernel);
+                     bool is_programmatic) {
+    if (is_programmatic) return launch_programmatic(code, blocks, threads, stream, kernel);
     launch_kernel(code, blocks, threads, stream, kernel);
   }
 
