@@ -51,8 +51,8 @@ if(cuda GREATER_EQUAL 12040)
                "${_nccl_cpp_cuda_include_dir}/../../../bin")
 endif()
 
-# The kernels are built for this machine's GPU. Without one, they are only compiled, and so for the
-# first GPU on which all of their code is in use.
+# The kernels are built for this machine's GPU. Without one they are built for sm_90, which compiles
+# their programmatic dependent launch too.
 set(arch sm_90)
 if(EXISTS /dev/nvidiactl)
   set(arch native)

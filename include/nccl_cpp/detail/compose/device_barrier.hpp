@@ -14,8 +14,8 @@ inline bool are_peers(const Rank& a, const Rank& b) noexcept {
   return a.rank != b.rank && a.error_state->name == b.error_state->name;
 }
 
-/// Two handles that the library has not made look like peers if they have the same size. On one GPU
-/// they can only be if NCCL has been told to allow it.
+/// Borrowed or adopted handles of unrelated communicators look like peers if their sizes are equal.
+/// NCCL refuses two ranks on one GPU without this variable, so such handles are then unrelated.
 inline bool shares_device_with_peer(const Rank& rank, const Rank& other) {
   return are_peers(rank, other) && other.is_on(rank.backend, rank.device) &&
          (rank.is_whole || std::atoi(variable("NCCL_MULTI_RANK_GPU_ENABLE").c_str()) != 0);
@@ -23,11 +23,13 @@ inline bool shares_device_with_peer(const Rank& rank, const Rank& other) {
 
 /// A barrier on the host between `ranks` and their peers in this process that share their GPUs.
 /// Such ranks meet before and after a step that may wait for the whole GPU, so that no kernel is
-/// then waiting for any of them. A collective has two barriers, which `is_second` tells apart. It
-/// is the ranks' latest collective, or the one that is `ahead` of that.
+/// then waiting for any of them.
 ///
-/// Returns false if a peer does not come in 10 s, or in 1 s if it is this thread's, which may be
-/// about to make the call for it next.
+/// Each collective has two barriers, and `is_second` chooses one. `ahead` is 0 for the collective
+/// that the ranks made last, and 1 for their next one.
+///
+/// Returns false if a peer does not come in 10 s. A peer that belongs to this thread gets only 1 s,
+/// because the thread may be about to make that peer's call next.
 [[gnu::cold]] inline bool meet_on_device(const Vector<RankPtr>& ranks, unsigned ahead,
                                          bool is_second) {
   if (ranks.empty()) return true;

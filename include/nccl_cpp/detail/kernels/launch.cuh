@@ -44,7 +44,7 @@ void launch_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned thre
                                 addresses.data(), 0, stream));
 }
 
-/// Whether the toolkit and the driver can launch a kernel early, in a capture too.
+/// Whether the toolkit and the driver have programmatic dependent launch, in a capture too.
 inline bool has_programmatic_launch() {
   int driver = 0;
   check_kernel(cudaDriverGetVersion(&driver));

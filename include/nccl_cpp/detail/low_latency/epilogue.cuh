@@ -97,7 +97,7 @@ struct RowPlace {
 /// Applies an epilogue to the elements of one unit.
 template <class T, class Epilogue>
 struct UnitEpilogue {
-  /// The low bits of the addresses that `load` reads.
+  /// The bitwise or of the addresses that `load` reads, to test their alignment.
   static NCCL_CPP_DETAIL_DEVICE std::uintptr_t address_bits(const Epilogue& /*epilogue*/) {
     return 0;
   }

@@ -28,7 +28,7 @@ struct Launch {
   }
 };
 
-/// The kernels that a rank has loaded on its device, and whether each may be launched early.
+/// The kernels that a rank has loaded on its device, and how each is to be launched.
 class LoadedKernels {
  public:
   /// Sets `launch.is_programmatic`, or returns false if the kernel has yet to be loaded.

@@ -66,8 +66,8 @@ class Lanes {
         epoch_(epoch),
         first_((Gpu::block() * 2 + epoch % 2) * MaxRanks * team.layout.lane_packets) {}
 
-  /// Gives each rank a run of a block's 16 warps, with no division. The runs move on by a quarter
-  /// of the block for each further slot of a thread, so that its slots have different owners.
+  /// Each rank owns the slots of some consecutive warps, out of a block's 16. That assignment is
+  /// rotated by 4 warps for each further slot of a thread, to spread its slots over the ranks.
   NCCL_CPP_DETAIL_DEVICE unsigned owner(unsigned slot) const {
     return (slot / Gpu::warp + slot / Gpu::threads * 4) % 16 * team_.ranks / 16;
   }
@@ -259,7 +259,7 @@ struct PacketKernel {
   }
 };
 
-/// For the smallest messages, whose time goes into the instructions of one unit.
+/// One shot with one unit for each thread. It has fewer instructions, so small calls are quicker.
 using SmallKernel = PacketKernel<PlainWork<BufferData, 1>, false>;
 
 }  // namespace detail::low_latency

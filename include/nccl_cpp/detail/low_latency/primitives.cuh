@@ -74,8 +74,8 @@ struct CudaGpu {
   static Entry<Kernel> entry() {
     return low_latency_kernel<CudaGpu, Kernel, MaxRanks>;
   }
-  /// Returns whether the kernel may be launched early, as a programmatic dependent launch. It must
-  /// have been compiled with its wait.
+  /// Returns whether the kernel can take a programmatic dependent launch. That needs code which was
+  /// compiled for sm_90 or later, since only that has `griddepcontrol.wait`.
   ///
   /// No kernel of ours calls `launch_dependents`. On a shared GPU, the next kernel's waiting blocks
   /// could otherwise take the room that a peer's kernel needs, for which this one waits.

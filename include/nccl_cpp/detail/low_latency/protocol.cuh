@@ -17,8 +17,8 @@
 // 2. Causality order is transitive. It includes program order, a block's barrier, and a release
 //    that is observed by an acquire. A weak load sees a store that precedes it in that order.
 // 3. One rank's kernels run one after another, which `StreamOrder` enforces. CUDA completes all
-//    accesses of a kernel before the next one on its stream starts. A kernel that is launched
-//    early waits for that with `griddepcontrol.wait`, before it makes any access.
+//    accesses of a kernel before the next one on its stream starts. With a programmatic dependent
+//    launch, the next one waits for that in `griddepcontrol.wait`, before it makes any access.
 // 4. So if a rank has received anything that depends on a peer's kernel, all earlier kernels of
 //    that peer have ended, and what they read may be overwritten. The overwriting store is in a
 //    later kernel or behind an acquire, so it cannot have been made any earlier.
@@ -32,8 +32,8 @@ namespace detail::low_latency {
 inline constexpr unsigned most_ranks = 8;
 inline constexpr unsigned most_blocks = 64;
 
-// A kernel has a version for up to 2, 4 and 8 ranks, whose loops over the ranks are unrolled. Each
-// is for more than half of its `MaxRanks`.
+// A kernel has a version for up to 2, 4 and 8 ranks, whose loops over the ranks are unrolled. A
+// version is used only for more than `MaxRanks / 2` ranks, so the lower indices need no test.
 template <unsigned MaxRanks>
 NCCL_CPP_DETAIL_DEVICE bool is_rank(unsigned index, unsigned ranks) {
   return index <= MaxRanks / 2 || index < ranks;

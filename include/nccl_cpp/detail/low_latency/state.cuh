@@ -82,7 +82,7 @@ struct State : std::enable_shared_from_this<State<B>> {
       return use(Launch<Gpu, BulkKernel<Data>>{{team, data, static_cast<unsigned>(part)},
                                                limits.grid_for(divide_up(part, Gpu::threads))});
     }
-    // Sending to many ranks takes a block long, so one shot spreads even a small message.
+    // With many peers a block has many stores to make, so one shot uses more, smaller tiles.
     const bool is_one_shot = method == Method::one_shot;
     const std::size_t step = is_one_shot && team.ranks > 2 ? Gpu::threads / 4 : Gpu::threads;
     const std::size_t units = divide_up(data.bytes, unit_bytes);
