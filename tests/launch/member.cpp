@@ -212,15 +212,15 @@ void exits(const Arguments& arguments) {
   const Comm comm = nc::from_launcher<Tested>();
   const Stream stream(comm);
   check_sum(comm, stream);
-  const bool is_programmatic = arguments.at(1) == "early";
-  if (!is_programmatic) check_sum(comm, stream);
+  const bool is_early = arguments.at(1) == "early";
+  if (!is_early) check_sum(comm, stream);
   rest(0.3);
   if (comm.rank() == std::stoi(arguments.at(0))) std::exit(1);
   rest(0.3);
   const Deadline since(Seconds(2));
   try {
-    Solo::get().hangs = is_programmatic;
-    if (is_programmatic) check_sum(comm, stream);
+    Solo::get().hangs = is_early;
+    if (is_early) check_sum(comm, stream);
     rest(1);
     comm.wait(stream);
     std::puts("nobody failed");
