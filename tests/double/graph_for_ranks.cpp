@@ -1,6 +1,7 @@
 // Graphs from one thread, where `cudaGraphLaunch` blocks or fails and where NCCL has yet to
 // connect.
 
+#include <array>
 #include <atomic>
 #include <catch2/generators/catch_generators.hpp>
 #include <chrono>
@@ -48,6 +49,35 @@ TEST_CASE("each rank's graph has the kernels of its device, the user's and a pla
   });
   step.launch(ranks.streams);
   CHECK(ranks.values() == Ints(plans.size(), 2 * triangle(rank_count())));
+}
+
+TEST_CASE("two borrowed communicators of one size may each have a Group in a graph", "[graph]") {
+  const std::array pairs{Comm::for_devices({0, 1}, patient()),
+                         Comm::for_devices({2, 3}, patient())};
+  std::vector<Comm> comms;
+  std::vector<Stream> streams;
+  std::vector<Buffer<int>> data;
+  for (const auto& pair : pairs) {
+    for (const Comm& owner : pair) {
+      comms.push_back(Comm::borrow(owner.native_handle(), patient()));
+      streams.emplace_back(owner);
+      data.push_back(buffer_of({owner.device() + 1}, owner, streams.back()));
+    }
+  }
+  const auto sum_in_group = [&](std::initializer_list<std::size_t> ranks) {
+    const Group group;
+    for (const std::size_t i : ranks) nc::all_reduce(comms[i], data[i], nc::sum, streams[i]);
+  };
+  expect_refusal({"the matching call of rank 1 is not in one Group"}, [&] {
+    static_cast<void>(Graph::for_ranks(comms, streams, [&] { sum_in_group({0, 2}); }));
+  });
+  const Graph step = Graph::for_ranks(comms, streams, [&] {
+    sum_in_group({0, 1});
+    sum_in_group({2, 3});
+  });
+  step.launch(streams);
+  for (std::size_t i = 0; i < comms.size(); ++i)
+    CHECK(data[i].to_vector(streams[i]) == Ints{i < 2 ? 3 : 7});
 }
 
 TEST_CASE("no thread queries a stream while it joins a capture", "[graph]") {

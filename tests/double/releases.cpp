@@ -145,3 +145,24 @@ TEST_CASE("a rank that is borrowed during a free launches only after it") {
   for (std::size_t rank = 0; rank < 2; ++rank)
     CHECK(data[rank].to_vector(streams[rank]) == Ints{2});
 }
+
+#if NCCL_CPP_HAS_REGISTRATION
+TEST_CASE("a borrowed handle deregisters after the user's kernels, beside another on its GPU") {
+  const auto tensor = Comm::for_devices({0, 1}, patient());
+  const auto data = Comm::for_devices({1, 0}, patient());
+  Comm comm = Comm::borrow(tensor[0].native_handle(), patient());
+  const Comm same_handle = Comm::borrow(tensor[0].native_handle());
+  const Comm same_size = Comm::borrow(data[1].native_handle());
+  const Stream own(comm);
+  Buffer<int> memory(comm, 1);
+  const nc::Registration registration(comm, memory);
+  std::atomic<bool> has_ended{false};
+  enqueue_kernel(own.native_handle(), [&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    has_ended = true;
+  });
+  comm = {};
+  CHECK(has_ended);
+  own.synchronize();
+}
+#endif

@@ -131,7 +131,8 @@ inline Identity identity_of_split(const Rank& parent, int color, std::string nam
                                   const Options& options, CallSite site) {
   if (name.empty() && options.comm_name != parent.options.comm_name) name = options.comm_name;
   return {parent.identity.world, parent.identity.world_rank, std::move(name),
-          concat("the communicator of color ", color, " from the split at ", site)};
+          concat("the communicator of color ", color, " from the split at ", site),
+          parent.identity.is_from_handle};
 }
 
 /// Makes a split that has been checked and recorded.

@@ -19,6 +19,8 @@ struct Identity {
   std::string name{};
   /// For example "communicator 'tensor'". It is empty for a world that has no name.
   std::string label{};
+  /// Whether the world was borrowed or adopted, so that `world` is made of its size alone.
+  bool is_from_handle = false;
 };
 
 /// How a message names another rank.

@@ -1,25 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "nccl_cpp/detail/base/deadline.hpp"
-#include "nccl_cpp/detail/base/environment.hpp"
-#include "nccl_cpp/detail/call/rank.hpp"
+#include "nccl_cpp/detail/call/peers.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
-
-inline bool are_peers(const Rank& a, const Rank& b) noexcept {
-  return a.rank != b.rank && a.error_state->name == b.error_state->name;
-}
-
-/// Borrowed or adopted handles of unrelated communicators look like peers if their sizes are equal.
-/// NCCL refuses two ranks on one GPU without this variable, so such handles are then unrelated.
-inline bool shares_device_with_peer(const Rank& rank, const Rank& other) {
-  return are_peers(rank, other) && other.is_on(rank.backend, rank.device) &&
-         (rank.is_whole || std::atoi(variable("NCCL_MULTI_RANK_GPU_ENABLE").c_str()) != 0);
-}
 
 /// A barrier on the host between `ranks` and their peers in this process that share their GPUs.
 /// Such ranks meet before and after a step that may wait for the whole GPU, so that no kernel is
@@ -39,7 +26,7 @@ inline bool shares_device_with_peer(const Rank& rank, const Rank& other) {
   bool have_all_come = true;
   for (const RankPtr& other : ranks.front()->runtime.all_ranks()) {
     for (const RankPtr& rank : ranks) {
-      if (!shares_device_with_peer(*rank, *other)) continue;
+      if (!are_peers_on_one_device(*rank, *other)) continue;
       const auto is_late = [&] {
         return other->device_barrier < rank->device_barrier && !other->lifecycle.is_detached() &&
                !other->has_failed() && !rank->has_failed();

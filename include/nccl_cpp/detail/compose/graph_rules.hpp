@@ -5,8 +5,8 @@
 #include "nccl_cpp/detail/backend/device_selection.hpp"
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/call/composed.hpp"
+#include "nccl_cpp/detail/call/peers.hpp"
 #include "nccl_cpp/detail/compose/capture_state.hpp"
-#include "nccl_cpp/detail/compose/device_barrier.hpp"
 #include "nccl_cpp/detail/compose/queue.hpp"
 
 // Refuses the launches that a capture cannot hold, when one thread drives several ranks.
@@ -18,7 +18,7 @@ template <class... Parts>
   context.refuse(cause..., if_one_thread, graph_advice);
 }
 
-inline bool is_partner(const Rank& rank, const Call& call, const Rank& other) noexcept {
+inline bool is_partner(const Rank& rank, const Call& call, const Rank& other) {
   return are_peers(rank, other) && !call.is_one_sided() &&
          (call.is_collective() || call.to == other.rank || call.from == other.rank);
 }
@@ -29,7 +29,11 @@ inline void refuse_ungrouped(const CaptureState& graph, const Rank& rank, const 
                              const Vector<const Rank*>& present) {
   if (graph.ids.size() == 1) return;
   for (const RankPtr& peer : graph.ranks) {
-    if (is_partner(rank, call, *peer) && !contains(present, peer.get())) {
+    // The number decides, since `peer` may be that rank of another borrowed communicator.
+    const auto is_match = [&](const Rank* one) {
+      return one->rank == peer->rank && are_peers(rank, *one);
+    };
+    if (is_partner(rank, call, *peer) && !any_of(present, is_match)) {
       refuse_graph(call.context, "the matching call of rank ", peer->rank,
                    " is not in one Group with this one");
     }

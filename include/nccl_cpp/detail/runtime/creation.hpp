@@ -192,6 +192,7 @@ inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
   // The size is all that is known to be the same about a handle in every process.
   const std::uint64_t name = mix(0U, static_cast<std::uint64_t>(membership.size));
   const auto rank = new_shared<Rank>(backend, membership, local_coordination(name, false), options);
+  rank->identity.is_from_handle = true;
   rank->lifecycle.set_handle(comm);
   rank->lifecycle.set_borrowed(true);
   // The config of an existing handle is unknown.

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "nccl_cpp/detail/base/algorithms.hpp"
-#include "nccl_cpp/detail/call/rank.hpp"
+#include "nccl_cpp/detail/call/peers.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
@@ -35,10 +35,7 @@ class Registry {
 
   /// Whether `rank` shares its device with a local peer, whose call its work may be waiting for.
   [[nodiscard]] bool shares_device(const Rank& rank) const {
-    return any([&](const Rank& other) {
-      return &other != &rank && other.error_state->name == rank.error_state->name &&
-             other.is_on(rank.backend, rank.device);
-    });
+    return any([&](const Rank& other) { return are_peers_on_one_device(rank, other); });
   }
 
   /// Adds a registered rank to those that `detached` returns.

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdlib>
+
+#include "nccl_cpp/detail/base/environment.hpp"
+#include "nccl_cpp/detail/call/rank.hpp"
+
+// Which ranks of this process belong to one communicator.
+NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail {
+
+/// Borrowed or adopted handles of unrelated communicators have the same name if their sizes are
+/// equal. NCCL refuses two ranks on one GPU without this variable, so two such handles on one GPU
+/// are then unrelated. On two GPUs they cannot be told from peers.
+inline bool are_peers(const Rank& a, const Rank& b) {
+  if (a.rank == b.rank || a.error_state->name != b.error_state->name) return false;
+  return a.is_whole || !a.identity.is_from_handle || !b.is_on(a.backend, a.device) ||
+         std::atoi(variable("NCCL_MULTI_RANK_GPU_ENABLE").c_str()) != 0;
+}
+
+inline bool are_peers_on_one_device(const Rank& a, const Rank& b) {
+  return b.is_on(a.backend, a.device) && are_peers(a, b);
+}
+
+}  // namespace detail
+NCCL_CPP_DETAIL_END_NAMESPACE
