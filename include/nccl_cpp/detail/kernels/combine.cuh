@@ -39,104 +39,85 @@ struct Inputs {
   int ranks;
 };
 
-template <class T, class Op>
-__host__ __device__ T finished(T total, [[maybe_unused]] const Op& op, [[maybe_unused]] int ranks) {
-  if constexpr (std::is_same_v<Op, Builtin>) {
-    if (op.code == ReductionCode::avg) return static_cast<T>(total / ranks);
+/// Keeps the reduction of all ranks.
+template <class T>
+struct ReduceStep : Inputs<T> {
+  using Inputs<T>::Inputs;
+
+  __host__ __device__ void keep_prefix(int /*end*/, std::size_t /*i*/, const T& /*total*/) const {}
+
+  template <class Op>
+  __host__ __device__ void store(std::size_t i, T total, [[maybe_unused]] const Op& op) const {
+    if constexpr (std::is_same_v<Op, Builtin>) {
+      if (op.code == ReductionCode::avg) total = static_cast<T>(total / this->ranks);
+    }
+    this->out[i] = total;
   }
-  return total;
-}
+};
+
+/// Leaves the reduction of ranks 0 to r in slot r, and that up to rank `last` in the output too.
+template <class T>
+struct ScanStep : Inputs<T> {
+  ScanStep(const Call& call, int its_last) noexcept : Inputs<T>(call), last(its_last) {}
+
+  __host__ __device__ void keep_prefix(int end, std::size_t i, const T& total) const {
+    this->slot(end, i) = total;
+  }
+
+  /// The output may be the input, so it is written at the end.
+  template <class Op>
+  __host__ __device__ void store(std::size_t i, const T& /*total*/, const Op& /*op*/) const {
+    if (last >= 0) this->out[i] = this->slot(last, i);
+  }
+
+  int last;
+};
 
 // The host and the device each have their own loop. In a function for both, nvcc would only warn
 // of a functor that cannot run on the device, and the results would be wrong.
 
-template <class T, class Op>
-void combine_on_host(const Inputs<T>& in, Op op) {
-  for (std::size_t i = 0; i < in.count; ++i) {
-    T total = in.at(0, i);
-    for (int from = 1; from < in.ranks; ++from) total = static_cast<T>(op(total, in.at(from, i)));
-    in.out[i] = finished(total, op, in.ranks);
-  }
-}
-
-/// Leaves the reduction of ranks 0 to r in slot r, and that up to rank `last` in the output too.
-/// The output may be the input, so it is written at the end.
-template <class T, class Op>
-void scan_on_host(const Inputs<T>& in, Op op, int last) {
-  for (std::size_t i = 0; i < in.count; ++i) {
-    T total = in.at(0, i);
-    in.slot(0, i) = total;
-    for (int from = 1; from < in.ranks; ++from)
-      in.slot(from, i) = total = static_cast<T>(op(total, in.at(from, i)));
-    if (last >= 0) in.out[i] = in.slot(last, i);
+template <template <class> class Step, class T, class Op>
+void combine_on_host(const Step<T>& step, Op op) {
+  for (std::size_t i = 0; i < step.count; ++i) {
+    T total = step.at(0, i);
+    step.keep_prefix(0, i, total);
+    for (int from = 1; from < step.ranks; ++from)
+      step.keep_prefix(from, i, total = static_cast<T>(op(total, step.at(from, i))));
+    step.store(i, total, op);
   }
 }
 
 #ifdef __CUDACC__
-template <class T, class Op>
-__global__ void combine_kernel(Inputs<T> in, Op op) {
+template <template <class> class Step, class T, class Op>
+__global__ void combine_kernel(Step<T> step, Op op) {
   const std::size_t threads = std::size_t{gridDim.x} * blockDim.x;
-  for (std::size_t i = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x; i < in.count;
+  for (std::size_t i = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x; i < step.count;
        i += threads) {
-    T total = in.at(0, i);
-    for (int from = 1; from < in.ranks; ++from) total = static_cast<T>(op(total, in.at(from, i)));
-    in.out[i] = finished(total, op, in.ranks);
+    T total = step.at(0, i);
+    step.keep_prefix(0, i, total);
+    for (int from = 1; from < step.ranks; ++from)
+      step.keep_prefix(from, i, total = static_cast<T>(op(total, step.at(from, i))));
+    step.store(i, total, op);
   }
-}
-
-template <class T, class Op>
-__global__ void scan_kernel(Inputs<T> in, Op op, int last) {
-  const std::size_t threads = std::size_t{gridDim.x} * blockDim.x;
-  for (std::size_t i = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x; i < in.count;
-       i += threads) {
-    T total = in.at(0, i);
-    in.slot(0, i) = total;
-    for (int from = 1; from < in.ranks; ++from)
-      in.slot(from, i) = total = static_cast<T>(op(total, in.at(from, i)));
-    if (last >= 0) in.out[i] = in.slot(last, i);
-  }
-}
-
-/// Launches a thread for each element of `call`, or as many as fill a GPU.
-template <class Function, class... Arguments>
-void launch_for_elements(Function* kernel, const Call& call, const Arguments&... arguments) {
-  constexpr std::size_t threads = 256;
-  constexpr std::size_t most_blocks = 4096;
-  const auto blocks =
-      static_cast<unsigned>(std::min(most_blocks, (call.count + threads - 1) / threads));
-  launch_kernel(kernel, blocks, threads, call.stream, arguments...);
 }
 #endif
 
-template <class B, class T, class Op>
-void launch_combine(const Call& call, const Op& op) {
+/// `step` is a `ReduceStep` or a `ScanStep`.
+template <class B, template <class> class Step, class T, class Op>
+void launch_combine(const Step<T>& step, const Op& op, cudaStream_t stream) {
   using Host = typename HostOf<B>::Type;
-  const Inputs<T> inputs(call);
   if constexpr (!std::is_void_v<Host>) {
-    static_cast<Host&>(BackendOf<B>::get()).enqueue(call.stream, [inputs, op] {
-      combine_on_host(inputs, op);
+    static_cast<Host&>(BackendOf<B>::get()).enqueue(stream, [step, op] {
+      combine_on_host(step, op);
     });
   } else {
 #ifdef __CUDACC__
-    launch_for_elements(combine_kernel<T, Op>, call, inputs, op);
-#else
-    static_assert(if_used<false, B>,
-                  "nccl_cpp: on a GPU, a functor or a 16-bit integer needs nvcc");
-#endif
-  }
-}
-
-template <class B, class T, class Op>
-void launch_scan(const Call& call, const Op& op, int last) {
-  using Host = typename HostOf<B>::Type;
-  const Inputs<T> inputs(call);
-  if constexpr (!std::is_void_v<Host>) {
-    static_cast<Host&>(BackendOf<B>::get()).enqueue(call.stream, [inputs, op, last] {
-      scan_on_host(inputs, op, last);
-    });
-  } else {
-#ifdef __CUDACC__
-    launch_for_elements(scan_kernel<T, Op>, call, inputs, op, last);
+    // A thread for each element, or as many as fill a GPU.
+    constexpr std::size_t threads = 256;
+    constexpr std::size_t most_blocks = 4096;
+    const auto blocks =
+        static_cast<unsigned>(std::min(most_blocks, (step.count + threads - 1) / threads));
+    launch_kernel(combine_kernel<Step, T, Op>, blocks, threads, stream, step, op);
 #else
     static_assert(if_used<false, B>,
                   "nccl_cpp: on a GPU, a functor or a 16-bit integer needs nvcc");

@@ -37,6 +37,48 @@ struct Transferred {
   char* output;
 };
 
+/// This rank's part of each rank's input, in scratch memory. The constructor queues the transfers.
+class CollectedParts {
+ public:
+  CollectedParts(Composite& composite, const Call& call, const char* input)
+      : count_(even_part(call.in_count, call.context.size, call.context.rank).count),
+        stride_(count_ * call.element.size),
+        slots_(count_ == 0
+                   ? nullptr
+                   : composite.scratch(stride_ * static_cast<std::size_t>(call.context.size))) {
+    for (int peer = 0; peer < call.context.size; ++peer) {
+      const auto part = even_part(call.in_count, call.context.size, peer);
+      const char* its_input = input + part.offset * call.element.size;
+      if (peer == call.context.rank) {
+        own_ = its_input;
+        continue;
+      }
+      composite.send(its_input, part.count, peer);
+      composite.recv(slot(peer), count_, peer);
+    }
+  }
+
+  [[nodiscard]] char* slot(int of) const noexcept {
+    return slots_ + stride_ * static_cast<std::size_t>(of);
+  }
+
+  /// Queues `combine`, whose call describes the parts as `Inputs` expects.
+  void add_kernel(Composite& composite, char* result,
+                  std::function<void(const Call&)> combine) const {
+    if (count_ == 0) return;
+    Extras& inputs =
+        composite.local_step(own_, result, count_, combining, std::move(combine)).extras;
+    inputs.target = slots_;
+    inputs.offset = stride_;
+  }
+
+ private:
+  std::size_t count_;
+  std::size_t stride_;
+  char* slots_;
+  const char* own_ = nullptr;
+};
+
 inline void add_custom_reduction(Composite& composite, const Call& call,
                                  std::function<void(const Call&)> combine) {
   const int rank = call.context.rank;
@@ -53,27 +95,12 @@ inline void add_custom_reduction(Composite& composite, const Call& call,
   // An all-gather can use an output that is registered as a whole, as it then is on all ranks.
   const Transferred buffers(composite, call,
                             all_gathers ? out_is == Registered::perhaps : out_is != Registered::no);
-  const char* input = buffers.input;
   char* output = buffers.output;
-  const auto in = [&](int of) { return input + part(of).offset * size; };
   const auto out = [&](int of) { return output + (scatters ? 0 : part(of).offset * size); };
 
-  const std::size_t stride = own * size;
-  char* scratch = own == 0 ? nullptr : composite.scratch(stride * static_cast<std::size_t>(ranks));
-  const auto slot = [&](int of) { return scratch + stride * static_cast<std::size_t>(of); };
-  for (int peer = 0; peer < ranks; ++peer) {
-    if (peer == rank) continue;
-    composite.send(in(peer), part(peer).count, peer);
-    composite.recv(slot(peer), own, peer);
-  }
-
-  char* result = call.out != nullptr ? out(rank) : slot(rank);
-  if (own != 0) {
-    Extras& inputs =
-        composite.local_step(in(rank), result, own, combining, std::move(combine)).extras;
-    inputs.target = scratch;
-    inputs.offset = stride;
-  }
+  const CollectedParts parts(composite, call, buffers.input);
+  char* result = call.out != nullptr ? out(rank) : parts.slot(rank);
+  parts.add_kernel(composite, result, std::move(combine));
 
   if (all_gathers) {
     composite.step(Operation::all_gather, result, output, own, handing_on).out_count =
@@ -96,11 +123,12 @@ template <class B, class T, class Op>
     call.context.attempt([&] { rank->backend.library().require(Feature::send_recv); });
     if constexpr (is_builtin<Op>) {
       add_custom_reduction(composite, call, [](const Call& step) {
-        launch_combine<B, T>(step, Builtin{step.reduction});
+        launch_combine<B>(ReduceStep<T>(step), Builtin{step.reduction}, step.stream);
       });
     } else {
-      add_custom_reduction(composite, call,
-                           [op](const Call& step) { launch_combine<B, T>(step, op); });
+      add_custom_reduction(composite, call, [op](const Call& step) {
+        launch_combine<B>(ReduceStep<T>(step), op, step.stream);
+      });
     }
     composite.finish(call.operation, call.count, handing_on);
   });

@@ -22,28 +22,15 @@ inline void add_custom_scan(Composite& composite, const Call& call,
   const Transferred buffers(composite, call,
                             composite.registration(call.out, call.out_count) != Registered::no);
 
-  const std::size_t stride = own * call.element.size;
-  char* scratch = own == 0 ? nullptr : composite.scratch(stride * static_cast<std::size_t>(ranks));
-  const auto slot = [&](int of) { return scratch + stride * static_cast<std::size_t>(of); };
-  for (int peer = 0; peer < ranks; ++peer) {
-    if (peer == rank) continue;
-    composite.send(buffers.input + offset(peer), part(peer).count, peer);
-    composite.recv(slot(peer), own, peer);
-  }
-
+  const CollectedParts parts(composite, call, buffers.input);
   const bool has_result = call.out != nullptr;
-  if (own != 0) {
-    char* result = has_result ? buffers.output + offset(rank) : nullptr;
-    Call& step = composite.local_step(buffers.input + offset(rank), result, own, combining,
-                                      std::move(scan_part));
-    step.extras.target = scratch;
-    step.extras.offset = stride;
-  }
+  parts.add_kernel(composite, has_result ? buffers.output + offset(rank) : nullptr,
+                   std::move(scan_part));
 
   for (int peer = 0; peer < ranks; ++peer) {
     if (peer == rank) continue;
     const int last = last_in_prefix(call.operation, peer);
-    if (last >= 0) composite.send(slot(last), own, peer, handing_on);
+    if (last >= 0) composite.send(parts.slot(last), own, peer, handing_on);
     if (has_result)
       composite.recv(buffers.output + offset(peer), part(peer).count, peer, handing_on);
   }
@@ -56,11 +43,12 @@ void scan_by(Kernel<B, T, Op> /*kernel*/, const RankPtr& rank, Call& call,
   compose(rank, call, stream, [&](Composite& composite) {
     if constexpr (is_builtin<Op>) {
       add_custom_scan(composite, call, [last](const Call& step) {
-        launch_scan<B, T>(step, Builtin{step.reduction}, last);
+        launch_combine<B>(ScanStep<T>(step, last), Builtin{step.reduction}, step.stream);
       });
     } else {
-      add_custom_scan(composite, call,
-                      [op, last](const Call& step) { launch_scan<B, T>(step, op, last); });
+      add_custom_scan(composite, call, [op, last](const Call& step) {
+        launch_combine<B>(ScanStep<T>(step, last), op, step.stream);
+      });
     }
     composite.finish(call.operation, call.count, handing_on);
   });
