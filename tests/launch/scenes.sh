@@ -14,7 +14,8 @@ if ((gpus == 0)); then skip "no GPU"; fi
 if [[ $transport == p2p ]] && ((gpus < 4)) && ! printf '2.30.3\n%s\n' "$release" | sort -CV; then
   skip "sharing a GPU on one host needs NCCL 2.30.3"
 fi
-export CUDA_MODULE_LOADING=LAZY  # Only ranks that are threads need more, and it slows each start.
+# Only ranks that are threads need more than these defaults, and more slows each start.
+export CUDA_MODULE_LOADING=LAZY CUDA_DEVICE_MAX_CONNECTIONS=8
 folder=$(mktemp -d)
 trap 'rm -r "$folder"' EXIT
 diverge=$(dirname "$0")/../../tools/nccl_cpp_diverge.py

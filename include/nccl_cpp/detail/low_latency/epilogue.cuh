@@ -178,6 +178,17 @@ struct RowWork {
   }
   NCCL_CPP_DETAIL_DEVICE Unit scaled(Unit unit, Type /*type*/) const { return unit; }
 
+  template <class Gpu, class Visit>
+  NCCL_CPP_DETAIL_DEVICE void for_each_batch(const Visit& visit) const {
+    NCCL_CPP_DETAIL_NO_UNROLL
+    for (Batch<Gpu, depth> batch{Gpu::block(), tile_units, 0};
+         batch.tile < tiles && visit(batch);) {
+      batch.first += batch.stride;
+      if (!batch.has(0))
+        batch = {batch.tile + Gpu::blocks(), tile_units, batch.first_slot + tile_units};
+    }
+  }
+
   template <class Gpu, class Sum>
   NCCL_CPP_DETAIL_DEVICE void store_sums(const Sum& sum) const {
     const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(in) | row_bytes |

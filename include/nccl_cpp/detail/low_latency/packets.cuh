@@ -12,6 +12,7 @@
 //
 // Each block has two regions in the window, which its calls use in turn. A region has a lane for
 // each sender. An owner's sum goes in the owner's lane, in the slot for which it has sent no input.
+// It goes there in the owner's own window too, so that no sum has to be kept in registers.
 // The numbers below are the facts in `protocol.cuh`.
 //
 // - Data: a word with this call's epoch has this call's data, since both are in one atomic word
@@ -75,6 +76,9 @@ class Lanes {
   NCCL_CPP_DETAIL_DEVICE void send_to_all(unsigned slot, Unit unit) const {
     team_.template for_each_peer<MaxRanks>([&](unsigned peer) { send(peer, slot, unit); });
   }
+  NCCL_CPP_DETAIL_DEVICE void send_to_self(unsigned slot, Unit unit) const {
+    Gpu::store_relaxed(at(team_.own, team_.rank, slot), pack(unit));
+  }
   NCCL_CPP_DETAIL_DEVICE void send_to_owner(unsigned slot, Unit unit) const {
     if (owner(slot) != team_.rank) send(owner(slot), slot, unit);
   }
@@ -107,10 +111,9 @@ class Lanes {
       Packet packets[Depth];  // NOLINT(modernize-avoid-c-arrays)
       NCCL_CPP_DETAIL_UNROLL
       for (unsigned i = 0; i < Depth; ++i) {
-        const unsigned from = sender(batch.slot(i));
         packets[i] = pack(batch.values[i]);
-        if (batch.has(i) && from != team_.rank)
-          packets[i] = Gpu::load_relaxed(at(team_.own, from, batch.slot(i)));
+        if (batch.has(i))
+          packets[i] = Gpu::load_relaxed(at(team_.own, sender(batch.slot(i)), batch.slot(i)));
       }
       std::uint32_t stale = 0;
       NCCL_CPP_DETAIL_UNROLL
@@ -172,18 +175,27 @@ struct PlainWork {
   }
   NCCL_CPP_DETAIL_DEVICE Unit scaled(Unit unit, Type type) const { return data.scaled(unit, type); }
 
+  /// Calls `visit(batch)` for each of the thread's batches, until that returns false.
+  template <class Gpu, class Visit>
+  NCCL_CPP_DETAIL_DEVICE void for_each_batch(const Visit& visit) const {
+    const unsigned left = (data.bytes + unit_bytes - 1) / unit_bytes - Gpu::block() * tile_units;
+    Batch<Gpu, Depth> batch{Gpu::block(), left < tile_units ? left : tile_units, 0};
+    NCCL_CPP_DETAIL_NO_UNROLL
+    while (batch.has(0) && visit(batch)) batch.first += batch.stride;
+  }
+
   /// Stores the block's sums. `sum(batch)` makes those of one batch, or returns false.
   template <class Gpu, class Sum>
   NCCL_CPP_DETAIL_DEVICE void store_sums(const Sum& sum) const {
-    const unsigned left = (data.bytes + unit_bytes - 1) / unit_bytes - Gpu::block() * tile_units;
-    NCCL_CPP_DETAIL_NO_UNROLL
-    for (Batch<Gpu, Depth> batch{Gpu::block(), left < tile_units ? left : tile_units, 0};
-         batch.has(0) && sum(batch); batch.first += batch.stride)
+    for_each_batch<Gpu>([&](auto& batch) {
+      if (!sum(batch)) return false;
       batch.for_each([&](unsigned i) { at(batch, i).write(batch.values[i]); });
+      return true;
+    });
   }
 };
 
-/// A unit is read and written by one thread only, so the output may be the input.
+/// A unit is read and then written by one thread only, so the output may be the input.
 template <class Work, bool IsTwoShot>
 struct PacketKernel {
   Team team;
@@ -195,17 +207,16 @@ struct PacketKernel {
     std::uint32_t& counter = team.counters->of[Gpu::block()].epoch;
     const std::uint32_t previous = Gpu::load_relaxed(&counter);
     Spin<Gpu> spin(team);
-    work.template store_sums<Gpu>([&](auto& batch) {
-      read(batch);
-      if (spin.has_failed()) return false;
-      const Lanes<Gpu, MaxRanks> lanes(team, previous + 1);
-      if constexpr (IsTwoShot) {
-        two_shots(lanes, batch, spin);
-      } else {
-        one_shot(lanes, batch, spin);
-      }
-      return !spin.has_failed();
-    });
+    if constexpr (IsTwoShot) {
+      two_shots<Gpu, MaxRanks>(previous, spin);
+    } else {
+      work.template store_sums<Gpu>([&](auto& batch) {
+        read(batch);
+        if (spin.has_failed()) return false;
+        one_shot(Lanes<Gpu, MaxRanks>(team, previous + 1), batch, spin);
+        return !spin.has_failed();
+      });
+    }
     if (!spin.sync()) return;
     Lanes<Gpu, MaxRanks>(team, previous + 1).restamp_if_due();
     if (Gpu::thread() == 0) counter = previous + 1;
@@ -244,18 +255,35 @@ struct PacketKernel {
     }
   }
 
-  template <class Gpu, unsigned MaxRanks, unsigned Depth>
-  NCCL_CPP_DETAIL_DEVICE void two_shots(const Lanes<Gpu, MaxRanks>& lanes, Batch<Gpu, Depth>& batch,
-                                        Spin<Gpu>& spin) const {
-    batch.for_each([&](unsigned i) { lanes.send_to_owner(batch.slot(i), batch.values[i]); });
-    batch.for_each([&](unsigned i) {
-      if (spin.has_failed() || lanes.owner(batch.slot(i)) != team.rank) return;
-      lanes.reduce(batch.slot(i), work.at(batch, i).type, batch.values[i], spin);
-      if (!spin.has_failed()) lanes.send_to_all(batch.slot(i), batch.values[i]);
+  /// Each step covers all of the thread's batches, so a call of any size waits for only two hops.
+  template <class Gpu, unsigned MaxRanks>
+  NCCL_CPP_DETAIL_DEVICE void two_shots(std::uint32_t previous, Spin<Gpu>& spin) const {
+    work.template for_each_batch<Gpu>([&](auto& batch) {
+      read(batch);
+      if (spin.has_failed()) return false;
+      const Lanes<Gpu, MaxRanks> lanes(team, previous + 1);
+      batch.for_each([&](unsigned i) { lanes.send_to_owner(batch.slot(i), batch.values[i]); });
+      return true;
     });
-    if (!spin.has_failed())
+    const Lanes<Gpu, MaxRanks> lanes(team, previous + 1);
+    work.template for_each_batch<Gpu>([&](auto& batch) {
+      batch.for_each([&](unsigned i) {
+        if (spin.has_failed() || lanes.owner(batch.slot(i)) != team.rank) return;
+        const Piece piece = work.at(batch, i);
+        Unit unit = work.scaled(piece.read<2>(), piece.type);
+        lanes.reduce(batch.slot(i), piece.type, unit, spin);
+        if (spin.has_failed()) return;
+        lanes.send_to_all(batch.slot(i), unit);
+        lanes.send_to_self(batch.slot(i), unit);
+      });
+      return !spin.has_failed();
+    });
+    work.template store_sums<Gpu>([&](auto& batch) {
+      if (spin.has_failed()) return false;
       lanes.receive(
           batch, [&](unsigned slot) { return lanes.owner(slot); }, spin);
+      return !spin.has_failed();
+    });
   }
 };
 

@@ -5,7 +5,7 @@
 
 #include "nccl_cpp/detail/low_latency/primitives.cuh"
 
-// What the low-latency kernels share. Each rank has a window. A rank writes to the others' windows
+// What the low-latency kernels share. Each rank has a window. A rank writes to any rank's window
 // and reads only its own. All ranks launch the same kernels with the same grids, and a block talks
 // only to the block of the same index on the other ranks.
 //
