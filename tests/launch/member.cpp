@@ -229,6 +229,22 @@ void exits(const Arguments& arguments) {
   }
 }
 
+/// broken_connection VICTIM killed|leaves: the others' NCCL fails just before that rank's end is
+/// known.
+void broken_connection(const Arguments& arguments) {
+  const Comm comm = nc::from_launcher<Tested>();
+  const Stream stream(comm);
+  check_sum(comm, stream);
+  rest(0.3);
+  if (comm.rank() == std::stoi(arguments.at(0))) {
+    rest(0.05);
+    if (arguments.at(1) == "leaves") std::exit(1);
+    raise(SIGKILL);
+  }
+  Solo::get().hangs = Solo::get().has_lost_connection = true;
+  check_sum(comm, stream);
+}
+
 /// late_close RANK: that rank closes long after the others' timeout.
 void late_close(const Arguments& arguments) {
   Comm comm = nc::from_launcher<Tested>();
@@ -347,8 +363,8 @@ int main(int argc, char** argv) try {
         {"user_graph", user_graph},
 #endif
         {"static", keep_static}, {"fork", fork_child}, {"diverge", diverge}, {"exits", exits},
-        {"late_close", late_close}, {"illegal_address", illegal_address}, {"steps", steps},
-        {"local", local}, {
+        {"broken_connection", broken_connection}, {"late_close", late_close},
+        {"illegal_address", illegal_address}, {"steps", steps}, {"local", local}, {
       "cycles", cycles
     }
   };

@@ -70,7 +70,7 @@ trial() {
     at_teardown/*) ;;
     */killed/*) [[ $transport == sockets ]] || has "rank $victim failed: its process ended; rank $victim is pid" ;;
     */stopped/0) has "timed out after 1000 ms" "the rendezvous does not answer; it is in pid" ;;
-    */leaves/*) [[ $transport == sockets ]] || has "rank $victim (pid" "has exited without making all_reduce #4" ;;
+    */leaves/*) has "rank $victim (pid" "has exited without making all_reduce #4" ;;
     */stalled/*) has "failed: timed out after 1000 ms" "rank $victim (pid" "on $HOSTNAME) never made all_reduce #4" ;;
     *) has "failed: timed out after 1000 ms" "rank $victim (pid" "does not answer" ;;
   esac
@@ -154,7 +154,16 @@ exits() {
   job 3 - exits "$@"
   if [[ $2 == "done" ]]; then has "1: nobody failed" "$((2 - $1)): nobody failed" && return; fi
   has "1: failed in time" "$((2 - $1)): failed in time"
-  [[ $transport == sockets ]] || has "rank $1 (pid" "has exited without making all_reduce #2"
+  has "rank $1 (pid" "has exited without making all_reduce #2"
+}
+
+# usage: broken_connection VICTIM killed|leaves
+broken_connection() {
+  job 3 "$1" broken_connection "$@"
+  has "1: status 1" "$((2 - $1)): status 1"
+  if [[ $2 == killed ]]; then has "rank $1 failed: its process ended"; fi
+  if [[ $2 == leaves ]]; then has "rank $1 (pid" "has exited without making all_reduce #2"; fi
+  if [[ $output =~ rank\ (1|$((2 - $1)))\ failed ]]; then fail "a survivor was blamed"; fi
 }
 
 # usage: late_close RANK
@@ -215,6 +224,7 @@ if (($# == 0)); then
   if [[ $transport != sockets ]]; then scenes+=(nodes); fi
   if [[ $transport == p2p ]]; then scenes+=("user_graph "{free,close} same_gpu); fi
   # These are about the rendezvous alone.
+  if [[ $transport == solo ]]; then scenes+=("broken_connection "{0,2}" "{killed,leaves}); fi
   if [[ $transport == solo ]]; then scenes+=(outlive_root checked_without_root  "stagger "{0.002,0.005,0.01} "stagger 0.1 abrupt" "few_files 12 "{11,14}); fi
 fi
 failures=0

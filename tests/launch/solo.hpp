@@ -15,6 +15,8 @@ struct Solo final : nccl_cpp::detail::host::HostBackend {
   std::atomic<bool> hangs{false};
   /// Whether CUDA refuses every call, as after an illegal address.
   std::atomic<bool> is_broken{false};
+  /// Whether NCCL reports an error, as when a peer that it reaches over sockets has ended.
+  std::atomic<bool> has_lost_connection{false};
   /// From the last id that a rank was created with: the process that made it.
   std::atomic<int> id_maker{0};
 
@@ -43,6 +45,12 @@ struct Solo final : nccl_cpp::detail::host::HostBackend {
 
   void require_device() const {
     if (is_broken) throw nccl_cpp::detail::Fault{{}, "an illegal memory access was encountered"};
+  }
+
+  nccl_cpp::detail::Progress poll(ncclComm_t comm) override {
+    if (has_lost_connection)
+      throw nccl_cpp::detail::Fault{{}, "connection closed by remote peer", ncclSystemError};
+    return HostBackend::poll(comm);
   }
 
   /// As NCCL 2.32 does for a lost peer.

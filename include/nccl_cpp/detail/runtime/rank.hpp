@@ -50,6 +50,7 @@ inline Options without_handler(Options options) {
 }
 
 [[gnu::cold]] NCCL_CPP_DETAIL_API void Rank::fail(Fault cause) {
+  await_cause_of_broken_connection(*this, cause);
   diagnose(cause, {this});
   report_failure(*this, cause);
 }
