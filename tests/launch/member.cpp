@@ -229,20 +229,29 @@ void exits(const Arguments& arguments) {
   }
 }
 
-/// broken_connection VICTIM killed|leaves: the others' NCCL fails just before that rank's end is
-/// known.
+/// broken_connection VICTIM killed|leaves|left: rank 1's NCCL fails just before another rank ends,
+/// or after it has left.
 void broken_connection(const Arguments& arguments) {
   const Comm comm = nc::from_launcher<Tested>();
   const Stream stream(comm);
   check_sum(comm, stream);
   rest(0.3);
+  const std::string& fate = arguments.at(1);
   if (comm.rank() == std::stoi(arguments.at(0))) {
-    rest(0.05);
-    if (arguments.at(1) == "leaves") std::exit(1);
-    raise(SIGKILL);
+    if (fate != "left") Deadline(Seconds(30)).poll([&] { return !comm; });
+    if (fate == "killed") raise(SIGKILL);
+    std::exit(1);
   }
-  Solo::get().hangs = Solo::get().has_lost_connection = true;
-  check_sum(comm, stream);
+  if (fate == "left") rest(1);
+  Solo::get().hangs = true;
+  Solo::get().has_lost_connection = comm.rank() == 1;
+  try {
+    check_sum(comm, stream);
+  } catch (const nc::Error& error) {
+    const bool is_timeout = dynamic_cast<const nc::Timeout*>(&error) != nullptr;
+    std::printf("%s with code %d: %s\n", is_timeout ? "Timeout" : "Error",
+                static_cast<int>(error.nccl_result()), error.what());
+  }
 }
 
 /// late_close RANK: that rank closes long after the others' timeout.

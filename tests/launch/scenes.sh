@@ -53,6 +53,12 @@ job() {
   if [[ $output == *"WRONG SUM"* ]]; then fail "a wrong sum was reported as done"; fi
 }
 
+# usage: lost VICTIM TEXT...     Over sockets, NCCL may notice first.
+lost() {
+  if [[ $transport == sockets && $output == *"rank $1 (pid"*") has exited"* ]]; then return; fi
+  has "${@:2}"
+}
+
 # usage: trial VICTIM FATE STAGE
 trial() {
   local victim=$1 fate=$2 stage=$3 rank
@@ -68,9 +74,9 @@ trial() {
     before_init/*) has "rank $victim of 3 did not come" ;;
     at_teardown/leaves/*) [[ $output == *"1: closed after"* ]] || fail "rank 1 waited for its deadline" ;;
     at_teardown/*) ;;
-    */killed/*) [[ $transport == sockets ]] || has "rank $victim failed: its process ended; rank $victim is pid" ;;
+    */killed/*) lost "$victim" "rank $victim failed: its process ended; rank $victim is pid" ;;
     */stopped/0) has "timed out after 1000 ms" "the rendezvous does not answer; it is in pid" ;;
-    */leaves/*) has "rank $victim (pid" "has exited without making all_reduce #4" ;;
+    */leaves/*) lost "$victim" "rank $victim (pid" "has exited without making all_reduce #4" ;;
     */stalled/*) has "failed: timed out after 1000 ms" "rank $victim (pid" "on $HOSTNAME) never made all_reduce #4" ;;
     *) has "failed: timed out after 1000 ms" "rank $victim (pid" "does not answer" ;;
   esac
@@ -157,13 +163,15 @@ exits() {
   has "rank $1 (pid" "has exited without making all_reduce #2"
 }
 
-# usage: broken_connection VICTIM killed|leaves
+# usage: broken_connection VICTIM killed|leaves|left
 broken_connection() {
   job 3 "$1" broken_connection "$@"
-  has "1: status 1" "$((2 - $1)): status 1"
-  if [[ $2 == killed ]]; then has "rank $1 failed: its process ended"; fi
-  if [[ $2 == leaves ]]; then has "rank $1 (pid" "has exited without making all_reduce #2"; fi
-  if [[ $output =~ rank\ (1|$((2 - $1)))\ failed ]]; then fail "a survivor was blamed"; fi
+  local all=$output rank
+  for rank in 1 $((2 - $1)); do
+    output=$(grep "^$rank: " <<<"$all")
+    has "rank $1 (pid" "has exited"
+    if [[ $2 == left ]]; then has "Timeout with" "without making all_reduce #2"; else has "Error with code 2"; fi
+  done
 }
 
 # usage: late_close RANK
@@ -224,7 +232,7 @@ if (($# == 0)); then
   if [[ $transport != sockets ]]; then scenes+=(nodes); fi
   if [[ $transport == p2p ]]; then scenes+=("user_graph "{free,close} same_gpu); fi
   # These are about the rendezvous alone.
-  if [[ $transport == solo ]]; then scenes+=("broken_connection "{0,2}" "{killed,leaves}); fi
+  if [[ $transport == solo ]]; then scenes+=("broken_connection "{0,2}" "{killed,leaves,left}); fi
   if [[ $transport == solo ]]; then scenes+=(outlive_root checked_without_root  "stagger "{0.002,0.005,0.01} "stagger 0.1 abrupt" "few_files 12 "{11,14}); fi
 fi
 failures=0

@@ -24,6 +24,12 @@ struct __attribute__((visibility("default"))) Fault {
     return kind == Kind::invalid_argument || kind == Kind::unsupported;
   }
 
+  /// Whether NCCL gives this code when the process at the other end of a connection ends.
+  [[nodiscard]] bool may_be_lost_peer() const noexcept {
+    constexpr int remote_error = 6;  // `ncclRemoteError`, which was a system error before 2.13.
+    return nccl == ncclSystemError || static_cast<int>(nccl) == remote_error;
+  }
+
   /// Adds to the first line of the text, after a semicolon, unless the text says that already.
   NCCL_CPP_DETAIL_API void add_clause(const std::string& clause);
 };

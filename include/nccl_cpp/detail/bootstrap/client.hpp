@@ -254,6 +254,7 @@ class BootstrapClient final : public CoordinatorClient {
       const RankName host = std::exchange(known.host, {});
       const bool has_host = host.rank >= 0;
       known.gone.insert(host.rank);
+      if (known.exited.rank < 0 && cause == process_ended) known.exited = host;
       if (closing_message_ || known.held.empty() || (!has_host && !was_unresponsive)) continue;
       if (has_host && is_seen_by_all) known.note_known_to_all();
       known.error_state->fail(

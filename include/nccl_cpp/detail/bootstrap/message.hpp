@@ -55,7 +55,7 @@ struct Message {
     counts,          // Answers the query `value` for one rank. text: its call counts.
     end_of_counts,   // The sender has answered the query `value` for all of its ranks.
     // From a client, and passed on to the communicator's ranks.
-    failure,  // value: the kind of fault. text: its cause.
+    failure,  // value: the kind of fault. size: NCCL's code for it. text: its cause.
     id,       // text: NCCL's id.
     // From the coordinator to a client.
     assignment,  // value: the new communicator. text: the ranks that are absent.
@@ -94,7 +94,9 @@ struct Message {
     return {kind, subject, who.rank, 0, value, std::move(text), who.world_rank, who.process};
   }
   static Message of(Kind kind, std::uint64_t subject, const RankName& who, const Fault& fault) {
-    return about(kind, subject, who, static_cast<std::uint64_t>(fault.kind), fault.text);
+    Message message = about(kind, subject, who, static_cast<std::uint64_t>(fault.kind), fault.text);
+    message.size = static_cast<int>(fault.nccl);
+    return message;
   }
 
   /// The `value` that stands for a timeout, and the timeout that `value` stands for.
@@ -118,7 +120,10 @@ struct Message {
     const auto is = [&](Fault::Kind its) { return value == static_cast<std::uint64_t>(its); };
     const bool is_kept = is(Fault::Kind::timeout) || is(Fault::Kind::mismatch) ||
                          (is(Fault::Kind::invalid_argument) && kind == Kind::refusal);
-    return {is_kept ? static_cast<Fault::Kind>(value) : Fault::Kind::error, text};
+    // The enumeration of every release can hold these codes.
+    const auto code =
+        static_cast<ncclResult_t>(kind == Kind::failure && size > 0 && size < 8 ? size : 0);
+    return {is_kept ? static_cast<Fault::Kind>(value) : Fault::Kind::error, text, code};
   }
 };
 

@@ -88,31 +88,22 @@ inline bool poll_kernels(Rank& rank) {
   }
 }
 
-/// Fails a rank if a peer has left without doing its part, and returns whether one has. `symptom`
-/// is what NCCL has reported of that, if anything.
-inline bool fail_if_peer_left(Rank& rank, const std::string& symptom = {}) {
-  const std::string why =
-      rank.coordinator->check_departures(*rank.error_state, {rank.rank, rank.identity.world_rank});
-  if (why.empty()) return false;
-  const std::string text = symptom.empty() ? why : concat(why, "; ", symptom);
-  rank.coordinator->fail(*rank.error_state, {Fault::Kind::timeout, text}, {});
-  return true;
+/// Fails a rank if a peer has left without doing its part. `symptom` is what NCCL has reported of
+/// that, if anything.
+inline void fail_if_peer_left(Rank& rank, const Fault& symptom = {}) {
+  Fault cause{
+      Fault::Kind::timeout,
+      rank.coordinator->check_departures(*rank.error_state, {rank.rank, rank.identity.world_rank}),
+      symptom.nccl};
+  if (cause.text.empty()) return;
+  if (!symptom.text.empty()) cause.add_clause(symptom.text);
+  rank.coordinator->fail(*rank.error_state, cause, {});
 }
 
 /// Does that for a rank whose work has lasted `waited`. Brief work is left alone, since NCCL may
 /// finish a small send without the peer.
 inline void check_departures(Rank& rank, Seconds waited) {
   if (waited >= Seconds(0.25) && !rank.has_failed()) fail_if_peer_left(rank);
-}
-
-/// NCCL reports a broken connection on the rank that notices it, and does not say whose process has
-/// ended. So this gives the coordinator time to say that, before a survivor gets the blame.
-[[gnu::cold]] inline void await_cause_of_broken_connection(Rank& rank, const Fault& fault) {
-  constexpr int remote_error = 6;  // `ncclRemoteError`, which was a system error before 2.13.
-  if (fault.nccl != ncclSystemError && static_cast<int>(fault.nccl) != remote_error) return;
-  Deadline(rank.coordinator->grace()).poll([&] {
-    return rank.has_failed() || fail_if_peer_left(rank, fault.text);
-  });
 }
 
 }  // namespace detail

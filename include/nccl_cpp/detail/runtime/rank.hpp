@@ -50,7 +50,7 @@ inline Options without_handler(Options options) {
 }
 
 [[gnu::cold]] NCCL_CPP_DETAIL_API void Rank::fail(Fault cause) {
-  await_cause_of_broken_connection(*this, cause);
+  if (cause.may_be_lost_peer()) fail_if_peer_left(*this, cause);
   diagnose(cause, {this});
   report_failure(*this, cause);
 }
@@ -100,6 +100,12 @@ NCCL_CPP_DETAIL_API void Rank::await_ready(ncclComm_t comm) const {
 
 [[gnu::cold]] NCCL_CPP_DETAIL_API Fault Rank::failure(const std::string& pending) const {
   Fault fault = error_state->as_seen_by(rank);
+  // NCCL may notice a process's end before the coordinator does, and does not say whose it was.
+  if (fault.kind == Fault::Kind::error && fault.may_be_lost_peer()) {
+    const RankName exited = coordinator->exited(*error_state);
+    if (exited.rank >= 0 && exited.rank != error_state->origin())
+      fault.add_clause(exited.text() + " has exited");
+  }
   if (!pending.empty() && fault.kind != Fault::Kind::mismatch &&
       fault.text.find(pending) == std::string::npos) {
     fault.add_clause("this rank's last call was " + pending);
