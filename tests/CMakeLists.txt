@@ -32,7 +32,7 @@ add_library(suite OBJECT suite/checked.cpp suite/communicator.cpp suite/deadline
             suite/failure.cpp suite/group.cpp suite/memory.cpp suite/mistakes.cpp
             suite/offspring.cpp suite/operations.cpp suite/owners.cpp suite/proof.cpp
             suite/buffer_kinds.cpp suite/registered.cpp suite/registered_checked.cpp
-            suite/streams.cpp suite/nodes.cpp
+            suite/streams.cpp suite/nodes.cpp suite/checked_order.cpp suite/mesh.cpp
             suite/symmetric.cpp
             suite/scan.cpp
             suite/graph_for_ranks.cpp suite/graph_for_ranks_errors.cpp suite/values_for_ranks.cpp
@@ -46,10 +46,10 @@ target_link_libraries(suite PUBLIC test_settings linked_library ${CMAKE_DL_LIBS}
 target_compile_definitions(suite PRIVATE
   NCCL_CPP_TEST_PLUGIN="$<TARGET_FILE:loaded_library>")
 
-# Its files that launch kernels or need a device for each rank, for the backends that run on the CPU.
+# Its files that launch kernels, for the backends that run on the CPU.
 add_library(suite_kernels OBJECT suite/buckets.cpp suite/fused.cpp suite/graph.cpp suite/kernels.cpp
             suite/scan_kernels.cpp
-            suite/registered_kernels.cpp suite/checked_order.cpp suite/mesh.cpp)
+            suite/registered_kernels.cpp)
 target_link_libraries(suite_kernels PUBLIC test_settings)
 
 function(add_program_test name ranks label)
@@ -67,7 +67,7 @@ add_executable(test_host host/across_devices.cpp host/arithmetic.cpp host/checke
                host/checker.cpp host/dead_buffers.cpp host/deadlocks.cpp host/devices.cpp
                host/exceptions.cpp host/faults.cpp host/host.cpp host/registration.cpp
                host/release.cpp host/streams.cpp host/windows.cpp launch/blame.cpp
-               launch/coordinator.cpp
+               launch/coordinator.cpp launch/random_messages.cpp
                launch/recovery.cpp launch/rendezvous.cpp launch/slow_readers.cpp launch/variables.cpp)
 target_link_libraries(test_host PRIVATE harness use_host suite suite_kernels)
 add_dependencies(test_host loaded_library)

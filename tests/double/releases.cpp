@@ -105,6 +105,26 @@ TEST_CASE("a rank can close a child while its peers' next operation waits for it
 }
 #endif
 
+#if CUDART_VERSION >= 11020
+TEST_CASE("a stream-ordered buffer for each step is safe even if cudaMalloc waits for peers") {
+  const nc::detail::ScopeExit restore([] { test_double::set_allocations_wait(false); });
+  on_ranks([](Comm& comm, Stream& stream) {
+    expect_usable(comm, stream);
+    meet_threads();
+    test_double::set_allocations_wait(true);
+    for (int step = 0; step < 3; ++step) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(comm.rank()));
+      Buffer<int> data(1, stream);
+      data.copy_from({step}, stream);
+      nc::all_reduce(comm, data, nc::sum, stream);
+      expect(data.to_vector(stream) == Ints{step * comm.size()});
+    }
+    meet_threads();
+    test_double::set_allocations_wait(false);
+  });
+}
+#endif
+
 TEST_CASE("a rank that is borrowed during a free launches only after it") {
   const auto owners = Comm::for_devices({0, 1}, patient());
   std::vector<Stream> streams;

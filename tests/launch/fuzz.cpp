@@ -1,9 +1,13 @@
-// For libFuzzer: the code that reads a socket or a launcher's variables.
+// For libFuzzer: the code that reads a socket, a launcher's variables or NCCL's settings.
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <cstdlib>
 #include <map>
 #include <nccl_cpp.hpp>
+#include <nccl_cpp/detail/backend/nccl_settings.hpp>
 #include <nccl_cpp/detail/bootstrap/coordinator.hpp>
 #include <nccl_cpp/detail/bootstrap/coordinator_client.hpp>
 #include <nccl_cpp/detail/bootstrap/job_reader.hpp>
@@ -164,6 +168,16 @@ void read_addresses(const std::string& bytes) {
   }
 }
 
+/// A line of NCCL's configuration file is found behind any others.
+void read_conf_file(const std::string& bytes) {
+  static const int file = memfd_create("nccl.conf", 0);
+  static const std::string path = detail::concat("/proc/self/fd/", file);
+  const std::string text = bytes + "\nA=7";
+  require(ftruncate(file, 0) == 0 && pwrite(file, text.data(), text.size(), 0) > 0);
+  const auto value = detail::conf_file_value(path.c_str(), "A");
+  require(value && (*value == "7" || bytes.find("A=" + *value) != std::string::npos));
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -173,6 +187,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   read_conversation(bytes);
   read_signatures(bytes.substr(0, 64));
   read_variables(bytes);
-  if (size <= 64) read_addresses(bytes);
+  if (size <= 64) read_addresses(bytes), read_conf_file(bytes);
   return 0;
 }

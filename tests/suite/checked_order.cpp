@@ -19,16 +19,21 @@ Lines titles(const Comm& comm) {
 
 #if NCCL_CPP_HAS_SPLIT
 TEST_CASE("a split is a numbered collective of its parent in every mode", "[order]") {
+  need(nc::Feature::split);
   const auto body = [](Comm& comm, Stream& stream) {
     nc::barrier(comm, stream);
     if (comm.rank() == 0) expect_refusal({"not -2"}, [&] { static_cast<void>(comm.split(-2)); });
+    meet_threads();
     const Comm child = comm.split(comm.rank() == 0 ? nc::no_color : 0, 0, nc::CallSite{"a.cpp", 7});
     expect(to_string(comm.recent_calls().back()) == "split #2 (a.cpp:7)");
     expect(!child || child.recent_calls().empty());
 #if NCCL_CPP_HAS_SHRINK
-    const Comm rest = comm.rank() == 0 ? Comm() : comm.shrink({0});
+    const bool shrinks = comm.rank() != 0 && nc::supports<Tested>(nc::Feature::shrink);
+    const Comm rest = shrinks ? comm.shrink({0}) : Comm();
 #endif
+    meet_threads();
     nc::barrier(comm, stream);
+    meet_threads();
     expect(titles(comm) == Lines{"barrier1", "split2", "barrier3"});
   };
   CHECK_NOTHROW(play(body, patient()));
@@ -36,17 +41,17 @@ TEST_CASE("a split is a numbered collective of its parent in every mode", "[orde
 }
 
 TEST_CASE("a rank that makes a collective in place of a split is named", "[order]") {
-  const auto body = [](Comm& comm) {
-    const Stream stream(comm);
+  need(nc::Feature::split);
+  const auto body = [](Comm& comm, Stream& stream) {
     expect_throws<nc::Mismatch>(
-        {"collective #1: ranks disagree on the operation", "ranks 0-1: split (",
-         "rank 2:    barrier ("},
-        [&] { comm.rank() == 2 ? nc::barrier(comm, stream) : static_cast<void>(comm.split(0)); });
+        {"collective #1: ranks disagree on the operation", " split (", " barrier (", "\n  rank 0:"},
+        [&] { comm.rank() == 0 ? nc::barrier(comm, stream) : static_cast<void>(comm.split(0)); });
   };
-  CHECK_NOTHROW(nc::run_ranks<Tested>(3, body, checked()));
+  CHECK_NOTHROW(play(body, checked()));
 }
 
 TEST_CASE("a rank that skips a split is named", "[order]") {
+  need_simulator();
   const auto body = [](Comm& comm) {
     if (comm.rank() == 1) return;
     expect_throws<nc::Timeout>({"split #1: rank 1 left the communicator without making this call"},
@@ -63,6 +68,7 @@ TEST_CASE("a rank that skips a split is named", "[order]") {
 
 #if NCCL_CPP_HAS_GROW
 TEST_CASE("ranks that grow to different sizes are named", "[order]") {
+  need_simulator();
   const auto body = [](Comm& comm) {
     expect_throws<nc::Mismatch>(
         {"grow #1: ranks disagree on the new size", "rank 1: grow for 4 ranks ("},
@@ -117,6 +123,7 @@ void expect_crossing(std::initializer_list<std::string> parts,
 }
 
 TEST_CASE("a transfer and a collective in opposite order are named with their sites", "[order]") {
+  need_simulator();
   expect_crossing({"transfer #2 from rank 0 to rank 1 and all_reduce #3 are in opposite order",
                    "\n  rank 0: send #2 of 4 x int32 to 1 (a.cpp:10), then all_reduce #3 of 4 x "
                    "int32, sum (a.cpp:11)",
@@ -130,6 +137,7 @@ TEST_CASE("a transfer and a collective in opposite order are named with their si
 }
 
 TEST_CASE("they are named too if a rank is held up between the two", "[order]") {
+  need_simulator();
   expect_crossing(
       {"opposite order", "\n  rank 0: send #1 of 4 x int32 to 1 (a.cpp:10), before all_reduce #2",
        "\n  rank 1: all_reduce #2 of 4 x int32, sum (a.cpp:20), before any such recv"},
@@ -144,6 +152,7 @@ TEST_CASE("they are named too if a rank is held up between the two", "[order]") 
 }
 
 TEST_CASE("grouped calls may come in either order", "[order]") {
+  need_simulator();
   const auto body = [](Comm& comm) {
     Crossing own{comm};
     // Checked mode cannot see a raw group, and there finds the calls in opposite order.

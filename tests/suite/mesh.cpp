@@ -1,4 +1,4 @@
-// Meshes, each on as many devices as its shape needs.
+// Meshes, most of them on as many devices as their shape needs.
 
 #include <climits>
 #include <memory>
@@ -17,7 +17,23 @@ Ints members(const Comm& comm, int world_rank, const Stream& stream) {
   return nc::all_gather_value(comm, world_rank, stream);
 }
 
+TEST_CASE("a mesh of any number of ranks has a working communicator for each axis", "[mesh]") {
+  need(nc::Feature::split);
+  on_ranks([](Comm& world, Stream& stream) {
+    const int tensor = world.size() % 2 == 0 ? 2 : 1;
+    const int rank = world.rank();
+    const Mesh mesh(world, {{"data", world.size() / tensor}, {"tensor", tensor}});
+    expect(mesh.coordinates() == Ints{rank / tensor, rank % tensor});
+    meet_threads();
+    expect(members(mesh["tensor"], rank, stream).front() == rank - rank % tensor);
+    meet_threads();
+    expect(members(mesh["data"], rank, stream).back() == world.size() - tensor + rank % tensor);
+    meet_threads();
+  });
+}
+
 TEST_CASE("a mesh's last axis varies fastest", "[mesh]") {
+  need_simulator();
   const auto body = [](Comm& world) {
     const int rank = world.rank();
     const Stream stream(world);
@@ -37,6 +53,7 @@ TEST_CASE("a mesh's last axis varies fastest", "[mesh]") {
 }
 
 TEST_CASE("one thread makes the meshes of all ranks, which outlive their parent", "[mesh]") {
+  need_simulator();
   for (const nc::Options& options : {patient(), checked()}) {
     const std::vector<Mesh> all = Mesh::for_ranks(
         Comm::for_devices({0, 1, 2, 3, 4, 5, 6, 7}, options), {{"x", 2}, {"y", 2}, {"z", 2}});
@@ -58,6 +75,7 @@ TEST_CASE("one thread makes the meshes of all ranks, which outlive their parent"
 }
 
 TEST_CASE("a bad mesh is refused before any split", "[mesh]") {
+  need_simulator();
   const auto comms = Comm::for_devices({0, 1, 2, 3}, patient());
   const auto refuses = [&](const Axes& axes, const std::string& why) {
     expect_refusal({"Mesh", why}, [&] { Mesh(comms[1], axes); });
@@ -80,6 +98,7 @@ TEST_CASE("a bad mesh is refused before any split", "[mesh]") {
 }
 
 TEST_CASE("a mesh refuses what it does not have, and is empty once closed or moved", "[mesh]") {
+  need_simulator();
   const auto comms = Comm::for_devices({0}, patient());
   Mesh mesh(comms[0], {{"data", 1}, {"tensor", 1}});
   expect_refusal({"there is no axis 'Tensor '; the mesh has 'data', 'tensor'"},
@@ -102,6 +121,7 @@ TEST_CASE("a mesh refuses what it does not have, and is empty once closed or mov
 }
 
 TEST_CASE("ranks with different meshes all get a Mismatch", "[mesh]") {
+  need_simulator();
   const Axes usual{{"data", 2}, {"tensor", 2}};
   for (const nc::Options& options : {patient(), checked()}) {
     for (const Axes& odd : {Axes{{"tensor", 2}, {"data", 2}}, Axes{{"data", 1}, {"tensor", 4}},
@@ -121,6 +141,7 @@ TEST_CASE("ranks with different meshes all get a Mismatch", "[mesh]") {
 }
 
 TEST_CASE("the survivors of a failure along one axis go on with a new mesh", "[mesh]") {
+  need_simulator();
   std::atomic<int> meshes{0};
   const auto body = [&](Comm& world) {
     const Stream stream(world);
@@ -142,6 +163,7 @@ TEST_CASE("the survivors of a failure along one axis go on with a new mesh", "[m
 }
 
 TEST_CASE("a mesh closes its last axis first", "[mesh]") {
+  need_simulator();
   const auto comms = Comm::for_devices({0}, patient());
   for (const int way : {0, 1, 2}) {
     Ints order;

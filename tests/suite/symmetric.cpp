@@ -212,7 +212,7 @@ TEST_CASE("a setting's time is that of the slowest rank, on every rank", "[.symm
   });
 }
 
-TEST_CASE("one thread tunes all ranks, and they stay usable", "[.symmetric_long]") {
+TEST_CASE("one thread tunes all ranks, and they stay usable", "[symmetric]") {
   for (const nc::Options& options : {patient(), checked()}) {
     AllRanks ranks(options);
     const nc::Options best = nc::tune_symmetric(ranks.comms, 4096, 4);

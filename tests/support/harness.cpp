@@ -131,6 +131,10 @@ void need(nc::Feature feature) {
   if (!nc::supports<Tested>(feature)) SKIP("this library lacks " + to_string(feature));
 }
 
+void need_simulator() {
+  if (!is_simulated()) SKIP("needs simulated devices");
+}
+
 bool groups_freely() {
   return nc::supports<Tested>(nc::Feature::group_streams) &&
          nc::library_version<Tested>().minor != 22;

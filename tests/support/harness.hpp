@@ -44,6 +44,9 @@ bool ranks_are_threads();
 /// Skips the test unless the library has it.
 void need(nc::Feature feature);
 
+/// Skips a test that chooses its own devices and number of ranks, unless they are simulated.
+void need_simulator();
+
 /// Whether a group may hold several streams, and both collectives and transfers.
 bool groups_freely();
 
