@@ -200,10 +200,9 @@ inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
   return register_rank(rank, context);
 }
 
-NCCL_CPP_DETAIL_API Vector<RankPtr> create_local_ranks(Backend& backend,
-                                                       const std::vector<int>& devices,
-                                                       const Options& options,
-                                                       const Context& context) {
+[[gnu::cold]] NCCL_CPP_DETAIL_API Vector<RankPtr> create_local_ranks(
+    Backend& backend, const std::vector<int>& devices, const Options& options,
+    const Context& context) {
   return create_ranks(backend, {std::nullopt, 0, context.size, devices, options}, context);
 }
 
