@@ -242,7 +242,8 @@ void broken_connection(const Arguments& arguments) {
     if (fate == "killed") raise(SIGKILL);
     std::exit(1);
   }
-  if (fate == "left") rest(1);
+  // A call that finds the failure throws at once, so the third rank must be in its wait by then.
+  if (comm.rank() == 1 || fate == "left") rest(1);
   Solo::get().hangs = true;
   Solo::get().has_lost_connection = comm.rank() == 1;
   try {
