@@ -50,6 +50,18 @@ TEST_CASE("a rank that makes a collective in place of a split is named", "[order
   CHECK_NOTHROW(play(body, checked()));
 }
 
+TEST_CASE("the ranks that split are listed apart from the one that does not", "[order]") {
+  need_simulator();
+  const auto body = [](Comm& comm) {
+    const Stream stream(comm);
+    expect_throws<nc::Mismatch>(
+        {"collective #1: ranks disagree on the operation", "ranks 0-1: split (",
+         "rank 2:    barrier ("},
+        [&] { comm.rank() == 2 ? nc::barrier(comm, stream) : static_cast<void>(comm.split(0)); });
+  };
+  CHECK_NOTHROW(nc::run_ranks<Tested>(3, body, checked()));
+}
+
 TEST_CASE("a rank that skips a split is named", "[order]") {
   need_simulator();
   const auto body = [](Comm& comm) {
