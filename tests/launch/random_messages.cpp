@@ -10,7 +10,7 @@ namespace random_messages {
 
 using Kind = Message::Kind;
 
-/// Its numbers are small, so that they meet, or else extreme.
+/// Its numbers are extreme, or so small that several messages have the same ones.
 Message any_message(std::mt19937& random, Kind first, Kind last) {
   const auto number = [&] {
     const std::array<std::uint64_t, 8> numbers{0, 1, 2, 3, 1000, INT32_MAX, 1U << 31U, UINT64_MAX};
@@ -24,7 +24,7 @@ Message any_message(std::mt19937& random, Kind first, Kind last) {
   return message;
 }
 
-TEST_CASE("a server answers on, whatever other clients with its token send") {
+TEST_CASE("a server keeps answering, whatever other clients with its token send") {
   std::mt19937 random(1);
   Endpoint endpoint = new_endpoint();
   const Rendezvous job = attend(endpoint, 0, 1).get();
@@ -51,7 +51,7 @@ TEST_CASE("a server answers on, whatever other clients with its token send") {
   CHECK_FALSE(job.assignment.error_state->failed());
 }
 
-TEST_CASE("a client comes back, whatever its server has sent") {
+TEST_CASE("a client reconnects, whatever its server has sent") {
   std::mt19937 random(1);
   Address address = new_endpoint().addresses.front();
   Socket listener = Socket::listening(address);

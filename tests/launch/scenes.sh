@@ -232,8 +232,10 @@ if (($# == 0)); then
   if [[ $transport != sockets ]]; then scenes+=(nodes); fi
   if [[ $transport == p2p ]]; then scenes+=("user_graph "{free,close} same_gpu); fi
   # These are about the rendezvous alone.
-  if [[ $transport == solo ]]; then scenes+=("broken_connection "{0,2}" "{killed,leaves,left}); fi
-  if [[ $transport == solo ]]; then scenes+=(outlive_root checked_without_root  "stagger "{0.002,0.005,0.01} "stagger 0.1 abrupt" "few_files 12 "{11,14}); fi
+  if [[ $transport == solo ]]; then
+    scenes+=("broken_connection "{0,2}" "{killed,leaves,left} outlive_root checked_without_root
+      "stagger "{0.002,0.005,0.01} "stagger 0.1 abrupt" "few_files 12 "{11,14})
+  fi
 fi
 failures=0
 running=0

@@ -120,7 +120,7 @@ struct Message {
     const auto is = [&](Fault::Kind its) { return value == static_cast<std::uint64_t>(its); };
     const bool is_kept = is(Fault::Kind::timeout) || is(Fault::Kind::mismatch) ||
                          (is(Fault::Kind::invalid_argument) && kind == Kind::refusal);
-    // The enumeration of every release can hold these codes.
+    // Every release's `ncclResult_t` can hold a code below 8.
     const auto code =
         static_cast<ncclResult_t>(kind == Kind::failure && size > 0 && size < 8 ? size : 0);
     return {is_kept ? static_cast<Fault::Kind>(value) : Fault::Kind::error, text, code};

@@ -19,7 +19,7 @@ struct Identity {
   std::string name{};
   /// For example "communicator 'tensor'". It is empty for a world that has no name.
   std::string label{};
-  /// Whether the world was borrowed or adopted, so that `world` is made of its size alone.
+  /// Whether the world was borrowed or adopted, so that `world` is only a hash of its size.
   bool is_from_handle = false;
 };
 

@@ -9,9 +9,9 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-/// Borrowed or adopted handles of unrelated communicators have the same name if their sizes are
-/// equal. NCCL refuses two ranks on one GPU without this variable, so two such handles on one GPU
-/// are then unrelated. On two GPUs they cannot be told from peers.
+/// Whether `a` and `b` are different ranks of one communicator. Borrowed or adopted handles of
+/// unrelated communicators have the same name if their sizes are equal. On one GPU they count as
+/// peers only if NCCL has been told to allow that. On two GPUs they cannot be told from peers.
 inline bool are_peers(const Rank& a, const Rank& b) {
   if (a.rank == b.rank || a.error_state->name != b.error_state->name) return false;
   return a.is_whole || !a.identity.is_from_handle || !b.is_on(a.backend, a.device) ||

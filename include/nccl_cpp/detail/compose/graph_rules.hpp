@@ -29,7 +29,7 @@ inline void refuse_ungrouped(const CaptureState& graph, const Rank& rank, const 
                              const Vector<const Rank*>& present) {
   if (graph.ids.size() == 1) return;
   for (const RankPtr& peer : graph.ranks) {
-    // The number decides, since `peer` may be that rank of another borrowed communicator.
+    // This compares rank numbers, since `peer` may belong to another borrowed communicator.
     const auto is_match = [&](const Rank* one) {
       return one->rank == peer->rank && are_peers(rank, *one);
     };

@@ -100,8 +100,8 @@ inline void fail_if_peer_left(Rank& rank, const Fault& symptom = {}) {
   rank.coordinator->fail(*rank.error_state, cause, {});
 }
 
-/// Does that for a rank whose work has lasted `waited`. Brief work is left alone, since NCCL may
-/// finish a small send without the peer.
+/// Calls `fail_if_peer_left` once a rank's work has lasted a while. Brief work is left alone, since
+/// NCCL may finish a small send without the peer.
 inline void check_departures(Rank& rank, Seconds waited) {
   if (waited >= Seconds(0.25) && !rank.has_failed()) fail_if_peer_left(rank);
 }
