@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <cstdio>
 #include <nccl_cpp/detail/base/algorithms.hpp>
+#include <nccl_cpp/detail/base/threads.hpp>
 #include <thread>
 
 #include "double/nccl.hpp"
@@ -57,14 +58,14 @@ void tell_non_blocking(const Group& group, ncclResult_t result) {
 ncclResult_t run_in_background(std::unique_ptr<Group> own) {
   const Lock lock = lock_nccl();
   for (const CommPtr& comm : own->comms) comm->state = in_progress, ++comm->background_groups;
-  std::thread([group = std::move(own)] {
+  detail::start_detached_thread([group = std::move(own)] {
     // The delay lets a caller that does not wait for the launch be caught at it.
     std::this_thread::sleep_for(std::chrono::microseconds(200));
     const ncclResult_t result = attempt([&](Lock& held) { run_group(held, *group); });
     const Lock later = lock_nccl();
     tell_non_blocking(*group, result);
     for (const CommPtr& comm : group->comms) --comm->background_groups;
-  }).detach();
+  });
   return in_progress;
 }
 

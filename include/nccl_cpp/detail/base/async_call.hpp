@@ -19,7 +19,7 @@ namespace detail {
 class AsyncCall {
  public:
   [[gnu::cold]] explicit AsyncCall(Callback<> call) {
-    start_thread([state = state_, call = std::move(call)]() mutable {
+    start_detached_thread([state = state_, call = std::move(call)]() mutable {
       std::exception_ptr error;
       try {
         call();
@@ -31,7 +31,7 @@ class AsyncCall {
       state->error = std::move(error);
       state->done = true;
       state->changed.notify_all();
-    }).detach();
+    });
   }
 
   /// One step of a wait: whether the call has returned. Rethrows, once, what it threw.

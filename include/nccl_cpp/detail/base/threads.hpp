@@ -1,7 +1,10 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstddef>
+#include <cstring>
 #include <exception>
 #include <mutex>
 #include <thread>
@@ -19,6 +22,26 @@ namespace detail {
   return std::thread(std::move(run));
 } catch (const std::exception& error) {
   throw Fault{Fault::Kind::error, concat("cannot start a thread: ", error.what())};
+}
+
+/// The thread is detached from its start. In glibc, `pthread_detach` can crash if the thread ends
+/// during that call.
+[[gnu::cold]] inline void start_detached_thread(Callback<> run) {
+  auto* const owned = new Callback<>(std::move(run));
+  const auto run_and_delete = [](void* its) noexcept -> void* {
+    (*static_cast<Callback<>*>(its))();
+    delete static_cast<Callback<>*>(its);
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, &attributes, run_and_delete, owned);
+  pthread_attr_destroy(&attributes);
+  if (error == 0) return;
+  delete owned;
+  throw Fault{Fault::Kind::error, concat("cannot start a thread: ", std::strerror(error))};
 }
 
 /// Runs `call(i)` for each `i` below `count` on a thread of its own, and rethrows the exception of

@@ -50,10 +50,10 @@ class BootstrapServer final : private Transport {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
     auto server = new_shared<BootstrapServer>(std::move(listener), bound, token);
-    start_thread([server] {
+    start_detached_thread([server] {
       while (server->serve_ignoring_errors()) {
       }
-    }).detach();
+    });
     return server;
   }
 

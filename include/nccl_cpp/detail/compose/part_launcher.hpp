@@ -92,9 +92,9 @@ class PartLauncher : public std::enable_shared_from_this<PartLauncher> {
   void start_threads(std::size_t count) noexcept {
     ignore_errors([&] {
       for (; count != 0; --count) {
-        start_thread([self = shared_from_this()] {
+        start_detached_thread([self = shared_from_this()] {
           self->launch_next([&](int device) { self->backend_.init_helper_thread(device); });
-        }).detach();
+        });
       }
     });
   }

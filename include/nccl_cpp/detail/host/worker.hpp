@@ -61,14 +61,14 @@ class Worker {
   explicit Worker(int device, std::shared_ptr<DeviceWork> work = new_shared<DeviceWork>())
       : device_(device) {
     state_->device_work = std::move(work);
-    start_thread([state = state_] {
+    start_detached_thread([state = state_] {
       Quiescence& all = process::quiescence();
       ++all.epoch;
       ++all.workers;
       state->run();
       --all.workers;
       ++all.epoch;
-    }).detach();
+    });
   }
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;

@@ -37,7 +37,7 @@ class AbortTask {
   [[gnu::cold]] void start() && {
     if (ranks_.empty()) return;
     try {
-      start_thread([self = *this]() mutable { self.run(); }).detach();
+      start_detached_thread([self = *this]() mutable { self.run(); });
     } catch (const Fault&) {
       for (const RankPtr& rank : ranks_) rank->lifecycle.cancel_abort();  // Another task may try.
       throw;

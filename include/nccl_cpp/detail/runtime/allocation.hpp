@@ -65,7 +65,7 @@ inline Reuse take_reusable(const Allocator& allocator, std::size_t bytes) {
     const Deadline deadline(limit);
     // Only this shows that the work on the user's own streams is over.
     if (can_sync(allocator))
-      start_thread([all_devices] { static_cast<void>(all_devices.run()); }).detach();
+      start_detached_thread([all_devices] { static_cast<void>(all_devices.run()); });
     sync_dead_blocks(allocator, limit);
     if (process::open_queue == nullptr && process::open_capture == nullptr) deadline.poll(is_over);
   }

@@ -64,7 +64,7 @@ class Creation {
   Creation(Backend& backend, const std::vector<int>& devices, const Context& context) {
     context.attempt([&] {
       for (const int device : devices) process::state().pools.add_rank_device(backend, device);
-      process::registry().begin_creation([] { start_thread(Monitor::run).detach(); });
+      process::registry().begin_creation([] { start_detached_thread(Monitor::run); });
     });
   }
   Creation(const Creation&) = delete;

@@ -52,7 +52,7 @@ inline bool can_sync(const Allocator& allocator) {
         *allocator.backend, [&](DeadObjects& dead) { dead.of(allocator).end_sync(has_succeeded); });
   };
   try {
-    start_thread([sync, end] { ignore_errors([&] { end(sync.run()); }); }).detach();
+    start_detached_thread([sync, end] { ignore_errors([&] { end(sync.run()); }); });
   } catch (const Fault&) {
     end(false);
   }
