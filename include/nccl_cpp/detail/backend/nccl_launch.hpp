@@ -117,11 +117,23 @@ inline Progress call_nccl(const NcclApi& api, const Library& library, const Call
 }
 
 /// Whether `call_nccl` is all that the backend would do for `call`.
-inline bool is_plain_nccl_call(const Library& library, const Call& call) noexcept {
-  return (call.count != 0 || !call.is_collective()) && !call.needs_lowering() &&
-         call.reduction != ReductionCode::pre_mul_sum && call.extras.config == nullptr &&
-         process::thread_context.is_own && !uses_current_device(call) &&
-         has_nccl_function(library, call);
+inline bool is_plain_nccl_call(const Backend& backend, const Call& call) noexcept {
+  return backend.nccl2_api() != nullptr && (call.count != 0 || !call.is_collective()) &&
+         !call.needs_lowering() && call.reduction != ReductionCode::pre_mul_sum &&
+         call.extras.config == nullptr && process::thread_context.is_own &&
+         !uses_current_device(call) && has_nccl_function(backend.library(), call);
+}
+
+/// Launches a call that `is_plain_nccl_call`.
+inline Progress launch_plain(const Backend& backend, const Call& call) {
+  return call_nccl(*backend.nccl2_api(), backend.library(), call,
+                   static_cast<ncclRedOp_t>(call.reduction));
+}
+
+#else
+
+inline bool is_plain_nccl_call(const Backend& /*backend*/, const Call& /*call*/) noexcept {
+  return false;
 }
 
 #endif
@@ -130,14 +142,19 @@ inline bool is_plain_nccl_call(const Library& library, const Call& call) noexcep
 /// operation, the switches fold away and the `Call` stays in registers.
 inline Progress launch_inline(Backend& backend, const Call& call) {
 #if NCCL_CPP_HAS_GROUPS
-  const NcclApi* api = backend.nccl2_api();
-  if (__builtin_expect(api != nullptr && is_plain_nccl_call(backend.library(), call), 1)) {
-    return keeping_device(may_fail_in_launch(call), [&] {
-      return call_nccl(*api, backend.library(), call, static_cast<ncclRedOp_t>(call.reduction));
-    });
-  }
+  if (__builtin_expect(is_plain_nccl_call(backend, call), 1))
+    return keeping_device(may_fail_in_launch(call), [&] { return launch_plain(backend, call); });
 #endif
   return backend.launch(call.lowered());
+}
+
+/// The same inside a group, for a call that `is_plain_nccl_call` has already been asked about.
+inline Progress launch_in_group(Backend& backend, const Call& call,
+                                [[maybe_unused]] bool is_plain) {
+#if NCCL_CPP_HAS_GROUPS
+  if (__builtin_expect(is_plain, 1)) return launch_plain(backend, call);
+#endif
+  return launch_lowered(backend, call);
 }
 
 }  // namespace detail

@@ -49,6 +49,7 @@ class Vector {
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+  [[nodiscard]] bool is_full() const noexcept { return size_ == capacity_; }
 
   [[nodiscard]] T* data() noexcept { return items_; }
   [[nodiscard]] T* begin() noexcept { return items_; }

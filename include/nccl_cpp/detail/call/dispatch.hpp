@@ -76,7 +76,8 @@ inline void dispatch(const RankPtr& owner, Call& call, const StreamState& stream
   } else if (is_plain && group != nullptr && !is_special(call)) {
     // The call is written straight into the queue, since a copy of it would stall the processor.
     if (Call* queued =
-            rank.runtime.queue_call(*group, owner, stream.handle, stream.backend, stream.device)) {
+            rank.runtime.queue_call(*group, owner, stream.handle, stream.backend, stream.device,
+                                    is_plain_nccl_call(rank.backend, call))) {
       call.comm = rank.lifecycle.handle();
       new (queued) Call(call.copy());
       return;

@@ -69,7 +69,7 @@ inline void end_phase(const Queue& queue, OuterGroup& outer, bool is_pending) {
   for (const QueuedCall& queued : queue.calls) {
     current = {queued.rank, &queued.call.context};
     queued.rank->recorder.note(queued.call);
-    launch_inline(backend, queued.call);
+    launch_in_group(backend, queued.call, queued.is_plain_nccl_call);
   }
   current = group;
 }

@@ -31,8 +31,12 @@ struct QueuedCall {
       : call(its_call), rank(its_rank), stream(its_stream), role(its_role), phase(its_phase) {}
 
   /// An ordinary call, which the caller fills in.
-  QueuedCall(Rank* its_rank, StreamState its_stream) noexcept
-      : rank(its_rank), stream(its_stream.copy()), role(Role::whole), phase(0) {}
+  QueuedCall(Rank* its_rank, StreamState its_stream, bool is_plain) noexcept
+      : rank(its_rank),
+        stream(its_stream.copy()),
+        role(Role::whole),
+        is_plain_nccl_call(is_plain),
+        phase(0) {}
 
   /// Whether this entry stands for a whole operation. Each operation has exactly one such entry.
   [[nodiscard]] bool is_operation() const noexcept { return call.extras.operation_id == 0; }
@@ -56,6 +60,8 @@ struct QueuedCall {
   Rank* rank;
   StreamState stream;
   Role role;
+  /// The operation works this out as it queues the call, where it mostly folds away.
+  bool is_plain_nccl_call = false;
   Phase phase;
   std::uint32_t task = 0;  // For a local step, its index in `Queue::tasks`.
   Spacing spacing;

@@ -61,22 +61,30 @@ inline void add_to_group(Queue& queue, const RankPtr& rank, Call& call, const St
   queue.add(rank, call, stream, Role::whole, 0);
 }
 
+/// Adds a call whose rank or stream may be new, or for which the queue must grow. It is apart from
+/// `queue_call` so that the usual case saves no registers.
+[[gnu::noinline]] inline Call* queue_any_call(Queue& group, const RankPtr& owner,
+                                              cudaStream_t handle, Backend* its_backend,
+                                              int its_device, bool is_plain_nccl_call) {
+  const StreamState stream{handle, its_backend, its_device};
+  group.add_stream(owner, stream.copy());
+  return &group.calls.emplace_back(owner.get(), stream, is_plain_nccl_call).call;
+}
+
 /// The fast path into a group. Returns the place for a call that needs no more checks, or else
 /// null.
 inline Call* queue_call(Queue& group, const RankPtr& owner, cudaStream_t handle,
-                        Backend* its_backend, int its_device) {
+                        Backend* its_backend, int its_device, bool is_plain_nccl_call) {
   Rank* const rank = owner.get();
   const Backend& backend = rank->backend;
   if (!rank->fast_path.is_allowed() || group.config != nullptr || backend.nccl2_api() == nullptr ||
       backend.library().limits_groups())
     return nullptr;
   const StreamState stream{handle, its_backend, its_device};
-  if (!group.streams.empty() && group.streams.back().is_of(rank, stream)) {
-    group.streams.back().last = group.calls.size();
-  } else {
-    group.add_stream(owner, stream.copy());
-  }
-  return &group.calls.emplace_back(rank, stream).call;
+  if (group.calls.is_full() || group.streams.empty() || !group.streams.back().is_of(rank, stream))
+    return queue_any_call(group, owner, handle, its_backend, its_device, is_plain_nccl_call);
+  group.streams.back().last = group.calls.size();
+  return &group.calls.emplace_back(rank, stream, is_plain_nccl_call).call;
 }
 
 /// Returns once a launch that NCCL left pending is on its stream. Needs the call lock.
