@@ -93,7 +93,7 @@ struct CudaApi {
 };
 
 /// The CUDA runtime that the calling file is linked with.
-inline CudaApi linked_cuda_api() {
+[[gnu::cold]] inline CudaApi linked_cuda_api() {
   CudaApi api;
 #define NCCL_CPP_DETAIL_BIND(name, ...) api.name = ::name;
   NCCL_CPP_DETAIL_CUDA(NCCL_CPP_DETAIL_BIND)

@@ -19,7 +19,7 @@ NCCL_CPP_DETAIL_OPTIONAL(NCCL_CPP_DETAIL_WEAK)
 #undef NCCL_CPP_DETAIL_WEAK
 }  // namespace weak
 
-inline NcclApi linked_api() {
+[[gnu::cold]] inline NcclApi linked_api() {
   NcclApi api;
 #define NCCL_CPP_DETAIL_BIND(name, ...) api.name = ::name;
   NCCL_CPP_DETAIL_CORE(NCCL_CPP_DETAIL_BIND)

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <exception>
+#include <initializer_list>
 #include <mutex>
 #include <string>
 
@@ -25,6 +26,17 @@ inline std::string text_of(const std::exception_ptr& error) {
   return {};
 }
 
+/// Aborts those of `ranks` that are not null, because their thread's function has thrown `error`.
+[[gnu::cold]] inline void abort_for_exception(std::initializer_list<RankPtr> ranks,
+                                              const std::exception_ptr& error) {
+  const std::string text = text_of(error);
+  const Fault cause{Fault::Kind::error, concat(function_threw, text.empty() ? "" : ": ",
+                                               text.substr(0, text.find('\n')))};
+  for (const RankPtr& rank : ranks) {
+    if (rank) abort_with(rank, cause);
+  }
+}
+
 [[gnu::cold]] NCCL_CPP_DETAIL_API void run_threads(const Vector<const RankPtr*>& owners,
                                                    FunctionRef<void(std::size_t)> function,
                                                    CallSite site) {
@@ -41,12 +53,7 @@ inline std::string text_of(const std::exception_ptr& error) {
       errors[i] = error;
       if (error) in_order.push_back(error);
     }
-    const std::string text = text_of(error);
-    const Fault cause{Fault::Kind::error, concat(function_threw, text.empty() ? "" : ": ",
-                                                 text.substr(0, text.find('\n')))};
-    for (const RankPtr& rank : {*owners[i], ranks[i]}) {
-      if (rank) abort_with(rank, cause);
-    }
+    abort_for_exception({*owners[i], ranks[i]}, error);
   };
   const auto run = [&](std::size_t i) {
     const RankPtr& latest = *owners[i];
