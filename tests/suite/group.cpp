@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 
+#include <complex>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -160,6 +161,28 @@ TEST_CASE("one group holds a collective and a transfer", "[mixed]") {
       nc::all_reduce(comm, data.subspan(2, 1), nc::sum, stream);
     }
     expect(data.to_vector(stream) == Ints{comm.rank(), previous, comm.size()});
+  });
+}
+
+TEST_CASE("a repeated group mixes calls that NCCL has with calls that need translating") {
+  on_ranks([](Comm& comm, Stream& stream) {
+    using Complex = std::complex<float>;
+    const auto size = static_cast<float>(comm.size());
+    // From the second round on, the rank takes the fast path.
+    for (int round = 0; round < 3; ++round) {
+      auto numbers = buffer_of({1, 2}, comm, stream);
+      auto complex = buffer_of<Complex>({{1, -2}, {3, 4}}, comm, stream);
+      {
+        const Group group;
+        nc::all_reduce(comm, numbers.subspan(0, 1), nc::sum, stream);
+        nc::all_reduce(comm, complex, nc::sum, stream);
+        nc::all_reduce(comm, numbers.subspan(1, 0), nc::sum, stream);
+        nc::all_reduce(comm, numbers.subspan(1, 1), nc::sum, stream);
+      }
+      expect(numbers.to_vector(stream) == Ints{comm.size(), 2 * comm.size()});
+      expect(complex.to_vector(stream) ==
+             std::vector<Complex>{{size, -2 * size}, {3 * size, 4 * size}});
+    }
   });
 }
 
