@@ -30,7 +30,7 @@ endforeach()
 # The one suite for every backend.
 add_library(suite OBJECT suite/checked.cpp suite/communicator.cpp suite/deadlines.cpp
             suite/failure.cpp suite/group.cpp suite/memory.cpp suite/mistakes.cpp
-            suite/offspring.cpp suite/operations.cpp suite/owners.cpp suite/proof.cpp
+            suite/children.cpp suite/operations.cpp suite/owners.cpp suite/proof.cpp
             suite/buffer_kinds.cpp suite/registered.cpp suite/registered_checked.cpp
             suite/streams.cpp suite/nodes.cpp suite/checked_order.cpp suite/mesh.cpp
             suite/symmetric.cpp

@@ -70,7 +70,7 @@ add_long_gpu_test(registered_p2p_3 3 "${shards}" "${processes}" 3 ${test_nccl} [
 set_property(TEST gpu.registered_p2p gpu.registered_p2p_3 APPEND PROPERTY ENVIRONMENT NCCL_CPP_TEST_P2P=1)
 
 # The other modes get a part of the suite by default, and all of it in the long tests.
-set(part "-#" "[#operations],[#offspring],[#values]")
+set(part "-#" "[#operations],[#children],[#values]")
 add_small_gpu_test(dynamic_part 2 "${processes}" 2 ${test_dynamic} ${part})
 add_small_gpu_test(checked_part 2 "${processes}" 2 ${test_nccl} ${part})
 add_small_gpu_test(non_blocking_part 2 "${processes}" 2 ${test_nccl} ${part})
