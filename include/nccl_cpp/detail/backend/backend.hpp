@@ -206,8 +206,8 @@ class Backend {
   const NcclApi* nccl2_api_ = nullptr;
 };
 
-/// Launches a call in the terms that NCCL has for it. A flattened caller would otherwise get a copy
-/// of the whole backend.
+/// Launches a call in the terms that NCCL has for it. It is `noinline` because a flattened caller
+/// would get a copy of the whole backend.
 [[gnu::noinline]] inline Progress launch_lowered(Backend& backend, const Call& call) {
   return call.needs_lowering() ? backend.launch(call.lowered()) : backend.launch(call);
 }

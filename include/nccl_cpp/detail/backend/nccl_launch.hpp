@@ -117,42 +117,43 @@ inline Progress call_nccl(const NcclApi& api, const Library& library, const Call
 }
 
 /// Whether `call_nccl` is all that the backend would do for `call`.
-inline bool is_plain_nccl_call(const Backend& backend, const Call& call) noexcept {
+inline bool is_direct_call(const Backend& backend, const Call& call) noexcept {
   return backend.nccl2_api() != nullptr && (call.count != 0 || !call.is_collective()) &&
          !call.needs_lowering() && call.reduction != ReductionCode::pre_mul_sum &&
          call.extras.config == nullptr && process::thread_context.is_own &&
          !uses_current_device(call) && has_nccl_function(backend.library(), call);
 }
 
-/// Launches a call that `is_plain_nccl_call`.
-inline Progress launch_plain(const Backend& backend, const Call& call) {
+/// Launches a call that `is_direct_call`.
+inline Progress launch_direct(const Backend& backend, const Call& call) {
   return call_nccl(*backend.nccl2_api(), backend.library(), call,
                    static_cast<ncclRedOp_t>(call.reduction));
 }
 
 #else
 
-inline bool is_plain_nccl_call(const Backend& /*backend*/, const Call& /*call*/) noexcept {
+inline bool is_direct_call(const Backend& /*backend*/, const Call& /*call*/) noexcept {
   return false;
 }
 
 #endif
 
-/// As `launch_lowered`, but a plain call goes straight to NCCL. Once this is inlined into an
+/// As `launch_lowered`, but a direct call goes straight to NCCL. Once this is inlined into an
 /// operation, the switches fold away and the `Call` stays in registers.
 inline Progress launch_inline(Backend& backend, const Call& call) {
 #if NCCL_CPP_HAS_GROUPS
-  if (__builtin_expect(is_plain_nccl_call(backend, call), 1))
-    return keeping_device(may_fail_in_launch(call), [&] { return launch_plain(backend, call); });
+  if (__builtin_expect(is_direct_call(backend, call), 1))
+    return keeping_device(may_fail_in_launch(call), [&] { return launch_direct(backend, call); });
 #endif
   return backend.launch(call.lowered());
 }
 
-/// The same inside a group, for a call that `is_plain_nccl_call` has already been asked about.
+/// The same inside one of our groups, whose end puts back the thread's device. `is_direct` is what
+/// `is_direct_call` said when the call was queued.
 inline Progress launch_in_group(Backend& backend, const Call& call,
-                                [[maybe_unused]] bool is_plain) {
+                                [[maybe_unused]] bool is_direct) {
 #if NCCL_CPP_HAS_GROUPS
-  if (__builtin_expect(is_plain, 1)) return launch_plain(backend, call);
+  if (__builtin_expect(is_direct, 1)) return launch_direct(backend, call);
 #endif
   return launch_lowered(backend, call);
 }

@@ -67,17 +67,16 @@ inline void launch_fast(const RankPtr& owner, const Call& call, const StreamStat
 inline void dispatch(const RankPtr& owner, Call& call, const StreamState& stream) {
   Rank& rank = *owner;
   Queue* const group = process::open_queue;
-  const bool is_plain = rank.backend.library().allows(call) && !is_self_transfer(call);
-  if (__builtin_expect(is_plain && group == nullptr && rank.call_lock.try_lock(), 1)) {
+  const bool needs_no_checks = rank.backend.library().allows(call) && !is_self_transfer(call);
+  if (__builtin_expect(needs_no_checks && group == nullptr && rank.call_lock.try_lock(), 1)) {
     call.comm = rank.lifecycle.handle();
     if (__builtin_expect(rank.fast_path.is_allowed() && !rank.has_failed(), 1))
       return launch_fast(owner, call, stream);
     rank.call_lock.unlock();
-  } else if (is_plain && group != nullptr && !is_special(call)) {
+  } else if (needs_no_checks && group != nullptr && !is_special(call)) {
     // The call is written straight into the queue, since a copy of it would stall the processor.
-    if (Call* queued =
-            rank.runtime.queue_call(*group, owner, stream.handle, stream.backend, stream.device,
-                                    is_plain_nccl_call(rank.backend, call))) {
+    if (Call* queued = rank.runtime.queue_call(*group, owner, stream.handle, stream.backend,
+                                               stream.device, is_direct_call(rank.backend, call))) {
       call.comm = rank.lifecycle.handle();
       new (queued) Call(call.copy());
       return;

@@ -89,7 +89,7 @@ struct Runtime {
   // Launches.
   void (*dispatch_slow)(const RankPtr& owner, Call&& call, const StreamState& stream, Queue* group);
   Call* (*queue_call)(Queue& group, const RankPtr& owner, cudaStream_t stream, Backend* its_backend,
-                      int its_device, bool is_plain_nccl_call);
+                      int its_device, bool is_direct);
   StreamTracker* (*switch_tracker)(Rank& rank, StreamState stream, int device);
   void (*await_launch)(const Rank& rank, ncclComm_t comm, cudaStream_t stream);
   ncclComm_t (*begin_launch)(Rank& rank, const StreamState& stream, int device,

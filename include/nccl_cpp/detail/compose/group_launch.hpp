@@ -62,14 +62,14 @@ inline void end_phase(const Queue& queue, OuterGroup& outer, bool is_pending) {
   }
 }
 
-/// Records and launches a group that `is_plain`, in one pass.
-[[gnu::flatten]] inline void launch_plain_calls(const Queue& queue, Backend& backend,
+/// Records and launches the calls of a group that `can_launch_in_one_pass`.
+[[gnu::flatten]] inline void launch_in_one_pass(const Queue& queue, Backend& backend,
                                                 CurrentCall& current) {
   const CurrentCall group = current;
   for (const QueuedCall& queued : queue.calls) {
     current = {queued.rank, &queued.call.context};
     queued.rank->recorder.note(queued.call);
-    launch_in_group(backend, queued.call, queued.is_plain_nccl_call);
+    launch_in_group(backend, queued.call, queued.is_direct);
   }
   current = group;
 }
@@ -137,7 +137,7 @@ void launch_locked(const Queue& queue, OuterGroup& outer, const Context& context
 }
 
 /// Whether the group has only calls that would take the fast path outside it.
-inline bool is_plain(const Queue& queue, const Backend& backend) noexcept {
+inline bool can_launch_in_one_pass(const Queue& queue, const Backend& backend) noexcept {
   return !queue.has_special_calls && queue.configs.empty() && backend.nccl2_api() != nullptr &&
          all_of(queue.ranks, [&](const RankPtr& rank) {
            return &rank->backend == &backend && rank->fast_path.is_allowed();
@@ -179,9 +179,9 @@ inline void launch_group(Queue& queue, Backend& backend, const Context& group) {
     part.last_call = queue.calls[part.last].call.context.copy();
   aborting_on_error(queue.ranks, [&] {
     OuterGroup outer(backend);
-    if (is_plain(queue, backend)) {
+    if (can_launch_in_one_pass(queue, backend)) {
       launch_locked(queue, outer, context, [&](CurrentCall& current) {
-        launch_plain_calls(queue, backend, current);
+        launch_in_one_pass(queue, backend, current);
         end_phase(queue, outer, false);
       });
     } else {

@@ -31,11 +31,11 @@ struct QueuedCall {
       : call(its_call), rank(its_rank), stream(its_stream), role(its_role), phase(its_phase) {}
 
   /// An ordinary call, which the caller fills in.
-  QueuedCall(Rank* its_rank, StreamState its_stream, bool is_plain) noexcept
+  QueuedCall(Rank* its_rank, StreamState its_stream, bool is_its_call_direct) noexcept
       : rank(its_rank),
         stream(its_stream.copy()),
         role(Role::whole),
-        is_plain_nccl_call(is_plain),
+        is_direct(is_its_call_direct),
         phase(0) {}
 
   /// Whether this entry stands for a whole operation. Each operation has exactly one such entry.
@@ -60,8 +60,9 @@ struct QueuedCall {
   Rank* rank;
   StreamState stream;
   Role role;
-  /// The operation works this out as it queues the call, where it mostly folds away.
-  bool is_plain_nccl_call = false;
+  /// The call is known to be `is_direct_call`, which saves a launch in one pass from asking. Only
+  /// the fast path sets this, where most of the question folds away.
+  bool is_direct = false;
   Phase phase;
   std::uint32_t task = 0;  // For a local step, its index in `Queue::tasks`.
   Spacing spacing;

@@ -65,16 +65,16 @@ inline void add_to_group(Queue& queue, const RankPtr& rank, Call& call, const St
 /// `queue_call` so that the usual case saves no registers.
 [[gnu::noinline]] inline Call* queue_any_call(Queue& group, const RankPtr& owner,
                                               cudaStream_t handle, Backend* its_backend,
-                                              int its_device, bool is_plain_nccl_call) {
+                                              int its_device, bool is_direct) {
   const StreamState stream{handle, its_backend, its_device};
   group.add_stream(owner, stream.copy());
-  return &group.calls.emplace_back(owner.get(), stream, is_plain_nccl_call).call;
+  return &group.calls.emplace_back(owner.get(), stream, is_direct).call;
 }
 
 /// The fast path into a group. Returns the place for a call that needs no more checks, or else
 /// null.
 inline Call* queue_call(Queue& group, const RankPtr& owner, cudaStream_t handle,
-                        Backend* its_backend, int its_device, bool is_plain_nccl_call) {
+                        Backend* its_backend, int its_device, bool is_direct) {
   Rank* const rank = owner.get();
   const Backend& backend = rank->backend;
   if (!rank->fast_path.is_allowed() || group.config != nullptr || backend.nccl2_api() == nullptr ||
@@ -82,9 +82,9 @@ inline Call* queue_call(Queue& group, const RankPtr& owner, cudaStream_t handle,
     return nullptr;
   const StreamState stream{handle, its_backend, its_device};
   if (group.calls.is_full() || group.streams.empty() || !group.streams.back().is_of(rank, stream))
-    return queue_any_call(group, owner, handle, its_backend, its_device, is_plain_nccl_call);
+    return queue_any_call(group, owner, handle, its_backend, its_device, is_direct);
   group.streams.back().last = group.calls.size();
-  return &group.calls.emplace_back(rank, stream, is_plain_nccl_call).call;
+  return &group.calls.emplace_back(rank, stream, is_direct).call;
 }
 
 /// Returns once a launch that NCCL left pending is on its stream. Needs the call lock.
