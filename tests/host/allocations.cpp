@@ -1,16 +1,35 @@
-// The library above the backend interface allocates nothing per call, wait or warmed-up group.
+// The library above the backend interface allocates nothing per call, wait or warmed-up group,
+// and a failed allocation leaves it usable.
 
 #include <cstdlib>
+#include <nccl_cpp/detail/compose/queue.hpp>
 #include <nccl_cpp/detail/host/host_backend.hpp>
 #include <nccl_cpp/host.hpp>
 #include <nccl_cpp/kernels.cuh>
 #include <new>
+#include <utility>
 
 #include "support/harness.hpp"
 
 namespace {
 
 thread_local std::size_t allocations = 0;
+/// How many more allocations of this thread succeed before one fails. None does if this is
+/// negative.
+thread_local int allocations_left = -1;
+
+/// Runs `action` while the allocation after the next `allowed` fails. Returns whether it came to
+/// that.
+template <class Action>
+bool runs_out_of_memory(int allowed, const Action& action) {
+  allocations_left = allowed;
+  try {
+    action();
+  } catch (const std::bad_alloc&) {
+    return true;
+  }
+  return std::exchange(allocations_left, -1) < 0;
+}
 
 /// Launches nothing, since Host's own work does allocate.
 struct Idle final : nc::detail::host::HostBackend {
@@ -53,6 +72,7 @@ struct nc::detail::HostOf<Idle> {
 
 [[gnu::noinline]] void* operator new(std::size_t bytes) {
   ++allocations;
+  if (allocations_left >= 0 && allocations_left-- == 0) throw std::bad_alloc();
   if (void* memory = std::malloc(bytes)) return memory;
   throw std::bad_alloc();
 }
@@ -117,4 +137,30 @@ TEST_CASE("a strided call makes only the copies that it needs, and allocates not
   const std::size_t later = allocations;
   CHECK(later == warm);
   CHECK(idle().launches == 3 + 2 + 1);
+}
+
+TEST_CASE("an abort that runs out of host memory can be made again") {
+  for (int allowed = 0;; ++allowed) {
+    CAPTURE(allowed);
+    Stuck stuck;
+    const bool has_failed = runs_out_of_memory(allowed, [&] { stuck.comms[0].abort(); });
+    stuck.comms[0].abort();
+    REQUIRE(becomes_idle(stuck.streams[0]));
+    if (!has_failed) break;
+  }
+}
+
+TEST_CASE("a call for which a group's queue cannot grow leaves nothing in it") {
+  const auto comms = nc::Communicator<Idle>::for_devices({0});
+  const nc::Stream<Idle> stream(0);
+  nc::Buffer<int, Idle> data(1, 0);
+  const auto call = [&] { nc::all_reduce(comms[0], data, nc::sum, stream); };
+  const nc::Group<Idle> group;
+  call();
+  const nc::detail::Queue& queue = *nc::detail::process::open_queue;
+  while (!queue.calls.is_full()) call();
+  const std::size_t held = queue.calls.size();
+  REQUIRE(runs_out_of_memory(0, call));
+  CHECK(queue.calls.size() == held);
+  CHECK(queue.streams.back().last == held - 1);
 }

@@ -23,7 +23,7 @@ class AbortTask {
  public:
   /// Takes on `rank` and its local peers, except those that another `AbortTask` already has.
   [[gnu::cold]] explicit AbortTask(const RankPtr& rank, AbortMode mode = AbortMode::abort)
-      : backend_(rank->backend), mode_(mode) {
+      : AbortTask(rank->backend, mode) {
     // `rank` may be an owning pointer, and the last copy of that would close it on our thread.
     take_over(rank->shared_from_this());
     for (const RankPtr& other : process::registry().ranks()) {
@@ -33,15 +33,16 @@ class AbortTask {
     }
   }
 
+  AbortTask(AbortTask&&) noexcept = default;
+  AbortTask& operator=(AbortTask&&) = delete;
+  /// A task that has not run, for lack of a thread or of memory, leaves its ranks to another.
+  [[gnu::cold]] ~AbortTask() {
+    for (const RankPtr& rank : ranks_) rank->lifecycle.cancel_abort();
+  }
+
   /// The communicator must have failed by now.
   [[gnu::cold]] void start() && {
-    if (ranks_.empty()) return;
-    try {
-      start_detached_thread([self = *this]() mutable { self.run(); });
-    } catch (const Fault&) {
-      for (const RankPtr& rank : ranks_) rank->lifecycle.cancel_abort();  // Another task may try.
-      throw;
-    }
+    if (!ranks_.empty()) start_detached_thread([self = std::move(*this)]() mutable { self.run(); });
   }
 
   /// Whether the free of `rank` has to wait for something that its owner may do later: releasing a
@@ -54,8 +55,12 @@ class AbortTask {
   }
 
  private:
+  /// Once this has returned, the destructor runs even if the other constructor throws.
+  AbortTask(Backend& backend, AbortMode mode) : backend_(backend), mode_(mode) {}
+
   void take_over(const RankPtr& rank) {
-    if (rank->lifecycle.request_abort()) ranks_.push_back(rank);
+    ranks_.push_back(rank);
+    if (!rank->lifecycle.request_abort()) ranks_.pop_back();
   }
 
   [[gnu::cold]] void run() noexcept {
@@ -81,6 +86,7 @@ class AbortTask {
       if (mode_ == AbortMode::abort) rank->lifecycle.finish_abort();
       is_revoked ? rank->lifecycle.finish_revoke() : rank->lifecycle.abandon();
     }
+    ranks_.clear();  // A revoked rank may be another task's by now.
   }
 
   /// The abort would corrupt this rank's work too, so its peers and its watchdog must learn of the

@@ -53,7 +53,7 @@ inline bool can_sync(const Allocator& allocator) {
   };
   try {
     start_detached_thread([sync, end] { ignore_errors([&] { end(sync.run()); }); });
-  } catch (const Fault&) {
+  } catch (...) {
     end(false);
   }
 }
