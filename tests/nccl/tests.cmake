@@ -1,7 +1,7 @@
 # The suite on real NCCL. Each of these skips where there is no GPU.
 
 add_executable(test_nccl support/use_gpu.cpp nccl/checked.cpp nccl/graphs.cpp nccl/raw.cpp
-               nccl/services.cpp)
+               nccl/services.cpp nccl/shared_gpu.cpp)
 target_link_libraries(test_nccl PRIVATE harness suite nccl_cpp::nccl_cpp)
 target_compile_definitions(test_nccl PRIVATE NCCL_CPP_TEST_BACKEND=Linked)
 target_link_options(test_nccl PRIVATE LINKER:-z,now)

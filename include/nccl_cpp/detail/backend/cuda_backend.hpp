@@ -12,6 +12,7 @@
 #include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/detail/backend/cuda_api.hpp"
 #include "nccl_cpp/detail/backend/cuda_context.hpp"
+#include "nccl_cpp/detail/base/environment.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
@@ -28,7 +29,7 @@ class CudaBackend : public Backend {
     return count;
   }
   bool has_device(int device) override { return device < device_count(); }
-  std::string gpu_id(int device) override {
+  [[gnu::cold]] std::string gpu_id(int device) override {
     std::array<char, 32> id{};
     check(cuda_.cudaDeviceGetPCIBusId(id.data(), static_cast<int>(id.size()), device),
           "cudaDeviceGetPCIBusId");
@@ -101,7 +102,7 @@ class CudaBackend : public Backend {
     check(cuda_.cudaFreeAsync(memory, stream), "cudaFreeAsync");
   }
 
-  void share_pool(int device, int peer) override {
+  [[gnu::cold]] void share_pool(int device, int peer) override {
     const AnyContext context;
     int can_access = 0;
     check(cuda_.cudaDeviceCanAccessPeer(&can_access, peer, device), "cudaDeviceCanAccessPeer");
@@ -159,6 +160,7 @@ class CudaBackend : public Backend {
     cudaStream_t stream = nullptr;
     check(cuda_.cudaStreamCreateWithPriority(&stream, flags, priority),
           "cudaStreamCreateWithPriority");
+    if (threads_may_share_gpu()) record_timed_event(stream);
     return stream;
   }
   void destroy_stream(cudaStream_t stream) override {
@@ -280,6 +282,17 @@ class CudaBackend : public Backend {
   }
 
  private:
+  /// Kernels that wait for each other can hang on one GPU if they are the first work of new
+  /// streams, probably because those then share a hardware queue. Earlier work on the GPU prevents
+  /// that. An event without timing does not count as such work.
+  [[gnu::cold]] void record_timed_event(cudaStream_t stream) noexcept {
+    ignore_errors([&] {
+      cudaEvent_t event = create_event(cudaEventDefault);
+      ignore_errors([&] { record_event(event, stream); });
+      destroy_event(event);
+    });
+  }
+
   /// The relaxed capture mode. In any other, a query, an allocation or a free invalidates a capture
   /// that another thread has open.
   static constexpr int relaxed = 2;

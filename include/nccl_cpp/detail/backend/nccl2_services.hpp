@@ -122,7 +122,7 @@ class NcclServices : public NcclLifecycle {
   void set_encryption(const char* /*key*/) override { library().refuse(Feature::encryption); }
 #endif
 
-  std::string parameter(const std::string& name) override {
+  [[gnu::cold]] std::string parameter(const std::string& name) override {
     const char* value = nullptr;
     int length = 0;
     const ncclResult_t result = api.ncclParamGetParameter(name.c_str(), &value, &length);

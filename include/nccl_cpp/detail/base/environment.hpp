@@ -35,6 +35,12 @@ inline std::string variable(const char* name) {
               concat(name, " must be 1 or 0, not '", variable(name), "'")};
 }
 
+/// Whether NCCL has been told to let several ranks of one communicator share a GPU as threads.
+inline bool threads_may_share_gpu() noexcept {
+  const char* text = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");
+  return text != nullptr && std::strtoll(text, nullptr, 0) != 0;
+}
+
 /// Reads one to nine decimal digits and nothing else.
 inline std::optional<int> to_number(const std::string& text) {
   if (text.empty() || text.size() > 9 ||

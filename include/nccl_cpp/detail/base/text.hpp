@@ -42,7 +42,7 @@ class TextPart {
   NCCL_CPP_DETAIL_API static void append_unsigned(std::string& text, Value value);
 
   template <class T>
-  static void append_as(std::string& text, Value value) {
+  [[gnu::cold]] static void append_as(std::string& text, Value value) {
     append(text, *static_cast<const T*>(value.object));
   }
 

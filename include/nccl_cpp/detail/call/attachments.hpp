@@ -109,7 +109,7 @@ class Attachments {
   }
 
   /// Destroys the graphs, none of which the rank will launch again.
-  void destroy_graphs() noexcept {
+  [[gnu::cold]] void destroy_graphs() noexcept {
     Vector<std::weak_ptr<GraphExec>> graphs;
     {
       const std::lock_guard<std::mutex> lock(mutex_);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdlib>
-
 #include "nccl_cpp/detail/base/environment.hpp"
 #include "nccl_cpp/detail/call/rank.hpp"
 
@@ -15,7 +13,7 @@ namespace detail {
 inline bool are_peers(const Rank& a, const Rank& b) {
   if (a.rank == b.rank || a.error_state->name != b.error_state->name) return false;
   return a.is_whole || !a.identity.is_from_handle || !b.is_on(a.backend, a.device) ||
-         std::atoi(variable("NCCL_MULTI_RANK_GPU_ENABLE").c_str()) != 0;
+         threads_may_share_gpu();
 }
 
 inline bool are_peers_on_one_device(const Rank& a, const Rank& b) {

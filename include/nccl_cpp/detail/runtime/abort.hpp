@@ -58,7 +58,7 @@ class AbortTask {
   /// Once this has returned, the destructor runs even if the other constructor throws.
   AbortTask(Backend& backend, AbortMode mode) : backend_(backend), mode_(mode) {}
 
-  void take_over(const RankPtr& rank) {
+  [[gnu::cold]] void take_over(const RankPtr& rank) {
     ranks_.push_back(rank);
     if (!rank->lifecycle.request_abort()) ranks_.pop_back();
   }
@@ -153,7 +153,7 @@ class AbortTask {
   }
 
   /// Calls NCCL's abort or revoke for the rank, unless that has been done.
-  void set_abort_flag(Rank& rank) {
+  [[gnu::cold]] void set_abort_flag(Rank& rank) {
     if (mode_ == AbortMode::abort) {
       if (ncclComm_t comm = rank.lifecycle.take_handle())
         ignore_errors([&] { backend_.abort(comm); });

@@ -117,7 +117,7 @@ class Monitor {
     return true;
   }
 
-  static void warn_if_uninterruptible(const Rank& rank) {
+  [[gnu::cold]] static void warn_if_uninterruptible(const Rank& rank) {
     if (rank.can_interrupt()) return;
     std::fprintf(stderr, "nccl_cpp: rank %d is blocked in %s and cannot be released: %s\n",
                  rank.rank, call_text(rank).c_str(), rank.failure().text.c_str());
