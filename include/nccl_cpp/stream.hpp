@@ -30,6 +30,9 @@ class Stream : public StreamRef {
   /// Creates a stream with `cudaStreamCreateWithPriority`. `where` is a device index or a
   /// communicator. As in CUDA, a lower `priority` is more urgent and is clamped to the device's
   /// range. It throws `InvalidArgument` for a bad device or an empty communicator.
+  ///
+  /// With `NCCL_MULTI_RANK_GPU_ENABLE=1` it also records an event on the stream, without which
+  /// ranks that share a GPU can hang.
   explicit Stream(detail::Placement<B> where, int priority = 0,
                   StreamKind kind = StreamKind::non_blocking, CallSite site = CallSite::current())
       : StreamRef(where.create("Stream", site,

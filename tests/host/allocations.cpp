@@ -7,6 +7,7 @@
 #include <nccl_cpp/host.hpp>
 #include <nccl_cpp/kernels.cuh>
 #include <new>
+#include <thread>
 #include <utility>
 
 #include "support/harness.hpp"
@@ -163,4 +164,22 @@ TEST_CASE("a call for which a group's queue cannot grow leaves nothing in it") {
   REQUIRE(runs_out_of_memory(0, call));
   CHECK(queue.calls.size() == held);
   CHECK(queue.streams.back().last == held - 1);
+}
+
+TEST_CASE("a group's first call leaves no rank in its queue if any allocation fails") {
+  const auto comms = nc::Communicator<Idle>::for_devices({0});
+  const nc::Stream<Idle> stream(0);
+  nc::Buffer<int, Idle> data(1, 0);
+  bool has_failed = true;
+  for (int allowed = 0; has_failed; ++allowed) {
+    std::size_t ranks = 0;
+    // A new thread has a new queue.
+    std::thread([&] {
+      const nc::Group<Idle> group;
+      has_failed =
+          runs_out_of_memory(allowed, [&] { nc::all_reduce(comms[0], data, nc::sum, stream); });
+      ranks = nc::detail::process::open_queue->ranks.size();
+    }).join();
+    CHECK(ranks == (has_failed ? 0 : 1));
+  }
 }

@@ -1,6 +1,7 @@
 // Ranks that are threads on one GPU.
 
 #include <atomic>
+#include <stdexcept>
 
 #include "support/harness.hpp"
 
@@ -13,7 +14,9 @@ TEST_CASE("thread ranks do not hang when they enqueue several calls on new strea
     // It spins, because the hang needs the ranks to launch at the same moment.
     const auto meet = [&] {
       const int wanted = (arrivals++ / comm.size() + 1) * comm.size();
-      while (arrivals < wanted) expect(static_cast<bool>(comm), "another rank failed");
+      while (arrivals < wanted) {
+        if (!comm) throw std::runtime_error("another rank failed");
+      }
     };
     auto data = buffer_of(Ints(256, comm.rank()), comm, stream);
     nc::all_reduce(comm, data, nc::max, stream);

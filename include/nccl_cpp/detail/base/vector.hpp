@@ -68,7 +68,7 @@ class Vector {
   /// No argument may refer to an element, since the elements may move first.
   template <class... Arguments>
   T& emplace_back(Arguments&&... arguments) {
-    if (size_ == capacity_) grow(2 * size_ + 1);
+    make_room();
     new (static_cast<void*>(items_ + size_)) T(static_cast<Arguments&&>(arguments)...);
     return items_[size_++];
   }
@@ -98,6 +98,11 @@ class Vector {
 
   void reserve(std::size_t count) {
     if (count > capacity_) grow(count);
+  }
+
+  /// After this, adding one element allocates nothing.
+  void make_room() {
+    if (is_full()) grow(2 * size_ + 1);
   }
 
   void swap(Vector& other) noexcept {

@@ -104,10 +104,11 @@ struct Queue {
   GroupLevel* innermost = nullptr;
   const Runtime* runtime = nullptr;  // Null until the group has a call, or something to reclaim.
 
-  /// Notes the rank and stream of the call that is added next, and makes room so that adding it
-  /// cannot fail.
+  /// Notes the rank and stream of the call that is added next, and makes room for that call.
+  /// If it throws, the queue is as it was.
   [[gnu::noinline]] void add_stream(const RankPtr& rank, const StreamState& stream) {
-    if (calls.is_full()) calls.reserve(2 * calls.size() + 1);
+    calls.make_room();
+    streams.make_room();
     const bool is_known = !streams.empty() && streams.back().rank == rank.get();
     if (!is_known && !contains(ranks, rank)) {
       ranks.push_back(rank);

@@ -43,7 +43,7 @@ inline void record_and_compare(const Vector<QueuedCall>& calls, const Context& c
   for (CallCheck& call_check : call_checks) call_check.await();
 }
 
-[[gnu::cold]] inline void wait_for_barriers(const Queue& queue) {
+inline void wait_for_barriers(const Queue& queue) {
   const auto is_barrier = [](const QueuedCall& queued) {
     return queued.call.operation == Operation::barrier;
   };
