@@ -19,8 +19,8 @@ thread_local std::size_t allocations = 0;
 /// negative.
 thread_local int allocations_left = -1;
 
-/// Runs `action` while the allocation after the next `allowed` fails. Returns whether it came to
-/// that.
+/// Runs `action`, lets `allowed` allocations succeed and fails the next. Returns whether one
+/// failed.
 template <class Action>
 bool runs_out_of_memory(int allowed, const Action& action) {
   allocations_left = allowed;

@@ -164,7 +164,7 @@ TEST_CASE("one group holds a collective and a transfer", "[mixed]") {
   });
 }
 
-TEST_CASE("a repeated group mixes calls that NCCL has with calls that need translating") {
+TEST_CASE("a repeated group mixes plain sums with a complex sum and an empty one") {
   on_ranks([](Comm& comm, Stream& stream) {
     using Complex = std::complex<float>;
     const auto size = static_cast<float>(comm.size());

@@ -283,8 +283,8 @@ class CudaBackend : public Backend {
 
  private:
   /// Kernels that wait for each other can hang on one GPU if they are the first work of new
-  /// streams, probably because those then share a hardware queue. Earlier work on the GPU prevents
-  /// that. An event without timing does not count as such work.
+  /// streams, probably because those streams then share a hardware queue. Recording an event first
+  /// prevents that, but only if the event has timing enabled.
   [[gnu::cold]] void record_timed_event(cudaStream_t stream) noexcept {
     ignore_errors([&] {
       cudaEvent_t event = create_event(cudaEventDefault);

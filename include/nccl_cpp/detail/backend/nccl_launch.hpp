@@ -124,7 +124,7 @@ inline bool is_direct_call(const Backend& backend, const Call& call) noexcept {
          !uses_current_device(call) && has_nccl_function(backend.library(), call);
 }
 
-/// Launches a call that `is_direct_call`.
+/// Launches a call for which `is_direct_call` is true.
 inline Progress launch_direct(const Backend& backend, const Call& call) {
   return call_nccl(*backend.nccl2_api(), backend.library(), call,
                    static_cast<ncclRedOp_t>(call.reduction));
@@ -148,8 +148,8 @@ inline Progress launch_inline(Backend& backend, const Call& call) {
   return backend.launch(call.lowered());
 }
 
-/// The same inside one of our groups, whose end puts back the thread's device. `is_direct` is what
-/// `is_direct_call` said when the call was queued.
+/// As `launch_inline`, inside one of our groups. It need not keep the thread's device, because the
+/// group's end does. `is_direct` is what `is_direct_call` said when the call was queued.
 inline Progress launch_in_group(Backend& backend, const Call& call,
                                 [[maybe_unused]] bool is_direct) {
 #if NCCL_CPP_HAS_GROUPS

@@ -24,13 +24,13 @@ namespace detail {
   throw Fault{Fault::Kind::error, concat("cannot start a thread: ", error.what())};
 }
 
-/// The thread is detached from its start. In glibc, `pthread_detach` can crash if the thread ends
-/// during that call.
+/// Creates the thread already detached, because glibc's `pthread_detach` can crash if the thread
+/// ends during that call.
 [[gnu::cold]] inline void start_detached_thread(Callback<> run) {
   auto* const owned = new Callback<>(std::move(run));
-  const auto run_and_delete = [](void* its) noexcept -> void* {
-    (*static_cast<Callback<>*>(its))();
-    delete static_cast<Callback<>*>(its);
+  const auto run_and_delete = [](void* callback) noexcept -> void* {
+    (*static_cast<Callback<>*>(callback))();
+    delete static_cast<Callback<>*>(callback);
     return nullptr;
   };
   pthread_attr_t attributes;

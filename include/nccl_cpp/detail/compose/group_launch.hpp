@@ -62,7 +62,7 @@ inline void end_phase(const Queue& queue, OuterGroup& outer, bool is_pending) {
   }
 }
 
-/// Records and launches the calls of a group that `can_launch_in_one_pass`.
+/// Records and launches the calls of a group for which `can_launch_in_one_pass` is true.
 [[gnu::flatten]] inline void launch_in_one_pass(const Queue& queue, Backend& backend,
                                                 CurrentCall& current) {
   const CurrentCall group = current;

@@ -31,11 +31,11 @@ struct QueuedCall {
       : call(its_call), rank(its_rank), stream(its_stream), role(its_role), phase(its_phase) {}
 
   /// An ordinary call, which the caller fills in.
-  QueuedCall(Rank* its_rank, StreamState its_stream, bool is_its_call_direct) noexcept
+  QueuedCall(Rank* its_rank, StreamState its_stream, bool call_is_direct) noexcept
       : rank(its_rank),
         stream(its_stream.copy()),
         role(Role::whole),
-        is_direct(is_its_call_direct),
+        is_direct(call_is_direct),
         phase(0) {}
 
   /// Whether this entry stands for a whole operation. Each operation has exactly one such entry.
@@ -60,8 +60,8 @@ struct QueuedCall {
   Rank* rank;
   StreamState stream;
   Role role;
-  /// The call is known to be `is_direct_call`, which saves a launch in one pass from asking. Only
-  /// the fast path sets this, where most of the question folds away.
+  /// What `is_direct_call` said when the call was queued, where the test is cheap because the
+  /// operation is known at compile time. The slow path leaves it false.
   bool is_direct = false;
   Phase phase;
   std::uint32_t task = 0;  // For a local step, its index in `Queue::tasks`.

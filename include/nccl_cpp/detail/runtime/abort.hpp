@@ -35,7 +35,7 @@ class AbortTask {
 
   AbortTask(AbortTask&&) noexcept = default;
   AbortTask& operator=(AbortTask&&) = delete;
-  /// A task that has not run, for lack of a thread or of memory, leaves its ranks to another.
+  /// If the task has not run, for lack of a thread or of memory, another may abort its ranks.
   [[gnu::cold]] ~AbortTask() {
     for (const RankPtr& rank : ranks_) rank->lifecycle.cancel_abort();
   }
@@ -55,7 +55,7 @@ class AbortTask {
   }
 
  private:
-  /// Once this has returned, the destructor runs even if the other constructor throws.
+  /// The public constructor delegates to this one, so that the destructor runs even if it throws.
   AbortTask(Backend& backend, AbortMode mode) : backend_(backend), mode_(mode) {}
 
   [[gnu::cold]] void take_over(const RankPtr& rank) {
@@ -86,7 +86,7 @@ class AbortTask {
       if (mode_ == AbortMode::abort) rank->lifecycle.finish_abort();
       is_revoked ? rank->lifecycle.finish_revoke() : rank->lifecycle.abandon();
     }
-    ranks_.clear();  // A revoked rank may be another task's by now.
+    ranks_.clear();  // The destructor must not cancel a later task's abort of a revoked rank.
   }
 
   /// The abort would corrupt this rank's work too, so its peers and its watchdog must learn of the

@@ -61,8 +61,8 @@ inline void add_to_group(Queue& queue, const RankPtr& rank, Call& call, const St
   queue.add(rank, call, stream, Role::whole, 0);
 }
 
-/// Adds a call whose rank or stream may be new, or for which the queue must grow. It is apart from
-/// `queue_call` so that the usual case saves no registers.
+/// Adds a call whose rank or stream may be new, or for which the queue must grow. It is `noinline`
+/// so that `queue_call` makes no other call, and need not save registers.
 [[gnu::noinline]] inline Call* queue_any_call(Queue& group, const RankPtr& owner,
                                               cudaStream_t handle, Backend* its_backend,
                                               int its_device, bool is_direct) {
