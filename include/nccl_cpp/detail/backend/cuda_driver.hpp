@@ -16,7 +16,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::driver {
 
 template <class... Arguments>
-auto find(const char* function) noexcept {
+[[gnu::cold]] auto find(const char* function) noexcept {
   static void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   return reinterpret_cast<int (*)(Arguments...)>(dlsym(library, function));
 }
@@ -46,7 +46,7 @@ inline bool lacks_context() noexcept {
 
 /// Binds the context that the runtime uses for `device`. Like the runtime, this keeps it for good.
 /// Its handle stays valid after `cudaDeviceReset`.
-inline bool bind_primary_context(int device) noexcept {
+[[gnu::noinline]] inline bool bind_primary_context(int device) noexcept {
   static std::array<std::atomic<void*>, 64> retained{};
   const auto index = static_cast<std::size_t>(device);
   if (index >= retained.size()) return false;

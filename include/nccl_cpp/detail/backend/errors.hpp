@@ -14,13 +14,13 @@ inline std::string needed_release(Version first) {
                 " is needed for ");
 }
 
-inline std::string describe(const Library& library) {
+[[gnu::cold]] inline std::string describe(const Library& library) {
   const auto name = [](Version version) { return version.major == 1 ? "1.x" : to_string(version); };
   return concat("the library is ", name(library.version()), " (", library.path(),
                 ") and the header was ", name(header_version));
 }
 
-void Library::require_option(const char* option, Version first) const {
+[[gnu::cold]] void Library::require_option(const char* option, Version first) const {
   if (version_ >= first && header_version >= first) return;
   throw Fault{Fault::Kind::unsupported,
               concat(needed_release(first), "the option ", option, "; ", describe(*this))};

@@ -15,14 +15,16 @@
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
-inline std::string host_name() {
+[[gnu::cold]] inline std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
 }
 
 /// For example "pid 4711 on node2".
-inline std::string process_name() { return concat("pid ", getpid(), " on ", host_name()); }
+[[gnu::cold]] inline std::string process_name() {
+  return concat("pid ", getpid(), " on ", host_name());
+}
 
 inline rlim_t open_files_limit() noexcept {
   rlimit files{};

@@ -93,7 +93,8 @@ struct Message {
                        std::uint64_t value = 0, std::string text = {}) {
     return {kind, subject, who.rank, 0, value, std::move(text), who.world_rank, who.process};
   }
-  static Message of(Kind kind, std::uint64_t subject, const RankName& who, const Fault& fault) {
+  [[gnu::cold]] static Message of(Kind kind, std::uint64_t subject, const RankName& who,
+                                  const Fault& fault) {
     Message message = about(kind, subject, who, static_cast<std::uint64_t>(fault.kind), fault.text);
     message.size = static_cast<int>(fault.nccl);
     return message;

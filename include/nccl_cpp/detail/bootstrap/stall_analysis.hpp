@@ -85,6 +85,16 @@ class StallAnalysis {
            static_cast<std::uint32_t>(member.world_rank);
   }
 
+  [[gnu::cold]] static Late never_made(const std::string& call, int rank, const Member& member,
+                                       const CommunicatorRecord& record) {
+    const char* verb = member.is_held      ? "never made "
+                       : member.has_exited ? "has exited without making "
+                                           : "has left without making ";
+    return {member.name(rank), process_of(member),
+            concat(verb, call, record.label.empty() ? "" : " on ", record.label,
+                   member.counts.is_exact() ? "" : ", unless by a raw call or a graph")};
+  }
+
   bool waits(std::uint64_t process) { return processes_[process].waits; }
 
   [[gnu::cold]] void add(std::uint64_t name, const CommunicatorRecord& record,
@@ -94,14 +104,7 @@ class StallAnalysis {
     RankSet waiting;
     const auto note = [&](int rank, const Member& member, const std::string& call) {
       if (call.empty()) return false;
-      const char* verb = member.is_held      ? "never made "
-                         : member.has_exited ? "has exited without making "
-                                             : "has left without making ";
-      if (!late.contains(rank))
-        stall.late.push_back(
-            {member.name(rank), process_of(member),
-             concat(verb, call, record.label.empty() ? "" : " on ", record.label,
-                    member.counts.is_exact() ? "" : ", unless by a raw call or a graph")});
+      if (!late.contains(rank)) stall.late.push_back(never_made(call, rank, member, record));
       late.insert(rank);
       return true;
     };

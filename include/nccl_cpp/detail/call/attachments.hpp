@@ -100,7 +100,7 @@ class Attachments {
   }
 
   /// Tells the graphs that a call of the rank is blocked.
-  void unblock_graphs() const {
+  [[gnu::cold]] void unblock_graphs() const {
     const std::lock_guard<std::mutex> lock(mutex_);
     for (const std::weak_ptr<GraphExec>& graph : graphs_) {
       const std::shared_ptr<GraphExec> living = graph.lock();

@@ -70,7 +70,7 @@ namespace detail {
 
 inline std::string number_or_null(int value) { return value < 0 ? "null" : concat(value); }
 
-inline std::string hex_id(std::uint64_t name) {
+[[gnu::cold]] inline std::string hex_id(std::uint64_t name) {
   std::array<char, 17> digits{};
   std::snprintf(digits.data(), digits.size(), "%016llx", static_cast<unsigned long long>(name));
   return digits.data();

@@ -65,28 +65,34 @@ class AbortTask {
 
   [[gnu::cold]] void run() noexcept {
     bool is_revoked = false;
-    ignore_errors([&] {
-      backend_.init_helper_thread(ranks_.front()->device);
-      // This comes before the kernels end, which would look like success to a thread that waits for
-      // them.
-      Vector<RankPtr> affected = propagate_errors();
-      for (const RankPtr& rank : ranks_) dump_if_failed(*rank);
-      for (const RankPtr& rank : ranks_) call_watchdog_handler(*rank);
-      if (!ranks_.front()->can_abort()) return stop_waiting_kernels();
-      if (!await_safe_to_abort(*ranks_.front())) return;
-      for (; !affected.empty(); affected = propagate_errors()) {
-        for (const RankPtr& rank : affected) await_affected(rank);
-      }
-      stop_waiting_kernels();
-      backend_.library().has(Feature::interrupt) ? interrupt() : abort_when_unlocked();
-      is_revoked = mode_ == AbortMode::revoke;
-    });
+    ignore_errors([&] { is_revoked = stop_kernels() && mode_ == AbortMode::revoke; });
     for (const RankPtr& rank : ranks_) {
       // A handle that NCCL was told to abort is gone, even if a later step failed.
       if (mode_ == AbortMode::abort) rank->lifecycle.finish_abort();
       is_revoked ? rank->lifecycle.finish_revoke() : rank->lifecycle.abandon();
     }
     ranks_.clear();  // The destructor must not cancel a later task's abort of a revoked rank.
+  }
+
+  /// Returns whether NCCL was told to stop the ranks' kernels.
+  [[gnu::cold]] bool stop_kernels() {
+    backend_.init_helper_thread(ranks_.front()->device);
+    // This comes before the kernels end, which would look like success to a thread that waits for
+    // them.
+    Vector<RankPtr> affected = propagate_errors();
+    for (const RankPtr& rank : ranks_) dump_if_failed(*rank);
+    for (const RankPtr& rank : ranks_) call_watchdog_handler(*rank);
+    if (!ranks_.front()->can_abort()) {
+      stop_waiting_kernels();
+      return false;
+    }
+    if (!await_safe_to_abort(*ranks_.front())) return false;
+    for (; !affected.empty(); affected = propagate_errors()) {
+      for (const RankPtr& rank : affected) await_affected(rank);
+    }
+    stop_waiting_kernels();
+    backend_.library().has(Feature::interrupt) ? interrupt() : abort_when_unlocked();
+    return true;
   }
 
   /// The abort would corrupt this rank's work too, so its peers and its watchdog must learn of the

@@ -21,10 +21,10 @@ struct DeviceSync {
   Vector<Watch> work{};  // What is known to be on them.
 
   /// A graph can run the rank's kernels from a stream of another device, which is then added too.
-  void add(const Rank& rank) { process::streams().find_running(rank, work, devices); }
+  [[gnu::cold]] void add(const Rank& rank) { process::streams().find_running(rank, work, devices); }
 
   /// This blocks, so run it on a thread of its own. Returns whether the work is over.
-  [[nodiscard]] bool run() const noexcept {
+  [[nodiscard, gnu::cold]] bool run() const noexcept {
     bool has_succeeded = false;
     ignore_errors([&] {
       has_succeeded = process::state().exit.unless_exiting([&] {

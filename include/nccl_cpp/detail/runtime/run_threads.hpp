@@ -37,30 +37,23 @@ inline std::string text_of(const std::exception_ptr& error) {
   }
 }
 
-[[gnu::cold]] NCCL_CPP_DETAIL_API void run_threads(const Vector<const RankPtr*>& owners,
-                                                   FunctionRef<void(std::size_t)> function,
-                                                   CallSite site) {
-  Vector<RankPtr> ranks;  // The function may close or replace its communicator.
-  ranks.reserve(owners.size());
-  for (const RankPtr* owner : owners) ranks.push_back((*owner)->shared_from_this());
-  std::mutex mutex;
-  Vector<std::exception_ptr> errors(ranks.size());
-  Vector<std::exception_ptr> in_order;
+/// The threads of one `run_ranks`, and what they have thrown.
+class RankThreads {
+ public:
+  [[gnu::cold]] explicit RankThreads(const Vector<const RankPtr*>& owners)
+      : owners_(owners), errors_(owners.size()) {
+    ranks_.reserve(owners.size());
+    for (const RankPtr* owner : owners) ranks_.push_back((*owner)->shared_from_this());
+  }
 
-  const auto record_failure = [&](std::size_t i, const std::exception_ptr& error) {
-    {
-      const std::lock_guard<std::mutex> lock(mutex);
-      errors[i] = error;
-      if (error) in_order.push_back(error);
-    }
-    abort_for_exception({*owners[i], ranks[i]}, error);
-  };
-  const auto run = [&](std::size_t i) {
-    const RankPtr& latest = *owners[i];
+  /// The whole life of the thread of rank `i`.
+  [[gnu::cold]] void run(std::size_t i, FunctionRef<void(std::size_t)> function, CallSite site) {
+    const RankPtr& latest = *owners_[i];
+    Rank& first = *ranks_[i];
     try {
-      const Context context = ranks[i]->context("run_ranks", site);
-      context.attempt([&] { ranks[i]->backend.select_device(ranks[i]->device); });
-      ranks[i]->check.calling_thread = process::thread_serial();
+      const Context context = first.context("run_ranks", site);
+      context.attempt([&] { first.backend.select_device(first.device); });
+      first.check.calling_thread = process::thread_serial();
       function(i);
       if (latest) latest->backend.note_return(latest->lifecycle.handle());
       if (latest && !latest->lifecycle.is_error_reported()) flush(latest, context);
@@ -72,25 +65,56 @@ inline std::string text_of(const std::exception_ptr& error) {
     // No rank need wait for this thread any more, whether in a rendezvous round or to free a failed
     // communicator. A healthy communicator that was moved out belongs to its new owner.
     if (latest) latest->children.reforming = nullptr;
-    for (const RankPtr& rank : {latest, ranks[i]}) {
+    for (const RankPtr& rank : {latest, ranks_[i]}) {
       if (!rank || (rank != latest && !rank->has_failed())) continue;
       rank->lifecycle.release();
       rank->leave();
     }
-  };
+  }
 
-  Context{"run_ranks", site}.attempt([&] { run_together<JoiningThread>(ranks.size(), run); });
-  if (in_order.empty()) return;
-  // The errors of the other ranks only repeat that of the one that failed first. But an exception
-  // that destroys a child communicator reaches them before it is caught here.
-  const int origin = ranks.front()->error_state->origin();
-  const std::exception_ptr first = origin >= 0 ? errors[static_cast<std::size_t>(origin)] : nullptr;
-  const auto is_cause = [](const std::exception_ptr& error) {
-    return error && !is_caused_by_exception(text_of(error));
-  };
-  if (is_cause(first)) std::rethrow_exception(first);
-  const auto cause = find_if(in_order, is_cause);
-  std::rethrow_exception(cause != in_order.end() ? *cause : in_order.front());
+  /// Call this once all threads have ended.
+  [[gnu::cold]] void rethrow_cause() const {
+    if (in_order_.empty()) return;
+    // The errors of the other ranks only repeat that of the one that failed first. But an exception
+    // that destroys a child communicator reaches them before it is caught here.
+    const int origin = ranks_.front()->error_state->origin();
+    const std::exception_ptr first =
+        origin >= 0 ? errors_[static_cast<std::size_t>(origin)] : nullptr;
+    const auto is_cause = [](const std::exception_ptr& error) {
+      return error && !is_caused_by_exception(text_of(error));
+    };
+    if (is_cause(first)) std::rethrow_exception(first);
+    const auto cause = find_if(in_order_, is_cause);
+    std::rethrow_exception(cause != in_order_.end() ? *cause : in_order_.front());
+  }
+
+ private:
+  [[gnu::cold]] void record_failure(std::size_t i, const std::exception_ptr& error) {
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      errors_[i] = error;
+      if (error) in_order_.push_back(error);
+    }
+    abort_for_exception({*owners_[i], ranks_[i]}, error);
+  }
+
+  const Vector<const RankPtr*>& owners_;
+  Vector<RankPtr>
+      ranks_;  // As they were at first. The function may close or replace its communicator.
+  std::mutex mutex_;
+  Vector<std::exception_ptr> errors_;
+  Vector<std::exception_ptr> in_order_;
+};
+
+[[gnu::cold]] NCCL_CPP_DETAIL_API void run_threads(const Vector<const RankPtr*>& owners,
+                                                   FunctionRef<void(std::size_t)> function,
+                                                   CallSite site) {
+  RankThreads threads(owners);
+  Context{"run_ranks", site}.attempt([&] {
+    run_together<JoiningThread>(owners.size(),
+                                [&](std::size_t i) { threads.run(i, function, site); });
+  });
+  threads.rethrow_cause();
 }
 
 }  // namespace detail

@@ -28,22 +28,7 @@ class StreamTable {
       if (tracker->is_listed_ && tracker->stream_.backend == stream.backend)
         return *(work.recent_ = tracker.get());
     }
-    const std::lock_guard<std::mutex> lock(mutex_);
-    if (work.trackers_.size() >= work.prune_at_) prune(work);
-    if (work.spare_.empty()) work.spare_.push_back(new_shared<StreamTracker>());
-    const TrackerPtr tracker = std::move(work.spare_.back());
-    work.spare_.pop_back();
-    tracker->rank_ = &rank;
-    tracker->id_ = id;
-    tracker->idle_waits_ = 0;
-    tracker->stream_ = {stream.handle, stream.backend, device};
-    const bool is_ambiguous =
-        stream.handle == cudaStreamPerThread || (stream.is_default() && device != rank.device);
-    tracker->fast_handle_ = is_ambiguous ? nullptr : stream.handle;
-    insert(work.trackers_, tracker);
-    insert(listed_, tracker);
-    tracker->is_listed_ = true;
-    return *(work.recent_ = tracker.get());
+    return add_tracker(rank, id, stream, device);
   }
 
   /// Appends the work on a stream that may be running, or whose outcome the user does not know.
@@ -232,6 +217,27 @@ class StreamTable {
     const TrackerPtr* begin_;
     const TrackerPtr* end_;
   };
+
+  [[gnu::cold]] StreamTracker& add_tracker(Rank& rank, const StreamId& id,
+                                           const StreamState& stream, int device) {
+    RankWork& work = rank.work;
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (work.trackers_.size() >= work.prune_at_) prune(work);
+    if (work.spare_.empty()) work.spare_.push_back(new_shared<StreamTracker>());
+    const TrackerPtr tracker = std::move(work.spare_.back());
+    work.spare_.pop_back();
+    tracker->rank_ = &rank;
+    tracker->id_ = id;
+    tracker->idle_waits_ = 0;
+    tracker->stream_ = {stream.handle, stream.backend, device};
+    const bool is_ambiguous =
+        stream.handle == cudaStreamPerThread || (stream.is_default() && device != rank.device);
+    tracker->fast_handle_ = is_ambiguous ? nullptr : stream.handle;
+    insert(work.trackers_, tracker);
+    insert(listed_, tracker);
+    tracker->is_listed_ = true;
+    return *(work.recent_ = tracker.get());
+  }
 
   static void insert(Trackers& sorted, const TrackerPtr& tracker) {
     sorted.push_back(tracker);

@@ -207,23 +207,25 @@ inline bool has_busy_peer_device(const Rank& rank) {
   if (!leak.empty()) warn(context, leak + "; it is leaked");
 }
 
+[[gnu::cold]] inline void await_at_exit(Rank& rank, const Deadline& grace) {
+  StreamTable& streams = process::streams();
+  const DeviceGuard guard(rank.backend, rank.device);
+  const auto is_over = [&] { return rank.has_failed() || !streams.is_seen_running(rank); };
+  if (Deadline(std::min(grace.left(), rank.timeout.load())).poll(is_over)) return;
+  rank.recorder.note_cut_off();
+  warn(rank.context("exit", streams.call_in_flight(rank).site),
+       "its work is still running, so other ranks may fail; wait for it first");
+}
+
 /// Waits for running work at exit. CUDA's shutdown would cut off work that other ranks may need,
 /// and it comes before a static object's destructor. The wait is short, since the program may be
 /// exiting because that work is stuck.
 [[gnu::cold]] inline void prepare_exit() noexcept {
   process::state().exit.begin_exit();
-  StreamTable& streams = process::streams();
   const Deadline grace(Seconds(5));
   for (const RankPtr& rank : process::registry().ranks()) {
-    if (!streams.may_be_running(*rank)) continue;
-    ignore_errors([&] {
-      const DeviceGuard guard(rank->backend, rank->device);
-      const auto is_over = [&] { return rank->has_failed() || !streams.is_seen_running(*rank); };
-      if (Deadline(std::min(grace.left(), rank->timeout.load())).poll(is_over)) return;
-      rank->recorder.note_cut_off();
-      warn(rank->context("exit", streams.call_in_flight(*rank).site),
-           "its work is still running, so other ranks may fail; wait for it first");
-    });
+    if (process::streams().may_be_running(*rank))
+      ignore_errors([&] { await_at_exit(*rank, grace); });
   }
 }
 
