@@ -45,7 +45,8 @@ class Buffer {
   /// communicator. If destroyed buffers hold more than 256 MiB, it waits up to 2 s for the device's
   /// earlier work and reuses one. If memory is short, it waits for the work that keeps them from
   /// being freed. It throws `InvalidArgument` for a bad device, an empty communicator or a size
-  /// that overflows, and `Error` if the allocation fails.
+  /// that overflows, and `Error` if the allocation fails. If the process has ranks on several
+  /// devices, and the driver's `cudaMalloc` waits for kernels, the memory is from CUDA's pool.
   Buffer(std::size_t count, detail::Placement<B> where, CallSite site = CallSite::current())
       : Buffer(count, where, BufferKind::cuda, site) {}
 

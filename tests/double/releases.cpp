@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "double/double.hpp"
-#include "support/harness.hpp"
+#include "support/allocating_steps.hpp"
 
 TEST_CASE("a buffer for each step is safe, bounded and free of deadlock on eight devices",
           "[.loop]") {
@@ -122,6 +122,36 @@ TEST_CASE("a stream-ordered buffer for each step is safe even if cudaMalloc wait
     meet_threads();
     test_double::set_allocations_wait(false);
   });
+}
+
+// This changes the process for good.
+TEST_CASE("no allocation deadlocks if cudaMalloc waits for peers", "[.malloc_waits]") {
+  test_double::set_allocations_wait(true);
+  const auto live_bytes = [] {
+    std::size_t total = 0;
+    for (int device = 0; device < test_double::device_count; ++device)
+      total += test_double::live_bytes(device);
+    return total;
+  };
+  REQUIRE_NOTHROW(play(allocate_between_operations, {std::chrono::seconds(20)}));
+  CHECK(live_bytes() == 0);
+
+  // A buffer still outlasts the user's kernels, on its own device and on a peer.
+  const AllRanks ranks;
+  for (const Stream& stream : {std::cref(ranks.streams[0]), std::cref(ranks.streams[1])}) {
+    int seen = 0;
+    {
+      auto data = buffer_of({7}, ranks.comms[0], ranks.streams[0]);
+      cudaSetDevice(stream.device());
+      enqueue_kernel(stream.native_handle(), [&seen, first = data.data()] {
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        seen = *first;
+      });
+      cudaSetDevice(0);
+    }
+    stream.synchronize();
+    CHECK(seen == 7);
+  }
 }
 #endif
 

@@ -25,6 +25,8 @@ ncclResult_t ncclCommRegister(ncclComm_t handle, void* data, std::size_t bytes, 
   return nccl_call([&] {
     const CommPtr comm = ready_comm(handle);
     if (!check_buffer("ncclCommRegister", data, bytes, comm->device)) fail(cudaErrorInvalidValue);
+    const auto found = find_allocation(data);
+    if (found && found->kind == Allocation::Kind::pool) fail(cudaErrorInvalidValue);
     const auto resource =
         std::make_shared<ResourceOp>(ResourceOp{ResourceOp::Kind::registration, data, bytes});
     simulator().begin_resource_op(comm->simulated(), *resource);

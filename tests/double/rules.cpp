@@ -219,7 +219,8 @@ TEST_CASE("an allocation can be made to wait, and to run out of memory", "[rules
   CHECK(violated("cannot free"));
 }
 
-TEST_CASE("pool memory needs the peers' access, and is freed in stream order", "[rules]") {
+TEST_CASE("pool memory needs access, cannot be registered, and is freed in stream order",
+          "[rules]") {
   Pair pair;
   const Gpu& one = pair.gpus[0];
   const std::size_t before = test_double::live_bytes(1);
@@ -235,6 +236,10 @@ TEST_CASE("pool memory needs the peers' access, and is freed in stream order", "
   CHECK(sum_with(cudaMemAccessFlagsProtNone) == ncclUnhandledCudaError);
   CHECK(violated("pool memory to which a peer has no access"));
   CHECK(sum_with(cudaMemAccessFlagsProtReadWrite) == ncclSuccess);
+#if NCCL_CPP_HAS_REGISTRATION
+  void* handle = nullptr;
+  CHECK(ncclCommRegister(pair.comms[0], memory, sizeof(int), &handle) == ncclUnhandledCudaError);
+#endif
   CHECK_FALSE(waits_for(one, ample, [&] {
     ok(cudaFreeAsync(memory, one.stream));
     CHECK(test_double::live_bytes(1) == before + sizeof(int));

@@ -123,6 +123,13 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   });
 }
 
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
+  return cuda_call([&] {
+    device_of(stream, current_device());
+    simulator().launch_host_function(normalized(stream), function, argument);
+  });
+}
+
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   bool is_idle = false;
   const cudaError_t result = cuda_call([&] {

@@ -26,7 +26,8 @@ endif()
 target_link_options(cuda_double INTERFACE LINKER:--disable-new-dtags)
 
 add_executable(test_double double/use_double.cpp double/backend.cpp double/one_thread.cpp
-               double/releases.cpp double/rules.cpp nccl/checked.cpp nccl/graphs.cpp nccl/raw.cpp)
+               double/releases.cpp double/rules.cpp nccl/checked.cpp nccl/graphs.cpp
+               nccl/malloc_probe.cpp nccl/raw.cpp)
 target_link_libraries(test_double PRIVATE harness suite suite_kernels cuda_double)
 add_dependencies(test_double loaded_library)
 
@@ -48,3 +49,4 @@ set_property(TEST double.loop APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.m
 add_program_test(double.contexts 8 double test_double [contexts])
 add_program_test(double.context_rules 8 double test_double [context_rules])
 add_program_test(double.conf_file 8 double test_double [conf_file])
+add_program_test(double.malloc_waits 8 double test_double [malloc_waits])

@@ -1,7 +1,7 @@
 # The suite on real NCCL. Each of these skips where there is no GPU.
 
-add_executable(test_nccl support/use_gpu.cpp nccl/checked.cpp nccl/graphs.cpp nccl/raw.cpp
-               nccl/services.cpp nccl/shared_gpu.cpp)
+add_executable(test_nccl support/use_gpu.cpp nccl/checked.cpp nccl/graphs.cpp
+               nccl/malloc_probe.cpp nccl/raw.cpp nccl/services.cpp nccl/shared_gpu.cpp)
 target_link_libraries(test_nccl PRIVATE harness suite nccl_cpp::nccl_cpp)
 target_compile_definitions(test_nccl PRIVATE NCCL_CPP_TEST_BACKEND=Linked)
 target_link_options(test_nccl PRIVATE LINKER:-z,now)
@@ -74,6 +74,7 @@ set(part "-#" "[#operations],[#children],[#values]")
 add_small_gpu_test(dynamic_part 2 "${processes}" 2 ${test_dynamic} ${part})
 add_small_gpu_test(checked_part 2 "${processes}" 2 ${test_nccl} ${part})
 add_small_gpu_test(non_blocking_part 2 "${processes}" 2 ${test_nccl} ${part})
+add_small_gpu_test(pool_memory 2 test_nccl [pool_memory])
 foreach(ranks 2 3 8)
   add_long_gpu_test(${ranks}_threads ${ranks} "${shards}" ${test_nccl})
 endforeach()

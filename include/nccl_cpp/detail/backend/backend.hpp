@@ -50,6 +50,7 @@ struct Memory {
   /// It is mapped with CUDA's virtual memory API, as `ncclMemAlloc` does, so a capture registers
   /// it.
   bool is_mapped = false;
+  bool is_in_pool = false;
 };
 
 /// What a thread has selected.
@@ -120,6 +121,9 @@ class Backend {
   /// Returns the device of a stream that is not a default one, or -1 if that cannot be told.
   virtual int device_of(cudaStream_t stream) = 0;
   virtual bool is_capturing(cudaStream_t stream) noexcept = 0;
+  /// Enqueues `function(argument)`, which runs on the CPU and holds the stream up meanwhile.
+  virtual void launch_host_function(cudaStream_t stream, void (*function)(void*),
+                                    void* argument) = 0;
   /// Answers at once and disturbs nothing, so any thread may ask.
   virtual bool stream_is_idle(cudaStream_t stream) noexcept = 0;
   /// One step of a wait. It returns false if the stream is still busy after a few milliseconds.

@@ -39,7 +39,8 @@
 
 #if CUDART_VERSION >= 10000
 #define NCCL_CPP_DETAIL_CUDA_10_0(X) \
-  X(cudaStreamIsCapturing, cudaError_t, cudaStream_t, cudaStreamCaptureStatus*)
+  X(cudaStreamIsCapturing, cudaError_t, cudaStream_t, cudaStreamCaptureStatus*) \
+  X(cudaLaunchHostFunc, cudaError_t, cudaStream_t, cudaHostFn_t, void*)
 #else
 #define NCCL_CPP_DETAIL_CUDA_10_0(X)
 #endif

@@ -136,8 +136,9 @@ class CudaBackend : public Backend {
     const bool is_local = found.memoryType == cudaMemoryTypeDevice && !is_managed;
 #endif
     const std::uintptr_t end = driver::end_of_allocation(address, is_managed);
-    return {true, is_local ? found.device : -1, end,
-            is_local && end == 0 && !driver::is_in_pool(address)};
+    const bool is_in_pool = is_local && end == 0 && driver::is_in_pool(address);
+    return {true, is_local ? found.device : -1, end, is_local && end == 0 && !is_in_pool,
+            is_in_pool};
   }
   void copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) override {
     copy_async(to, from, bytes, stream);
@@ -175,8 +176,16 @@ class CudaBackend : public Backend {
     cuda_.cudaStreamIsCapturing(stream, &capture);
     return capture != cudaStreamCaptureStatusNone;
   }
+  [[gnu::cold]] void launch_host_function(cudaStream_t stream, void (*function)(void*),
+                                          void* argument) override {
+    check(cuda_.cudaLaunchHostFunc(stream, function, argument), "cudaLaunchHostFunc");
+  }
 #else
   bool is_capturing(cudaStream_t /*stream*/) noexcept override { return false; }
+  void launch_host_function(cudaStream_t /*stream*/, void (* /*function*/)(void*),
+                            void* /*argument*/) override {
+    throw Fault{Fault::Kind::unsupported, "CUDA 10 is needed for host functions"};
+  }
 #endif
   [[gnu::noinline]] bool stream_is_idle(cudaStream_t stream) noexcept override {
     const AnyContext context(stream);

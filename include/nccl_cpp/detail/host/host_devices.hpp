@@ -86,7 +86,8 @@ class HostDevices : public HostInterface {
     const std::optional<Allocation> found = allocations.find(address);
     if (!found) return {};
     const auto begin = reinterpret_cast<std::uintptr_t>(found->memory.get());
-    return {true, found->device, begin + found->bytes, found->kind == MemoryKind::registrable};
+    return {true, found->device, begin + found->bytes, found->kind == MemoryKind::registrable,
+            found->kind == MemoryKind::pool};
   }
   void copy(void* to, const void* from, std::size_t bytes, cudaStream_t /*stream*/) override {
     std::memcpy(to, from, bytes);
@@ -121,6 +122,9 @@ class HostDevices : public HostInterface {
     }
   }
   int device_of(cudaStream_t stream) override { return streams_.find(stream)->device(); }
+  void launch_host_function(cudaStream_t stream, void (*function)(void*), void* argument) override {
+    push(stream, [=] { function(argument); });
+  }
   bool stream_is_idle(cudaStream_t stream) noexcept override {
     bool idle = true;
     ignore_errors([&] { idle = streams_.find(stream)->is_idle(); });

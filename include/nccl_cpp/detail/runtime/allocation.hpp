@@ -5,17 +5,39 @@
 #include <memory>
 
 #include "nccl_cpp/detail/backend/device_selection.hpp"
+#include "nccl_cpp/detail/backend/temporary_stream.hpp"
+#include "nccl_cpp/detail/base/async_call.hpp"
 #include "nccl_cpp/detail/runtime/wait.hpp"
 
 // The allocation of memory, which reuses dead blocks where it can.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
+/// Stands in for a `cudaMalloc` that would wait for running work. It runs on a thread of its own,
+/// since the caller may be capturing.
+[[gnu::cold]] inline Block allocate_from_pool(const Allocator& allocator, std::size_t bytes) {
+  Backend& backend = *allocator.backend;
+  Block block{nullptr, bytes};
+  const AsyncCall call([&] {
+    backend.init_helper_thread(allocator.device);
+    process::state().pools.add_pool(backend, allocator.device);
+    block.memory = backend.allocate_async(bytes, TemporaryStream(backend).handle());
+  });
+  call.await(Deadline::never());
+  return block;
+}
+
+/// Whether `memory` may be such a block, which NCCL cannot register.
+[[gnu::cold]] inline bool is_pooled_by_probe(Backend& backend, const void* memory) {
+  return process::state().malloc_probe.waits(backend) && backend.locate(memory).is_in_pool;
+}
+
 inline Block allocate_new(const Allocator& allocator, std::size_t bytes) {
   Backend& backend = *allocator.backend;
   if (allocator.kind == MemoryKind::registrable)
     return {backend.allocate_registrable(bytes), bytes};
   if (allocator.kind == MemoryKind::pinned) return {backend.allocate_pinned(bytes), bytes};
+  if (process::state().malloc_probe.waits(backend)) return allocate_from_pool(allocator, bytes);
   return {backend.allocate(bytes), bytes};
 }
 

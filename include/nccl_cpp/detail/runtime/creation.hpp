@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "nccl_cpp/detail/backend/device_selection.hpp"
@@ -124,6 +125,20 @@ inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
   return {};
 }
 
+/// Tells the `MallocProbe` of the devices of new ranks, of which `first` is on the current one. It
+/// keeps the probe's block for its barriers, since a free could wait for the user's kernels.
+[[gnu::cold]] inline void probe_malloc(Rank& first, const std::vector<int>& devices) {
+  const auto allocate = [&] {
+    // A smaller block could come from a page that CUDA has already mapped.
+    constexpr std::size_t bytes = std::size_t{2} << 20U;
+    const Block old =
+        std::exchange(first.scratch.barrier_byte, {first.backend.allocate(bytes), bytes});
+    if (old.memory != nullptr) release_memory({&first.backend, first.device}, old);
+  };
+  for (const int device : devices)
+    process::state().malloc_probe.add_device(first.backend, device, allocate);
+}
+
 /// Makes the ranks of `args`, whose arguments have been checked, and returns their owners.
 /// `shared_gpu` names two ranks in different calls that have one GPU, if that is known.
 [[gnu::cold]] inline Vector<RankPtr> init_ranks(Backend& backend, const InitArgs& args,
@@ -141,11 +156,12 @@ inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
     context.attempt([&] { ranks.back()->join(); });
   }
   try {
-    run_with_deadline(
-        ranks, {ranks.front()}, deadline,
-        [&backend, kept = new_shared<InitArgs>(args), pending_init = prepare_init(ranks)] {
-          backend.create(*kept, *pending_init);
-        });
+    run_with_deadline(ranks, {ranks.front()}, deadline,
+                      [first = ranks.front().get(), kept = new_shared<InitArgs>(args),
+                       pending_init = prepare_init(ranks)] {
+                        probe_malloc(*first, kept->devices);
+                        first->backend.create(*kept, *pending_init);
+                      });
   } catch (Fault& fault) {
     if (shared_gpu.empty()) shared_gpu = describe_shared_device(args);
     if (is_invalid_usage(fault) && !shared_gpu.empty())

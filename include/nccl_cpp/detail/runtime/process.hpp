@@ -5,6 +5,7 @@
 
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/process_state.hpp"
+#include "nccl_cpp/detail/runtime/malloc_probe.hpp"
 #include "nccl_cpp/detail/runtime/pool_access.hpp"
 #include "nccl_cpp/detail/runtime/registry.hpp"
 #include "nccl_cpp/detail/runtime/release_queue.hpp"
@@ -53,6 +54,7 @@ struct ProcessState {
   ReleaseQueue releases;
   RunningFrees frees;
   PoolAccess pools;
+  MallocProbe malloc_probe;
   ExitGuard exit;
   /// How many threads are capturing a `Graph`. A free or a wait for a device would invalidate that.
   std::atomic<int> captures{0};

@@ -160,16 +160,22 @@ class Reclaimer {
     }
   }
 
-  void free(const Allocator& allocator, void* memory) const {
+  [[gnu::cold]] void free(const Allocator& allocator, void* memory) const {
     const DeviceGuard guard(backend_, allocator.device);
-    switch (allocator.kind) {
-      case MemoryKind::registrable: return backend_.deallocate_registrable(memory);
-      case MemoryKind::pinned: return backend_.deallocate_pinned(memory);
-      // A free waits for no work if the memory is from a pool.
-      case MemoryKind::pool: backend_.await_device(); break;
-      case MemoryKind::device: break;
-    }
+    if (allocator.kind == MemoryKind::registrable) return backend_.deallocate_registrable(memory);
+    if (allocator.kind == MemoryKind::pinned) return backend_.deallocate_pinned(memory);
+    // A free waits for no work if the memory is from a pool.
+    const bool replaces_malloc = state_.malloc_probe.waits(backend_);
+    if (allocator.kind == MemoryKind::pool || replaces_malloc) backend_.await_device();
+    if (replaces_malloc) await_peers();
     backend_.deallocate(memory);
+  }
+
+  [[gnu::cold]] void await_peers() const {
+    for (const RankPtr& rank : ranks_) {
+      const DeviceGuard guard(backend_, rank->device);
+      backend_.await_device();
+    }
   }
 
   ProcessState& state_ = process::state();
