@@ -15,7 +15,7 @@ target_link_libraries(test_settings INTERFACE chosen_mode)
 target_include_directories(test_settings SYSTEM INTERFACE
   "$<TARGET_PROPERTY:Catch2::Catch2,INTERFACE_INCLUDE_DIRECTORIES>")
 
-add_library(harness OBJECT support/harness.cpp)
+add_library(harness OBJECT support/harness.cpp support/one_thread.cpp)
 target_link_libraries(harness PUBLIC test_settings Catch2::Catch2)
 add_library(use_host OBJECT support/use_host.cpp)
 target_link_libraries(use_host PUBLIC test_settings)

@@ -39,6 +39,10 @@ endif()
 add_program_test(double.suite 8 double "${CMAKE_CURRENT_SOURCE_DIR}/support/shards.sh"
                  $<TARGET_FILE:test_double> "${cases}")
 add_program_test(double.one_thread 8 double test_double [one_thread])
+if(NOT NCCL_CPP_SANITIZE)  # The sanitizers do not follow fibers.
+  add_program_test(double.both_ways 8 double test_double [both_ways])
+  set_property(TEST double.both_ways APPEND PROPERTY ENVIRONMENT NCCL_CPP_TEST_ONE_THREAD=1)
+endif()
 add_program_test(double.rules 8 double test_double [rules])
 add_program_test(double.random 3 double test_double [random])
 add_program_test(double.loop 8 double test_double [loop])

@@ -87,6 +87,8 @@ add_long_gpu_test(non_blocking 2 "${shards}" ${test_nccl} "-#" "~[#raw]")
 set_property(TEST gpu.checked_part gpu.checked_threads gpu.checked_processes APPEND PROPERTY
              ENVIRONMENT NCCL_CPP_CHECK=1)
 set_property(TEST gpu.non_blocking_part gpu.non_blocking APPEND PROPERTY ENVIRONMENT NCCL_COMM_BLOCKING=0)
+add_long_gpu_test(both_ways 3 "${shards}" ${test_nccl} [both_ways])
+set_property(TEST gpu.both_ways APPEND PROPERTY ENVIRONMENT NCCL_CPP_TEST_ONE_THREAD=1)
 add_long_gpu_test(large 2 test_nccl [large])
 
 if(TARGET window_kernel)

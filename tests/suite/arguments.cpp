@@ -20,12 +20,13 @@ static_assert(!std::is_convertible_v<Stream&, bool> &&
 
 }  // namespace
 
-TEST_CASE("a Span is copied to and from the host, after its stream's work", "[arguments]") {
+TEST_CASE("a Span is copied to and from the host, after its stream's work",
+          "[arguments][both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     auto data = buffer_of({7, 7, 7, 7}, comm, stream);
     const nc::Span middle(data.data() + 1, 2);
     middle.copy_from({1, 2}, stream);
-    nc::all_reduce(comm, middle, nc::sum, stream);
+    together([&] { nc::all_reduce(comm, middle, nc::sum, stream); });
     expect(nc::Span<const int>(middle).to_vector(stream) == Ints{comm.size(), 2 * comm.size()});
     middle.copy_from<Tested>(std::array{3, 4}, stream.native_handle());
     expect(middle.to_vector<Tested>(stream.native_handle()) == Ints{3, 4});
@@ -90,7 +91,7 @@ TEST_CASE("a Stream converts to its handle, and is still a StreamRef first", "[a
   CHECK_THROWS_AS(handle = empty, nc::InvalidArgument);
 }
 
-TEST_CASE("a Buffer takes its communicator first", "[arguments]") {
+TEST_CASE("a Buffer takes its communicator first", "[arguments][both_ways]") {
   on_ranks([](Comm& comm, Stream&) {
     const Buffer<int> plain(comm, 3);
     const Buffer<int> pinned(comm, 0, nc::BufferKind::pinned);

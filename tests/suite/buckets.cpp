@@ -33,7 +33,7 @@ void reduce_at_once(Comm& comm, Stream& stream) {
     expect(all.to_vector(i, stream) == Ints(counts[i], 0), "it is not zeroed");
     all.copy_from(i, Ints(counts[i], (comm.rank() + 1) * static_cast<int>(i)), stream);
   }
-  nc::all_reduce(comm, all, nc::sum, stream);
+  together([&] { nc::all_reduce(comm, all, nc::sum, stream); });
   expect_sums(all, comm, stream, 0);
   expect(comm.recent_calls().size() == 1);
   all.clear(stream);
@@ -186,7 +186,8 @@ TEST_CASE("a bucket waits for the default stream of each thread that had a part 
 }
 #endif
 
-TEST_CASE("buckets hand out aligned, zeroed views, and are reduced in one call", "[buckets]") {
+TEST_CASE("buckets hand out aligned, zeroed views, and are reduced in one call",
+          "[buckets][both_ways]") {
   on_ranks(buckets::reduce_at_once);
 }
 

@@ -2,7 +2,7 @@
 
 #include "support/harness.hpp"
 
-TEST_CASE("stream-ordered buffers come and go under their operations", "[buffers]") {
+TEST_CASE("stream-ordered buffers come and go under their operations", "[buffers][both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     auto total = buffer_of({0}, comm, stream);
     // A pool that grows may wait for the GPU, which threads share.
@@ -14,7 +14,7 @@ TEST_CASE("stream-ordered buffers come and go under their operations", "[buffers
           step % 2 == 0 ? Buffer<int>(1, stream) : Buffer<int>(1, stream.native_handle());
       expect(data.device() == comm.device() && data.kind() == nc::BufferKind::cuda);
       data.copy_from({step}, stream);
-      nc::all_reduce(comm, data, total, nc::sum, stream);
+      together([&] { nc::all_reduce(comm, data, total, nc::sum, stream); });
       data = {};
       expect(total.to_vector(stream) == Ints{step * comm.size()});
     }
@@ -72,13 +72,13 @@ TEST_CASE("a graph keeps a stream-ordered buffer that dies in it, and makes none
 }
 #endif
 
-TEST_CASE("the host reads and writes a pinned buffer that operations use", "[buffers]") {
+TEST_CASE("the host reads and writes a pinned buffer that operations use", "[buffers][both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     Buffer<int> data(1, comm, nc::BufferKind::pinned);
     meet_threads();
     expect(data.kind() == nc::BufferKind::pinned && data.device() == comm.device());
     *data.data() = comm.rank() + 1;
-    nc::all_reduce(comm, data, nc::sum, stream);
+    together([&] { nc::all_reduce(comm, data, nc::sum, stream); });
     comm.wait(stream);
     expect(*data.data() == triangle(comm.size()));
   });
@@ -94,7 +94,7 @@ TEST_CASE("a stream-ordered buffer is not registered, nor freed under a view tha
   Buffer<int> data(1, stream);
   data.copy_from({7}, stream);
   expect_refusal({"cannot register"}, [&] { nc::Registration<Tested>(comms[0], data); });
-  if (!is_simulated()) return;  // NCCL 2.32 fails on a view of such memory too.
+  if (on_gpu()) return;  // NCCL 2.32 fails on a view of such memory too.
   const nc::Span<int> memory(data);
   const nc::Registration<Tested> registration(comms[0], memory);
   data = {};

@@ -25,14 +25,14 @@ struct Exported {
 
 }  // namespace
 
-TEST_CASE("a DLPack tensor is reduced on its own device only", "[dlpack]") {
+TEST_CASE("a DLPack tensor is reduced on its own device only", "[dlpack][both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     auto data = buffer_of(Ints(9, 1), comm, stream);
     const Exported exported(data.data(), comm.device());
     DLManagedTensor managed{exported.tensor, nullptr, nullptr};
     managed.dl_tensor.strides = nullptr;
-    nc::all_reduce(comm, nc::from_dlpack(exported.tensor), nc::sum, stream);
-    nc::all_reduce(comm, nc::from_dlpack<int>(&managed), nc::sum, stream);
+    together([&] { nc::all_reduce(comm, nc::from_dlpack(exported.tensor), nc::sum, stream); });
+    together([&] { nc::all_reduce(comm, nc::from_dlpack<int>(&managed), nc::sum, stream); });
     const int n = comm.size() * comm.size();
     expect(data.to_vector(stream) == Ints{1, 1, n, n, n, n, n, n, 1});
     expect(nc::from_dlpack<const int>(managed).to_vector(stream) == Ints(6, n));
@@ -42,7 +42,7 @@ TEST_CASE("a DLPack tensor is reduced on its own device only", "[dlpack]") {
     expect_refusal({where}, [&] { nc::send(comm, nc::from_dlpack(managed), 0, stream); });
     expect_refusal({where}, [&] { nc::send(comm, nc::from_dlpack<int>(managed), 0, stream); });
     managed.dl_tensor.device.device_type = kDLCUDAManaged;
-    nc::all_reduce(comm, nc::from_dlpack(managed), nc::max, stream);
+    together([&] { nc::all_reduce(comm, nc::from_dlpack(managed), nc::max, stream); });
     comm.wait(stream);
 
 #ifdef DLPACK_MAJOR_VERSION

@@ -75,7 +75,7 @@ void check_plan(const Comm& comm, const Stream& stream, unsigned seed,
   std::shuffle(tensors.begin(), tensors.end(), std::mt19937(seed));
   Fused plan(comm, tensors, options);
   expect(plan.scratch_bytes() <= options.scratch_bytes);
-  operate(plan);
+  together([&] { operate(plan); });
   std::apply([&](auto&... one) { (one.expect_all(stream, of), ...); }, all);
 }
 
@@ -128,7 +128,7 @@ void scale_and_narrow(Comm& comm, Stream& stream) {
     for (std::size_t i = 0; i < own.size(); ++i) own[i] = input(comm.rank(), i);
     auto data = buffer_of(own, comm, stream);
     Fused plan(comm, {data}, {16384, 0, 1, wire});
-    nc::all_reduce(comm, plan, nc::sum, stream);
+    together([&] { nc::all_reduce(comm, plan, nc::sum, stream); });
     const std::vector<float> got = data.to_vector(stream);
     const double unit = std::ldexp(1, wire == nc::Wire::half       ? -11
                                       : wire == nc::Wire::bfloat16 ? -8
@@ -142,7 +142,7 @@ void scale_and_narrow(Comm& comm, Stream& stream) {
     expect(worst <= ranks * unit && worst > unit / 4,
            "an error of " + std::to_string(worst / unit));
     data.copy_from(own, stream);
-    nc::broadcast(comm, plan, 0, stream);
+    together([&] { nc::broadcast(comm, plan, 0, stream); });
     expect(data.to_vector(stream)[1] == input(0, 1), "the broadcast was rounded");
   }
 }
@@ -152,7 +152,7 @@ void many_tensors(Comm& comm, Stream& stream) {
   std::vector<nc::DynamicSpan> tensors;
   floats.add_to(tensors);
   Fused plan(comm, tensors);
-  nc::all_reduce(comm, plan, nc::sum, stream);
+  together([&] { nc::all_reduce(comm, plan, nc::sum, stream); });
   floats.expect_all(stream,
                     [&](int value) { return value * comm.size() + triangle(comm.size() - 1); });
   expect(comm.recent_calls().size() == 1);
@@ -170,14 +170,14 @@ void other_types(Comm& comm, Stream& stream) {
   Fused logic(comm, {flags});
   Fused moves(comm, {flags, triples}, {16384});
   Fused none(comm, {});
-  nc::all_reduce(comm, sums, nc::sum, stream);
-  nc::all_reduce(comm, logic, nc::any, stream);
-  nc::all_reduce(comm, none, nc::sum, stream);
+  together([&] { nc::all_reduce(comm, sums, nc::sum, stream); });
+  together([&] { nc::all_reduce(comm, logic, nc::any, stream); });
+  together([&] { nc::all_reduce(comm, none, nc::sum, stream); });
   expect_refusal({"sum cannot reduce tensor 0", "bool"},
                  [&] { nc::all_reduce(comm, moves, nc::sum, stream); });
   expect_refusal({"any cannot reduce tensor 1", "6-byte value"},
                  [&] { nc::all_reduce(comm, moves, nc::any, stream); });
-  nc::broadcast(comm, moves, 1, stream);
+  together([&] { nc::broadcast(comm, moves, 1, stream); });
   expect(complex.to_vector(stream)[0] == Complex(1, 2) * static_cast<float>(comm.size()));
   expect(flags.to_vector(stream) == std::vector{true, false});
   expect(triples.to_vector(stream) == std::vector<Triple>(9001, {1, 2, 1}));
@@ -194,18 +194,18 @@ void mix_up_plans(Comm& comm, Stream& stream) {
 
 }  // namespace fused
 
-TEST_CASE("a plan equals unfused calls for any sizes, places and types", "[fused]") {
+TEST_CASE("a plan equals unfused calls for any sizes, places and types", "[fused][both_ways]") {
   on_ranks(fused::reduce_and_broadcast);
 }
 
 TEST_CASE("a plan scales and narrows an all-reduce within the stated error, and no broadcast",
-          "[fused]") {
+          "[fused][both_ways]") {
   on_ranks(fused::scale_and_narrow);
 }
 
-TEST_CASE("a plan takes 100,000 tensors", "[fused]") { on_ranks(fused::many_tensors); }
+TEST_CASE("a plan takes 100,000 tensors", "[fused][both_ways]") { on_ranks(fused::many_tensors); }
 
-TEST_CASE("a plan takes complex numbers, bool, structs and nothing", "[fused]") {
+TEST_CASE("a plan takes complex numbers, bool, structs and nothing", "[fused][both_ways]") {
   on_ranks(fused::other_types);
 }
 

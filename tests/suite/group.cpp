@@ -67,10 +67,11 @@ TEST_CASE("a group that does not reach its end launches nothing") {
   CHECK(ranks.values() == ranks.summed());
 }
 
-TEST_CASE("an exception caught between nested groups drops only the inner one's calls") {
+TEST_CASE("an exception caught between nested groups drops only the inner one's calls",
+          "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     auto data = buffer_of({1, 1, 1, 1}, comm, stream);
-    {
+    together([&] {
       const Group outer;
       nc::all_reduce(comm, data.subspan(0, 1), nc::sum, stream);
       try {
@@ -83,7 +84,7 @@ TEST_CASE("an exception caught between nested groups drops only the inner one's 
       Group cancelled;
       nc::all_reduce(comm, data.subspan(3, 1), nc::sum, stream);
       cancelled.cancel();
-    }
+    });
     expect(data.to_vector(stream) == Ints{comm.size(), 1, comm.size(), 1});
   });
 }
@@ -119,19 +120,21 @@ TEST_CASE("groups end innermost first, on their own thread") {
   CHECK(ranks.values() == ranks.untouched());
 }
 
-TEST_CASE("buffers and streams may die before the launch") {
+TEST_CASE("buffers and streams may die before the launch", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     auto out = buffer_of({0}, comm, stream);
-    {
+    together([&] {
       const Group group;
       nc::all_reduce(comm, buffer_of({comm.rank() + 1}, comm, stream), out, nc::sum, Stream(comm));
-    }
-    nc::barrier(comm, stream);  // A communicator's launches run in order, whatever their streams.
+    });
+    // A communicator's launches run in order, whatever their streams.
+    together([&] { nc::barrier(comm, stream); });
     expect(out.to_vector(stream) == Ints{triangle(comm.size())});
   });
 }
 
-TEST_CASE("a rank's streams in one group wait for each other, where NCCL allows several") {
+TEST_CASE("a rank's streams in one group wait for each other, where NCCL allows several",
+          "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     const Stream other(comm);
     auto data = buffer_of({1, 2}, comm, stream);
@@ -143,28 +146,28 @@ TEST_CASE("a rank's streams in one group wait for each other, where NCCL allows 
     if (!nc::supports<Tested>(nc::Feature::group_streams)) {
       return expect_throws<nc::Unsupported>({"NCCL 2.13"}, on_both);
     }
-    on_both();
+    together(on_both);
     expect(data.to_vector(stream) == Ints{comm.size(), 2 * comm.size()});
   });
 }
 
-TEST_CASE("one group holds a collective and a transfer", "[mixed]") {
+TEST_CASE("one group holds a collective and a transfer", "[mixed][both_ways]") {
   const nc::Version version = nc::library_version<Tested>();
   if (on_gpu() && version.minor == 22) SKIP("NCCL 2.22 itself hangs on this");
   on_ranks([](Comm& comm, Stream& stream) {
     const int previous = (comm.rank() + comm.size() - 1) % comm.size();
     auto data = buffer_of({comm.rank(), -1, 1}, comm, stream);
-    {
+    together([&] {
       const Group group;
       nc::send_recv(comm, data.subspan(0, 1), (comm.rank() + 1) % comm.size(), data.subspan(1, 1),
                     previous, stream);
       nc::all_reduce(comm, data.subspan(2, 1), nc::sum, stream);
-    }
+    });
     expect(data.to_vector(stream) == Ints{comm.rank(), previous, comm.size()});
   });
 }
 
-TEST_CASE("a repeated group mixes plain sums with a complex sum and an empty one") {
+TEST_CASE("a repeated group mixes plain sums with a complex sum and an empty one", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     using Complex = std::complex<float>;
     const auto size = static_cast<float>(comm.size());
@@ -172,13 +175,13 @@ TEST_CASE("a repeated group mixes plain sums with a complex sum and an empty one
     for (int round = 0; round < 3; ++round) {
       auto numbers = buffer_of({1, 2}, comm, stream);
       auto complex = buffer_of<Complex>({{1, -2}, {3, 4}}, comm, stream);
-      {
+      together([&] {
         const Group group;
         nc::all_reduce(comm, numbers.subspan(0, 1), nc::sum, stream);
         nc::all_reduce(comm, complex, nc::sum, stream);
         nc::all_reduce(comm, numbers.subspan(1, 0), nc::sum, stream);
         nc::all_reduce(comm, numbers.subspan(1, 1), nc::sum, stream);
-      }
+      });
       expect(numbers.to_vector(stream) == Ints{comm.size(), 2 * comm.size()});
       expect(complex.to_vector(stream) ==
              std::vector<Complex>{{size, -2 * size}, {3 * size, 4 * size}});

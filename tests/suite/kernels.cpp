@@ -65,7 +65,7 @@ void check_all_reduce(const Comm& comm, const Stream& stream, const Op& op, cons
                       nc::CallSite site = nc::CallSite::current()) {
   constexpr std::size_t count = 1001;
   auto data = buffer_of(inputs_of<T>(comm.rank(), count), comm, stream);
-  nc::all_reduce(comm, data, op, stream);
+  together([&] { nc::all_reduce(comm, data, op, stream); });
   expect_bits(data, stream, folded<T>(comm.size(), count, fold).data(), site);
 }
 
@@ -90,13 +90,14 @@ void check_lines(Comm& comm, Stream& stream) {
       at_root.copy_from(own, stream);
       in_place.copy_from(own, stream);
       scattered.copy_from(std::vector<Line>(part), stream);
-      std::optional<Group> group;
-      if (is_grouped && groups_freely()) group.emplace();
-      nc::all_reduce(comm, in, everywhere, op, stream);
-      nc::all_reduce(comm, in_place, op, other);
-      nc::reduce(comm, in, at_root, op, comm.size() - 1, stream);
-      nc::reduce_scatter(comm, in.subspan(0, part * ranks), scattered, op, other);
-      if (group) group->end();
+      together([&] {
+        std::optional<Group> group;
+        if (is_grouped && groups_freely()) group.emplace();
+        nc::all_reduce(comm, in, everywhere, op, stream);
+        nc::all_reduce(comm, in_place, op, other);
+        nc::reduce(comm, in, at_root, op, comm.size() - 1, stream);
+        nc::reduce_scatter(comm, in.subspan(0, part * ranks), scattered, op, other);
+      });
       expect_bits(everywhere, stream, wanted.data());
       expect_bits(in_place, other, wanted.data());
       expect_bits(at_root, stream, (me == ranks - 1 ? wanted : own).data());
@@ -120,7 +121,7 @@ void check_builtins(Comm& comm, Stream& stream) {
   check_all_reduce<std::uint16_t>(comm, stream, nc::Reduction(nc::prod),
                                   [](unsigned a, unsigned b) { return a * b; });
 #if NCCL_CPP_HAS_AVG
-  if (!nc::supports<Tested>(nc::Feature::avg)) return;
+  if (!nc::supports<Tested>(nc::Feature::avg) || has_one_thread()) return;
   const auto mean = nc::all_reduce_value(comm, static_cast<Short>(-3 * (comm.rank() + 1)),
                                          nc::Reduction(nc::avg), stream);
   expect(mean == -3 * triangle(comm.size()) / comm.size());
@@ -136,7 +137,8 @@ void check_scratch(Comm& comm, Stream& stream) {
   connect_threads(comm, stream);
   const std::size_t earlier = comm.recent_calls().size();
   auto data = buffer_of(Ints(count, 1 << comm.rank()), comm, stream);
-  for (int step = 0; step < 20; ++step) nc::all_reduce(comm, data, nc::bit_or, stream);
+  for (int step = 0; step < 20; ++step)
+    together([&] { nc::all_reduce(comm, data, nc::bit_or, stream); });
   expect(data.to_vector(stream) == Ints(count, (1 << comm.size()) - 1));
   expect(scratch_bytes(comm) < count * sizeof(int) * 5 / 4);
   expect(comm.recent_calls().size() == earlier + 20);
@@ -155,7 +157,8 @@ void mix_up_functors(Comm& comm, Stream& stream) {
 
 }  // namespace kernels
 
-TEST_CASE("a functor combines in rank order: alone, grouped and on two streams", "[kernels]") {
+TEST_CASE("a functor combines in rank order: alone, grouped and on two streams",
+          "[kernels][both_ways]") {
   on_ranks(kernels::check_lines);
   auto alone = Comm::for_devices({0});
   Stream stream(0);
@@ -163,11 +166,11 @@ TEST_CASE("a functor combines in rank order: alone, grouped and on two streams",
 }
 
 TEST_CASE("bitwise reductions, 16-bit integers and the ordered sum match a plain loop",
-          "[kernels]") {
+          "[kernels][both_ways]") {
   on_ranks(kernels::check_builtins);
 }
 
-TEST_CASE("scratch memory is about one message, and is used again", "[kernels]") {
+TEST_CASE("scratch memory is about one message, and is used again", "[kernels][both_ways]") {
   on_ranks(kernels::check_scratch);
 }
 

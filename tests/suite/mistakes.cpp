@@ -23,7 +23,7 @@ void on_ranks_then_usable(const Body& body) {
 
 }  // namespace
 
-TEST_CASE("an error names the operation, the rank, the values and the line") {
+TEST_CASE("an error names the operation, the rank, the values and the line", "[both_ways]") {
   on_ranks_then_usable([](Comm& comm, Stream& stream, auto part) {
     std::string message;
     const int line = __LINE__ + 2;
@@ -39,7 +39,7 @@ TEST_CASE("an error names the operation, the rank, the values and the line") {
   });
 }
 
-TEST_CASE("sizes that do not fit are refused") {
+TEST_CASE("sizes that do not fit are refused", "[both_ways]") {
   on_ranks_then_usable([](Comm& comm, Stream& s, auto part) {
     const auto n = static_cast<std::size_t>(comm.size());
     const int me = comm.rank();
@@ -65,7 +65,7 @@ TEST_CASE("sizes that do not fit are refused") {
   });
 }
 
-TEST_CASE("a bad root or peer is refused") {
+TEST_CASE("a bad root or peer is refused", "[both_ways]") {
   on_ranks_then_usable([](Comm& comm, Stream& s, auto part) {
     const auto data = part(0, static_cast<std::size_t>(comm.size()));
     for (const int bad : {-1, comm.size()}) {
@@ -81,7 +81,7 @@ TEST_CASE("a bad root or peer is refused") {
   });
 }
 
-TEST_CASE("a transfer to oneself needs its other half") {
+TEST_CASE("a transfer to oneself needs its other half", "[both_ways]") {
   on_ranks_then_usable([](Comm& comm, Stream& s, auto part) {
     const int me = comm.rank();
     expect_refusal({"matching recv"}, [&] { nc::send(comm, part(0, 1), me, s); });
@@ -95,7 +95,7 @@ TEST_CASE("a transfer to oneself needs its other half") {
   });
 }
 
-TEST_CASE("a null buffer and a size that overflows are refused") {
+TEST_CASE("a null buffer and a size that overflows are refused", "[both_ways]") {
   on_ranks_then_usable([](Comm& comm, Stream& s, auto part) {
     const nc::Span<int> null(nullptr, 4);
     expect_refusal({"input is null", "4"}, [&] { nc::all_reduce(comm, null, nc::sum, s); });
@@ -112,7 +112,7 @@ TEST_CASE("a null buffer and a size that overflows are refused") {
   });
 }
 
-TEST_CASE("an overlap other than in place is refused") {
+TEST_CASE("an overlap other than in place is refused", "[both_ways]") {
   on_ranks_then_usable([](Comm& comm, Stream& s, auto part) {
     const auto n = static_cast<std::size_t>(comm.size());
     const auto whole = part(0, n);
@@ -131,7 +131,7 @@ TEST_CASE("an overlap other than in place is refused") {
   });
 }
 
-TEST_CASE("a DynamicSpan gets the compile-time checks at run time") {
+TEST_CASE("a DynamicSpan gets the compile-time checks at run time", "[both_ways]") {
   on_ranks_then_usable([](Comm& comm, Stream& s, auto part) {
     int* data = part(0, 8).data();
     const nc::DynamicSpan ints(data, 2, ncclInt);
@@ -171,7 +171,7 @@ TEST_CASE("waiting, reading back or overtaking inside an open group is refused")
   });
 }
 
-TEST_CASE("an empty object is refused") {
+TEST_CASE("an empty object is refused", "[both_ways]") {
   on_ranks_then_usable([](Comm& comm, Stream& stream, auto part) {
     const Comm no_comm;
     const Stream no_stream;

@@ -23,43 +23,43 @@ void exchange_halos(Comm& comm, Stream& stream) {
   };
 
   const std::size_t earlier = comm.recent_calls().size();
-  both_ways();
+  together(both_ways);
   check();
   const std::size_t neighbours = up < 0 || down < 0 ? 1 : 2;
   expect(comm.recent_calls().size() == earlier + 2 * neighbours, "only transfers are recorded");
-  {
+  together([&] {
     const Group group;
     both_ways();
-  }
+  });
   check();
-  {
+  together([&] {
     const Group group;
     nc::recv(comm, row(0), up, stream);
     nc::recv(comm, row(3), down, stream);
     nc::send(comm, row(1), up, stream);
     nc::send(comm, row(2), down, stream);
-  }
+  });
   check();
 }
 
 }  // namespace
 
-TEST_CASE("a halo exchange leaves its open ends alone", "[open_ends]") {
+TEST_CASE("a halo exchange leaves its open ends alone", "[open_ends][both_ways]") {
   on_ranks(exchange_halos);
   CHECK_NOTHROW(play(exchange_halos, checked()));
 }
 
-TEST_CASE("no_peer ignores its buffer, and hides no other mistake", "[open_ends]") {
+TEST_CASE("no_peer ignores its buffer, and hides no other mistake", "[open_ends][both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     auto data = buffer_of({1, 2}, comm, stream);
     const std::size_t earlier = comm.recent_calls().size();
     const nc::Span<int> null(nullptr, 5);
-    nc::send(comm, null, nc::no_peer, stream);
-    nc::recv(comm, {}, nc::no_peer, stream);
-    {
+    together([&] { nc::send(comm, null, nc::no_peer, stream); });
+    together([&] { nc::recv(comm, {}, nc::no_peer, stream); });
+    together([&] {
       const Group group;
       nc::send_recv(comm, data, nc::no_peer, data, nc::no_peer, stream);
-    }
+    });
     expect(comm.recent_calls().size() == earlier);
 
     const int none = nc::no_peer;
@@ -71,11 +71,11 @@ TEST_CASE("no_peer ignores its buffer, and hides no other mistake", "[open_ends]
     expect_refusal({"stream is empty"}, [&] { nc::send(comm, data, none, Stream()); });
     expect_refusal({"send_recv"},
                    [&] { nc::send_recv(comm, data, comm.rank(), {}, none, stream); });
-    {
+    together([&] {
       const Group group;
       nc::send_recv(comm, data.subspan(0, 1), comm.rank(), {}, none, stream);
       nc::send_recv(comm, {}, none, data.subspan(1, 1), comm.rank(), stream);
-    }
+    });
     expect(data.to_vector(stream) == Ints{1, 1});
   });
 }

@@ -20,7 +20,7 @@ struct nc::DataTypeOf<Metres> {
   static constexpr ncclDataType_t value = ncclFloat;
 };
 
-TEST_CASE("a rank may pass an empty buffer that it does not use") {
+TEST_CASE("a rank may pass an empty buffer that it does not use", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     const int root = comm.size() - 1;
     const bool is_root = comm.rank() == root;
@@ -30,36 +30,40 @@ TEST_CASE("a rank may pass an empty buffer that it does not use") {
     auto all = is_root ? Buffer<int>(ranks, comm) : Buffer<int>();
     Buffer<int> out(1, comm);
 
-    nc::gather(comm, own, all, root, stream);
-    is_root ? nc::scatter(comm, all, out, root, stream) : nc::scatter(comm, {}, out, root, stream);
+    together([&] { nc::gather(comm, own, all, root, stream); });
+    together([&] {
+      is_root ? nc::scatter(comm, all, out, root, stream)
+              : nc::scatter(comm, {}, out, root, stream);
+    });
     expect(out.to_vector(stream) == Ints{comm.rank() + 1});
 
-    nc::reduce(comm, own, one, nc::sum, root, stream);
+    together([&] { nc::reduce(comm, own, one, nc::sum, root, stream); });
     const auto in = is_root ? nc::DynamicSpan(one.data(), 1, ncclInt) : nc::DynamicSpan();
-    nc::broadcast(comm, in, out, root, stream);
+    together([&] { nc::broadcast(comm, in, out, root, stream); });
     expect(out.to_vector(stream) == Ints{triangle(comm.size())});
   });
 }
 
-TEST_CASE("two buffers that lie as NCCL's in-place rule says are accepted") {
+TEST_CASE("two buffers that lie as NCCL's in-place rule says are accepted", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     const auto rank = static_cast<std::size_t>(comm.rank());
     auto all =
         buffer_of(Ints(static_cast<std::size_t>(comm.size()), comm.rank() + 1), comm, stream);
-    nc::all_gather(comm, all.subspan(rank, 1), all, stream);
-    nc::reduce_scatter(comm, all, nc::single(all.data() + rank), nc::sum, stream);
-    nc::all_reduce(comm, all.subspan(0, 1), all.subspan(0, 1), nc::max, stream);
+    together([&] { nc::all_gather(comm, all.subspan(rank, 1), all, stream); });
+    together(
+        [&] { nc::reduce_scatter(comm, all, nc::single(all.data() + rank), nc::sum, stream); });
+    together([&] { nc::all_reduce(comm, all.subspan(0, 1), all.subspan(0, 1), nc::max, stream); });
     const Ints result = all.to_vector(stream);
     expect(result[0] == comm.size());
     expect(result[rank] == (comm.rank() + 1) * comm.size());
   });
 }
 
-TEST_CASE("long, long long, char and a user's type are reduced") {
+TEST_CASE("long, long long, char and a user's type are reduced", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     const auto check = [&](auto one) {
       auto data = buffer_of(std::vector{one}, comm, stream);
-      nc::all_reduce(comm, data, nc::sum, stream);
+      together([&] { nc::all_reduce(comm, data, nc::sum, stream); });
       return data.to_vector(stream)[0];
     };
     expect(check(1L << 40) == comm.size() * (1L << 40));
@@ -84,25 +88,27 @@ TEST_CASE("ungrouped transfers between two ranks match in order") {
   });
 }
 
-TEST_CASE("a rank sends to itself in a group or with send_recv") {
+TEST_CASE("a rank sends to itself in a group or with send_recv", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     auto data = buffer_of({7, 0, 0}, comm, stream);
-    nc::send_recv(comm, data.subspan(0, 1), comm.rank(), data.subspan(1, 1), comm.rank(), stream);
-    {
+    together([&] {
+      nc::send_recv(comm, data.subspan(0, 1), comm.rank(), data.subspan(1, 1), comm.rank(), stream);
+    });
+    together([&] {
       const Group group;
       nc::recv(comm, data.subspan(2, 1), comm.rank(), stream);
       nc::send(comm, data.subspan(1, 1), comm.rank(), stream);
-    }
+    });
     expect(data.to_vector(stream) == Ints{7, 7, 7});
   });
 }
 
-TEST_CASE("operations run on the default streams and on a raw one") {
+TEST_CASE("operations run on the default streams and on a raw one", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     const auto check = [&](auto handle) {
       Buffer<int> data(1, comm);
       data.copy_from({comm.rank() + 1}, handle);
-      nc::all_reduce(comm, data, nc::sum, handle);
+      together([&] { nc::all_reduce(comm, data, nc::sum, handle); });
       comm.wait(handle);
       expect(data.to_vector(handle) == Ints{triangle(comm.size())});
     };

@@ -71,7 +71,7 @@ TEST_CASE("running out of memory is an error that keeps CUDA's code") {
   CHECK(Buffer<char>(1, 0));
 }
 
-TEST_CASE("an event orders two streams and measures time") {
+TEST_CASE("an event orders two streams and measures time", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     const Stream other(comm);
     Event start(comm);
@@ -79,7 +79,7 @@ TEST_CASE("an event orders two streams and measures time") {
     auto data = buffer_of({1}, comm, stream);
     expect(end.ready());
     start.record(stream);
-    nc::all_reduce(comm, data, nc::sum, stream);
+    together([&] { nc::all_reduce(comm, data, nc::sum, stream); });
     end.record(stream);
     other.wait_event(end);
     expect(data.to_vector(other) == Ints{comm.size()});
@@ -94,12 +94,12 @@ TEST_CASE("a stream can be adopted, but not a default one") {
   expect_refusal({"default stream"}, [] { Stream::adopt(nullptr, 0); });
 }
 
-TEST_CASE("buffers come and go while other ranks are ahead") {
+TEST_CASE("buffers come and go while other ranks are ahead", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     auto total = buffer_of({0}, comm, stream);
     for (int i = 0; i < 50; ++i) {
       const Stream side(comm);
-      nc::all_reduce(comm, buffer_of({i}, comm, side), total, nc::sum, stream);
+      together([&] { nc::all_reduce(comm, buffer_of({i}, comm, side), total, nc::sum, stream); });
     }
     expect(total.to_vector(stream) == Ints{49 * comm.size()});
   });

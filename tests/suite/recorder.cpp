@@ -23,18 +23,20 @@ thread_local Lines ranges;
 
 }  // namespace
 
-TEST_CASE("the recorder has each call with its number, arguments and site") {
+TEST_CASE("the recorder has each call with its number, arguments and site", "[both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     const int next = (comm.rank() + 1) % comm.size();
     const int previous = (comm.rank() + comm.size() - 1) % comm.size();
     Buffer<double> data(8, comm);
-    nc::reduce(comm, data, nc::max, 1, stream, {"a.cpp", 1});
+    together([&] { nc::reduce(comm, data, nc::max, 1, stream, {"a.cpp", 1}); });
     for (int i = 0; i < 2; ++i) {
-      const Group group;
-      nc::send_recv(comm, data.subspan(0, 2), next, data.subspan(2, 2), previous, stream,
-                    {"b.cpp", 2});
+      together([&] {
+        const Group group;
+        nc::send_recv(comm, data.subspan(0, 2), next, data.subspan(2, 2), previous, stream,
+                      {"b.cpp", 2});
+      });
     }
-    nc::barrier(comm, stream, {"c.cpp", 100000});
+    together([&] { nc::barrier(comm, stream, {"c.cpp", 100000}); });
     const std::string to = " of 2 x double to " + std::to_string(next) + " (b.cpp:2)";
     const std::string from = " of 2 x double from " + std::to_string(previous) + " (b.cpp:2)";
     expect(recorded(comm) == Lines{"reduce #1 of 8 x double, max, root 1 (a.cpp:1)",

@@ -71,7 +71,7 @@ void exchange_parts(const Buffers& b) {
 
 }  // namespace
 
-TEST_CASE("uneven operations take registered memory", "[uneven][registered]") {
+TEST_CASE("uneven operations take registered memory", "[uneven][registered][both_ways]") {
   const By by = GENERATE(By::registration, By::half_registration, By::cuda_registration, By::window,
                          By::capture);
   CAPTURE(by);
@@ -82,7 +82,7 @@ TEST_CASE("uneven operations take registered memory", "[uneven][registered]") {
 }
 
 TEST_CASE("memory that is registered at both ends, or at neither, needs no scratch memory",
-          "[uneven][registered]") {
+          "[uneven][registered][both_ways]") {
   need_way(By::registration);
   on_ranks([](Comm& comm, Stream& stream) {
     connect_threads(comm, stream);

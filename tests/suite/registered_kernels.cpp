@@ -38,6 +38,7 @@ void reduce_by_kernel(const Buffers& b) {
     b.expect_output(b.comm.rank() == 1 ? total : Ints(),
                     [&] { nc::reduce(b.comm, in, out, nc::bit_xor, 1, b.stream); });
     b.expect_output(Ints(count, ranks % 2 == 0 ? 0 : 5), [&] {
+      const nc::detail::DeviceGuard for_kernel(*tested_backend(), b.comm.device());
       affine(out, 0, 5, b.stream);
       nc::all_reduce(b.comm, out, nc::bit_xor, b.stream);
     });
@@ -64,7 +65,7 @@ void reduce_by_plan(const Buffers& b) {
 
 }  // namespace registered
 
-TEST_CASE("custom reductions take registered memory", "[kernels][registered]") {
+TEST_CASE("custom reductions take registered memory", "[kernels][registered][both_ways]") {
   using registered::By;
   const By by = GENERATE(By::registration, By::half_registration, By::cuda_registration, By::window,
                          By::capture);
@@ -81,7 +82,7 @@ TEST_CASE("a Strided gets a custom reduction's result if a capture may register 
   registered::on_mixes(By::capture, 2 * registered::large_count(), registered::reduce_rows);
 }
 
-TEST_CASE("plans take registered memory", "[fused][registered]") {
+TEST_CASE("plans take registered memory", "[fused][registered][both_ways]") {
   using registered::By;
   const By by = GENERATE(By::registration, By::window, By::capture);
   CAPTURE(by);

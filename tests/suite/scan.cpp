@@ -72,7 +72,7 @@ void check_type(const Comm& comm, const Stream& stream, const Typed& of, nc::Red
     wanted = fold(wanted, inputs[rank % 4]);
   const Bytes own = of.from_double(inputs[static_cast<std::size_t>(comm.rank()) % 4]);
   auto data = buffer_of(own, comm, stream);
-  nc::inclusive_scan(comm, nc::DynamicSpan(data.data(), 1, of.type), op, stream);
+  together([&] { nc::inclusive_scan(comm, nc::DynamicSpan(data.data(), 1, of.type), op, stream); });
   expect(data.to_vector(stream) == of.from_double(wanted),
          std::string(op.name()) + " of type " + std::to_string(of.type));
 }
@@ -138,13 +138,14 @@ void check_group(Comm& comm, Stream& stream) {
   auto most = buffer_of({10 * rank + 5}, comm, stream);
   auto total = buffer_of({1}, comm, stream);
   auto passed = buffer_of({rank, -1}, comm, stream);
-  Group group;
-  nc::send(comm, passed.subspan(0, 1), (rank + 1) % comm.size(), stream);
-  nc::inclusive_scan(comm, sum, nc::sum, stream);
-  nc::all_reduce(comm, total, nc::sum, stream);
-  nc::exclusive_scan(comm, most, nc::max, other);
-  nc::recv(comm, passed.subspan(1, 1), previous, stream);
-  group.end();
+  together([&] {
+    const Group group;
+    nc::send(comm, passed.subspan(0, 1), (rank + 1) % comm.size(), stream);
+    nc::inclusive_scan(comm, sum, nc::sum, stream);
+    nc::all_reduce(comm, total, nc::sum, stream);
+    nc::exclusive_scan(comm, most, nc::max, other);
+    nc::recv(comm, passed.subspan(1, 1), previous, stream);
+  });
   expect(sum.to_vector(stream) == Ints{triangle(rank + 1)});
   expect(most.to_vector(other) == Ints{rank == 0 ? 5 : 10 * rank - 5});
   expect(total.to_vector(stream) == Ints{comm.size()});
@@ -184,10 +185,10 @@ void check_arguments(Comm& comm, Stream& stream) {
   // Only rank 0 may leave out its output.
   const auto without_output = [&] { nc::exclusive_scan(comm, first, {}, nc::sum, stream); };
   if (comm.rank() == 0) {
-    without_output();
+    together(without_output);
   } else {
     expect_refusal({"exclusive_scan", "output"}, without_output);
-    nc::exclusive_scan(comm, first, data.subspan(2, 1), nc::sum, stream);
+    together([&] { nc::exclusive_scan(comm, first, data.subspan(2, 1), nc::sum, stream); });
   }
   expect(data.to_vector(stream) == Ints{1, 2, comm.rank() == 0 ? 3 : comm.rank()});
   const std::vector<nc::RecordedCall> calls = comm.recent_calls();
@@ -213,7 +214,7 @@ void scan_registered(const registered::Buffers& b) {
 
 }  // namespace scans
 
-TEST_CASE("scans match a plain loop, also on one rank", "[scan]") {
+TEST_CASE("scans match a plain loop, also on one rank", "[scan][both_ways]") {
   need(nc::Feature::send_recv);
   on_ranks(scans::check_sizes);
   auto alone = Comm::for_devices({0});
@@ -221,13 +222,14 @@ TEST_CASE("scans match a plain loop, also on one rank", "[scan]") {
   CHECK_NOTHROW(scans::check_sizes(alone[0], stream));
 }
 
-TEST_CASE("later ranks leave a scan of any type as it is, even -0, NaN and infinity", "[scan]") {
+TEST_CASE("later ranks leave a scan of any type as it is, even -0, NaN and infinity",
+          "[scan][both_ways]") {
   need(nc::Feature::send_recv);
   on_ranks(scans::check_types);
-  on_ranks(scans::check_special_values);
+  if (!has_one_thread()) on_ranks(scans::check_special_values);  // It makes value calls.
 }
 
-TEST_CASE("a large scan runs in rounds", "[scan]") {
+TEST_CASE("a large scan runs in rounds", "[scan][both_ways]") {
   need(nc::Feature::send_recv);
   REQUIRE(nc::detail::scan_slot_count(1U << 16U, 8, static_cast<std::size_t>(rank_count())) ==
           1U << 15U);
@@ -245,7 +247,7 @@ TEST_CASE("the rounds and the memory of a scan stay bounded with many ranks", "[
   }
 }
 
-TEST_CASE("scans share a group with other calls and streams", "[scan]") {
+TEST_CASE("scans share a group with other calls and streams", "[scan][both_ways]") {
   need(nc::Feature::send_recv);
   if (!groups_freely()) SKIP("this NCCL limits what a group holds");
   on_ranks(scans::check_group);
@@ -309,7 +311,8 @@ TEST_CASE("one thread that scans the host values of all ranks is told what to wr
   expect_throws<nc::Timeout>({advice}, scan);
 }
 
-TEST_CASE("a scan refuses bad arguments, and is recorded once under its own name", "[scan]") {
+TEST_CASE("a scan refuses bad arguments, and is recorded once under its own name",
+          "[scan][both_ways]") {
   need(nc::Feature::send_recv);
   on_ranks(scans::check_arguments);
 }
@@ -330,7 +333,7 @@ TEST_CASE("checked mode compares scans", "[scan]") {
 }
 
 #if NCCL_CPP_HAS_REGISTRATION
-TEST_CASE("scans take registered memory", "[scan][registered]") {
+TEST_CASE("scans take registered memory", "[scan][registered][both_ways]") {
   using registered::By;
   const By by = GENERATE(By::registration, By::half_registration, By::window, By::capture);
   CAPTURE(by);

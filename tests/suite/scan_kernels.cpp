@@ -57,6 +57,7 @@ void check_library_kernels(Comm& comm, Stream& stream) {
         std::plus<>());
   check(comm, stream, InPlace::exclusive, random_values<Short>(101), nc::min,
         [](Short a, Short b) { return b < a ? b : a; });
+  if (has_one_thread()) return;
   expect(nc::exclusive_scan_value(comm, 1 << comm.rank(), nc::bit_xor, stream).value_or(0) ==
          (1 << comm.rank()) - 1);
 }
@@ -65,7 +66,8 @@ void check_kernel_scratch(Comm& comm, Stream& stream) {
   constexpr std::size_t count = 1 << 14;
   connect_threads(comm, stream);
   auto data = buffer_of(Ints(count, 1 << comm.rank()), comm, stream);
-  for (int step = 0; step < 3; ++step) nc::inclusive_scan(comm, data, nc::bit_or, stream);
+  for (int step = 0; step < 3; ++step)
+    together([&] { nc::inclusive_scan(comm, data, nc::bit_or, stream); });
   expect(data.to_vector(stream) == Ints(count, (2 << comm.rank()) - 1));
   expect(nc::detail::Access::state(comm)->scratch.bytes() < count * sizeof(int) * 5 / 4);
 }
@@ -87,18 +89,20 @@ void scan_registered_by_kernel(const registered::Buffers& b) {
 
 }  // namespace scans
 
-TEST_CASE("a functor scans in rank order, also on one rank", "[kernels][scan]") {
+TEST_CASE("a functor scans in rank order, also on one rank", "[kernels][scan][both_ways]") {
   on_ranks(scans::check_functor);
   auto alone = Comm::for_devices({0});
   Stream stream(0);
   CHECK_NOTHROW(scans::check_functor(alone[0], stream));
 }
 
-TEST_CASE("the ordered sum, 16-bit integers and bitwise reductions scan", "[kernels][scan]") {
+TEST_CASE("the ordered sum, 16-bit integers and bitwise reductions scan",
+          "[kernels][scan][both_ways]") {
   on_ranks(scans::check_library_kernels);
 }
 
-TEST_CASE("a scan with a kernel needs scratch memory for one message", "[kernels][scan]") {
+TEST_CASE("a scan with a kernel needs scratch memory for one message",
+          "[kernels][scan][both_ways]") {
   on_ranks(scans::check_kernel_scratch);
 }
 
@@ -118,7 +122,7 @@ TEST_CASE("one thread scans with a kernel for all ranks", "[kernels][scan]") {
 }
 
 #if NCCL_CPP_HAS_REGISTRATION
-TEST_CASE("scans with kernels take registered memory", "[kernels][scan][registered]") {
+TEST_CASE("scans with kernels take registered memory", "[kernels][scan][registered][both_ways]") {
   using registered::By;
   const By by = GENERATE(By::registration, By::half_registration, By::window, By::capture);
   CAPTURE(by);

@@ -111,14 +111,14 @@ TEST_CASE("strides are refused exactly if they leave a gap or repeat an element"
   CHECK(accepted > 20);
 }
 
-TEST_CASE("a range whose size counts only its rows is refused", "[strided]") {
+TEST_CASE("a range whose size counts only its rows is refused", "[strided][both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     auto data = buffer_of(Ints(4, 1), comm, stream);
     const Rows matrix{{data.data(), 2}, 2};
     expect_refusal({"input", "num_elements()"},
                    [&] { nc::all_reduce(comm, matrix, nc::sum, stream); });
     expect_refusal({"range", "num_elements()"}, [&] { static_cast<void>(nc::Span(matrix)); });
-    nc::all_reduce(comm, Rows{{data.data(), 4}, 1}, nc::sum, stream);
+    together([&] { nc::all_reduce(comm, Rows{{data.data(), 4}, 1}, nc::sum, stream); });
     expect(data.to_vector(stream) == Ints(4, comm.size()));
   });
 }

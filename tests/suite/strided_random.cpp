@@ -133,10 +133,12 @@ void run_rounds(Comm& comm, Stream& stream) {
       }
     };
     if (round % 2 == 0 && groups_freely()) {
-      const Group group;
-      run_steps();
+      together([&] {
+        const Group group;
+        run_steps();
+      });
     } else {
-      run_steps();
+      together(run_steps);
     }
     expect(data.to_vector(stream) == wanted, "round " + std::to_string(round));
   }
@@ -144,7 +146,8 @@ void run_rounds(Comm& comm, Stream& stream) {
 
 }  // namespace
 
-TEST_CASE("ranks with different shapes get the model's result, gaps included", "[strided]") {
+TEST_CASE("ranks with different shapes get the model's result, gaps included",
+          "[strided][both_ways]") {
   need(nc::Feature::send_recv);
   on_ranks(run_rounds);
 }

@@ -66,18 +66,20 @@ void exchange_columns(Comm& comm, Stream& stream) {
   connect_threads(comm, stream);
   Tile tile(comm, stream);
   const std::size_t earlier = comm.recent_calls().size();
-  tile.exchange_by_halves();
+  together([&] { tile.exchange_by_halves(); });
   const std::vector<nc::RecordedCall> calls = comm.recent_calls();
   tile.expect_halo();
   const std::size_t transfers = tile.left < 0 || tile.right < 0 ? 2 : 4;
   expect(calls.size() == earlier + transfers, "only transfers are recorded");
   expect(calls.back().operation == "send" && calls.back().count == Tile::rows);
 
-  tile.exchange_by_pairs();
+  together([&] { tile.exchange_by_pairs(); });
   tile.expect_halo();
   for (int i = 0; i < 3; ++i) {
-    const Group group;
-    tile.exchange_by_pairs();
+    together([&] {
+      const Group group;
+      tile.exchange_by_pairs();
+    });
   }
   tile.expect_halo();
   expect(scratch_blocks(comm) == transfers, "scratch memory is not reused");
@@ -85,7 +87,7 @@ void exchange_columns(Comm& comm, Stream& stream) {
 
 }  // namespace
 
-TEST_CASE("a halo exchange of columns touches nothing else", "[strided]") {
+TEST_CASE("a halo exchange of columns touches nothing else", "[strided][both_ways]") {
   need(nc::Feature::send_recv);
   on_ranks(exchange_columns);
   CHECK_NOTHROW(play(exchange_columns, checked()));
@@ -133,30 +135,34 @@ TEST_CASE("a graph packs its columns anew in each launch", "[strided]") {
 }
 #endif
 
-TEST_CASE("rows without gaps, and no_peer, need no scratch memory", "[strided]") {
+TEST_CASE("rows without gaps, and no_peer, need no scratch memory", "[strided][both_ways]") {
   need(nc::Feature::send_recv);
   on_ranks([](Comm& comm, Stream& stream) {
     auto data = buffer_of(Ints(6, 1), comm, stream);
     const Strided grid(data.data(), 2, 3, 3);
-    nc::all_reduce(comm, grid, nc::sum, stream);
-    nc::all_reduce(comm, Strided(data.data(), 1, 2, 99), nc::sum, stream);
-    nc::all_reduce(comm, grid.block(2, 0, 0, 1), nc::sum, stream);
-    nc::broadcast(comm, Strided(), 0, stream);
-    nc::send_recv(comm, grid.column(0), nc::no_peer, grid.column(0), nc::no_peer, stream);
+    together([&] { nc::all_reduce(comm, grid, nc::sum, stream); });
+    together([&] { nc::all_reduce(comm, Strided(data.data(), 1, 2, 99), nc::sum, stream); });
+    together([&] { nc::all_reduce(comm, grid.block(2, 0, 0, 1), nc::sum, stream); });
+    together([&] { nc::broadcast(comm, Strided(), 0, stream); });
+    together([&] {
+      nc::send_recv(comm, grid.column(0), nc::no_peer, grid.column(0), nc::no_peer, stream);
+    });
     const int n = comm.size();
     expect(data.to_vector(stream) == Ints{n * n, n * n, n, n, n, n});
     expect(scratch_blocks(comm) == 0);
   });
 }
 
-TEST_CASE("a pitch in bytes need not be whole elements", "[strided]") {
+TEST_CASE("a pitch in bytes need not be whole elements", "[strided][both_ways]") {
   struct Triple {
     int x, y, z;
   };
   const auto body = [](Comm& comm, Stream& stream) {
     auto data = buffer_of(counting(7, 10 * comm.rank()), comm, stream);
     auto* const first = reinterpret_cast<Triple*>(data.data());
-    nc::broadcast(comm, nc::Strided<Triple>::with_pitch(first, 2, 1, 4 * sizeof(int)), 1, stream);
+    together([&] {
+      nc::broadcast(comm, nc::Strided<Triple>::with_pitch(first, 2, 1, 4 * sizeof(int)), 1, stream);
+    });
     expect(data.to_vector(stream) == Ints{10, 11, 12, 10 * comm.rank() + 3, 14, 15, 16});
   };
   CHECK_NOTHROW(play(body, checked()));
@@ -191,7 +197,7 @@ TEST_CASE("a Strided refuses a bad shape by name", "[strided]") {
   expect_refusal({"do not fit"}, [&] { static_cast<void>(grid.block(1, 0, SIZE_MAX, 1)); });
 }
 
-TEST_CASE("a refused call on a Strided launches and records nothing", "[strided]") {
+TEST_CASE("a refused call on a Strided launches and records nothing", "[strided][both_ways]") {
   need(nc::Feature::send_recv);
   const auto body = [](Comm& comm, Stream& stream) {
     Tile tile(comm, stream);

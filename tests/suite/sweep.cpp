@@ -156,7 +156,7 @@ void run_case(const Case& c, const Subject& type, const Samples& samples, const 
   if (const auto output = expected_output(c, samples, c.count * type.size, rank)) {
     std::copy(output->begin(), output->end(), &expected[out.offset * type.size]);
   }
-  type.launch(c, comm, arena.data(), c.in_place ? both : in, out, stream);
+  together([&] { type.launch(c, comm, arena.data(), c.in_place ? both : in, out, stream); });
 
   const Bytes actual = arena.to_vector(stream);
   if (std::memcmp(actual.data(), expected.data(), actual.size()) == 0) return;
@@ -214,17 +214,17 @@ struct Rgb {
 
 }  // namespace
 
-TEST_CASE("every operation on integers", "[sweep]") {
+TEST_CASE("every operation on integers", "[sweep][both_ways]") {
   sweep({subject<std::int8_t>("int8"), subject<std::uint8_t>("uint8"),
          subject<std::int32_t>("int32"), subject<std::uint32_t>("uint32"),
          subject<std::int64_t>("int64"), subject<std::uint64_t>("uint64")});
 }
 
-TEST_CASE("every operation on half, float and double", "[sweep]") {
+TEST_CASE("every operation on half, float and double", "[sweep][both_ways]") {
   sweep({subject<__half>("half"), subject<float>("float"), subject<double>("double")});
 }
 
-TEST_CASE("every operation on bfloat16", "[sweep]") {
+TEST_CASE("every operation on bfloat16", "[sweep][both_ways]") {
 #if NCCL_CPP_HAS_BFLOAT16
   if (!nc::supports<Tested>(nc::Feature::bfloat16)) SKIP("this library has no bfloat16");
   sweep({subject<__nv_bfloat16>("bfloat16")});
@@ -233,7 +233,7 @@ TEST_CASE("every operation on bfloat16", "[sweep]") {
 #endif
 }
 
-TEST_CASE("every operation on fp8", "[sweep]") {
+TEST_CASE("every operation on fp8", "[sweep][both_ways]") {
 #if NCCL_CPP_HAS_FP8
   if (!nc::supports<Tested>(nc::Feature::fp8) || !gpu_reduces_fp8())
     SKIP("reducing fp8 needs NCCL 2.24 and sm_90");
@@ -243,10 +243,10 @@ TEST_CASE("every operation on fp8", "[sweep]") {
 #endif
 }
 
-TEST_CASE("every operation on types that NCCL lacks", "[sweep]") {
+TEST_CASE("every operation on types that NCCL lacks", "[sweep][both_ways]") {
   sweep({subject<short>("short"), subject<Rgb>("Rgb")});
 }
 
-TEST_CASE("every operation on a type known at run time", "[sweep]") {
+TEST_CASE("every operation on a type known at run time", "[sweep][both_ways]") {
   sweep({subject<__half, true>("dynamic half"), subject<std::int64_t, true>("dynamic int64")});
 }

@@ -133,7 +133,7 @@ Calls every_operation(const Comm& comm, Sheet& sheet, unsigned seed) {
 }  // namespace uneven
 
 TEST_CASE("uneven operations give the reference's result: alone, grouped and on two streams",
-          "[uneven]") {
+          "[uneven][both_ways]") {
   on_ranks([&](Comm& comm, Stream& stream) {
     connect_threads(comm, stream);
     const Stream other(comm);
@@ -144,11 +144,12 @@ TEST_CASE("uneven operations give the reference's result: alone, grouped and on 
       sheet.given.resize(memory.size());
       sheet.wanted.resize(memory.size());
       memory.copy_from(sheet.given, stream);
-      std::optional<Group> group;
-      if (seed >= 6 && groups_freely()) group.emplace();
-      for (std::size_t i = 0; i < calls.size(); ++i)
-        calls[i](seed % 2 == 1 && i % 2 == 1 ? other : stream);
-      if (group) group->end();
+      together([&] {
+        std::optional<Group> group;
+        if (seed >= 6 && groups_freely()) group.emplace();
+        for (std::size_t i = 0; i < calls.size(); ++i)
+          calls[i](seed % 2 == 1 && i % 2 == 1 ? other : stream);
+      });
       comm.wait(other);
       expect(memory.to_vector(stream) == sheet.wanted, "seed " + std::to_string(seed));
     }
@@ -177,7 +178,7 @@ TEST_CASE("one thread gathers unevenly for all ranks, beside transfers in any or
   for (std::size_t i = 0; i < all.size(); ++i) CHECK(all[i].to_vector(ranks.streams[i]) == wanted);
 }
 
-TEST_CASE("counts that do not fit are refused, and leave nothing behind", "[uneven]") {
+TEST_CASE("counts that do not fit are refused, and leave nothing behind", "[uneven][both_ways]") {
   on_ranks([](Comm& comm, Stream& stream) {
     const auto ranks = static_cast<std::size_t>(comm.size());
     Buffer<int> data(4 * ranks, comm);

@@ -2,7 +2,8 @@
 
 #include "support/harness.hpp"
 
-TEST_CASE("what the library lacks is Unsupported, and leaves the communicator usable") {
+TEST_CASE("what the library lacks is Unsupported, and leaves the communicator usable",
+          "[both_ways]") {
   if (nc::supports<Tested>(nc::Feature::fp8)) SKIP("this library lacks no type or reduction");
   on_ranks([](Comm& comm, Stream& stream) {
     auto data = buffer_of({1}, comm, stream);
@@ -15,7 +16,7 @@ TEST_CASE("what the library lacks is Unsupported, and leaves the communicator us
       nc::all_reduce(comm, data, nc::sum, stream);
       nc::all_reduce(comm, fp8, nc::sum, stream);
     });
-    nc::broadcast(comm, fp8, 0, stream);
+    together([&] { nc::broadcast(comm, fp8, 0, stream); });
     expect(data.to_vector(stream) == Ints{1});
     expect_usable(comm, stream);
   });

@@ -16,6 +16,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include "support/one_thread.hpp"
+
 namespace {
 
 /// At `meet_threads`. A test that fails may leave it out of step, so each starts it anew.
@@ -127,6 +129,8 @@ void fail_run(const std::string& why) {
 
 bool ranks_are_threads() { return process_rank() < 0; }
 
+bool has_one_thread() { return setting("NCCL_CPP_TEST_ONE_THREAD", 0) != 0; }
+
 void need(nc::Feature feature) {
   if (!nc::supports<Tested>(feature)) SKIP("this library lacks " + to_string(feature));
 }
@@ -153,14 +157,14 @@ nc::Options checked() {
 }
 
 void meet_threads() {
-  if (process_rank() >= 0) return;
+  if (process_rank() >= 0 || has_one_thread()) return;
   const int wanted = (arrivals++ / rank_count() + 1) * rank_count();
   expect(nc::detail::Deadline(patient().timeout).poll([&] { return arrivals >= wanted; }),
          "a rank did not come");
 }
 
 void connect_threads(const Comm& comm, const Stream& stream) {
-  if (!ranks_are_threads() || is_simulated()) return;
+  if (!ranks_are_threads() || has_one_thread() || is_simulated()) return;
   nc::warm_up(comm, stream);
 }
 
@@ -174,6 +178,7 @@ Ints local_devices() {
 
 void play(const std::function<void(Comm&, Stream&)>& body, const nc::Options& options) {
   if (process_rank() >= 0) return play_bare(body, options);
+  if (has_one_thread()) return play_on_one_thread(body, options);
   const auto run = [&](Comm& comm) {
     const int device = comm.device();
     Stream stream(comm);
@@ -186,7 +191,7 @@ void play(const std::function<void(Comm&, Stream&)>& body, const nc::Options& op
 void on_ranks(const std::function<void(Comm&, Stream&)>& body) {
   const auto run = [&](Comm& comm, Stream& stream) {
     body(comm, stream);
-    nc::barrier(comm, stream);
+    together([&] { nc::barrier(comm, stream); });
   };
   REQUIRE_NOTHROW(play(run, patient()));
 }
@@ -256,7 +261,7 @@ void expect(bool condition, const std::string& what, nc::CallSite site) {
 
 void expect_usable(const Comm& comm, const Stream& stream, nc::CallSite site) {
   auto data = buffer_of({comm.rank() + 1}, comm, stream);
-  nc::all_reduce(comm, data, nc::sum, stream);
+  together([&] { nc::all_reduce(comm, data, nc::sum, stream); });
   expect(data.to_vector(stream) == Ints{triangle(comm.size())}, "wrong sum", site);
 }
 
@@ -274,7 +279,9 @@ int main(int argc, char** argv) try {
   const char* simulator = on_gpu() ? "The double of NCCL" : "Host with the header of NCCL";
   std::printf("%s %s, %d ranks as %s%s\n", is_simulated() ? simulator : "NCCL",
               to_string(nc::library_version<Tested>()).c_str(), rank_count(),
-              process_rank() < 0 ? "threads" : "processes",
+              process_rank() >= 0 ? "processes"
+              : has_one_thread()  ? "one thread"
+                                  : "threads",
               all_is_checked() ? ", all checked" : "");
   const int status = Catch::Session().run(argc, argv);
   if (has_run_failed) return 1;

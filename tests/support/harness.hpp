@@ -36,10 +36,16 @@ bool gpu_reduces_fp8();
 /// Runs `kernel` in the order of `stream`. This throws unless the GPU is simulated.
 void enqueue_kernel(cudaStream_t stream, std::function<void()> kernel);
 
+/// The devices that have a context, in order. Only the simulators define this.
+Ints simulated_contexts();
+
 /// Prints `why` and makes the program fail, from where no assertion can be made.
 void fail_run(const std::string& why);
 
 bool ranks_are_threads();
+
+/// Whether NCCL_CPP_TEST_ONE_THREAD has `on_ranks` drive all ranks from the calling thread.
+bool has_one_thread();
 
 /// Skips the test unless the library has it.
 void need(nc::Feature feature);
@@ -62,8 +68,13 @@ bool all_is_checked();
 /// `patient()` in checked mode.
 nc::Options checked();
 
-/// Runs `body` on every rank: on threads or, under processes.sh, as this process's one rank.
+/// Runs `body` on every rank: on threads or, under processes.sh, as this process's one rank. With
+/// NCCL_CPP_TEST_ONE_THREAD=1, the calling thread drives all ranks. Only tests with the tag
+/// [both_ways] are written for that.
 void on_ranks(const std::function<void(Comm&, Stream&)>& body);
+
+/// Makes `calls`. If one thread drives all ranks, it makes them in one `Group` with the others'.
+void together(const std::function<void()>& calls);
 
 /// The same with ranks that each join by a bare id, and with no barrier at the end.
 void on_bare_ranks(const std::function<void(Comm&, Stream&)>& body,

@@ -15,6 +15,7 @@ enum class By { nothing, registration, half_registration, cuda_registration, win
 /// Skips the test unless its ranks can register memory in this way.
 inline void need_way(By by) {
   need(nc::Feature::registration);
+  if (by >= By::window && has_one_thread()) SKIP("one thread needs for_ranks to do this");
   if (by == By::window) need(nc::Feature::windows);
   if (by == By::capture) need(nc::Feature::graphs);
   if (std::getenv("NCCL_CPP_TEST_P2P") != nullptr && nc::device_count<Tested>() < rank_count() &&
@@ -67,7 +68,7 @@ struct Buffers {
     meet_threads();
     if (is_captured) graph.launch(stream);
 #endif
-    if (!is_captured) operation();
+    if (!is_captured) together(operation);
     expect(out.to_vector(stream) == wanted, "wrong output", site);
     expect(in.to_vector(stream) == input, "the input changed", site);
     meet_threads();

@@ -42,11 +42,11 @@ void check(const Comm& comm, const Stream& stream, InPlace in_place, const Input
   auto with = buffer_of(in_place == InPlace::inclusive ? own : before, comm, stream);
   auto without = buffer_of(in_place == InPlace::exclusive ? own : before, comm, stream);
   if (in_place == InPlace::inclusive) {
-    nc::inclusive_scan(comm, with, op, stream);
-    nc::exclusive_scan(comm, in, without, op, stream);
+    together([&] { nc::inclusive_scan(comm, with, op, stream); });
+    together([&] { nc::exclusive_scan(comm, in, without, op, stream); });
   } else {
-    nc::inclusive_scan(comm, in, with, op, stream);
-    nc::exclusive_scan(comm, without, op, stream);
+    together([&] { nc::inclusive_scan(comm, in, with, op, stream); });
+    together([&] { nc::exclusive_scan(comm, without, op, stream); });
   }
   const auto untouched = in_place == InPlace::exclusive ? own : before;
   const std::string size = " of " + std::to_string(own.size());
