@@ -46,10 +46,9 @@ target_link_libraries(suite PUBLIC test_settings linked_library ${CMAKE_DL_LIBS}
 target_compile_definitions(suite PRIVATE
   NCCL_CPP_TEST_PLUGIN="$<TARGET_FILE:loaded_library>")
 
-# Its files that launch kernels, for the backends that run on the CPU.
-add_library(suite_kernels OBJECT suite/buckets.cpp suite/fused.cpp suite/graph.cpp suite/kernels.cpp
-            suite/scan_kernels.cpp
-            suite/registered_kernels.cpp)
+# Its files that launch kernels or look inside CUDA, for the backends that run on the CPU.
+add_library(suite_kernels OBJECT suite/buckets.cpp suite/contexts.cpp suite/fused.cpp suite/graph.cpp
+            suite/kernels.cpp suite/registered_kernels.cpp suite/scan_kernels.cpp)
 target_link_libraries(suite_kernels PUBLIC test_settings)
 
 function(add_program_test name ranks label)
@@ -65,7 +64,7 @@ endfunction()
 
 add_executable(test_host host/across_devices.cpp host/arithmetic.cpp host/checked.cpp host/core.cpp
                host/checker.cpp host/dead_buffers.cpp host/deadlocks.cpp host/devices.cpp
-               host/exceptions.cpp host/faults.cpp host/host.cpp host/registration.cpp
+               host/exceptions.cpp host/faults.cpp host/frees.cpp host/host.cpp host/registration.cpp
                host/release.cpp host/streams.cpp host/windows.cpp launch/blame.cpp
                launch/coordinator.cpp launch/random_messages.cpp
                launch/recovery.cpp launch/rendezvous.cpp launch/slow_readers.cpp launch/variables.cpp)
@@ -77,6 +76,7 @@ endforeach()
 add_program_test(host.checked 3 host test_host)
 set_property(TEST host.checked APPEND PROPERTY ENVIRONMENT NCCL_CPP_CHECK=1)
 add_program_test(host.symmetric 3 host test_host [symmetric_long])
+add_program_test(host.contexts 2 host test_host [contexts])
 add_program_test(host.fault_sweep 2 host test_host [sweep])
 # The runtime above the double is that above Host, so only its races are worth another build.
 if(NOT NCCL_CPP_SANITIZE MATCHES "address")

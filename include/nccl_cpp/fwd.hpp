@@ -11,6 +11,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 struct Dynamic;
 struct FusedOptions;
+struct HostStats;
 struct LowLatencyOptions;
 enum class HostFault : std::uint8_t;
 enum class Wire : std::uint8_t;

@@ -28,6 +28,11 @@ inline void inject_fault(const Communicator<Host>& comm, HostFault fault, long l
       .inject(rank.live_handle(context), fault, static_cast<std::uint64_t>(nth_call));
 }
 
+/// Returns what the whole process has done on `Host` so far, for a test to check.
+inline HostStats host_stats() {
+  return static_cast<detail::HostInterface&>(detail::host_backend()).stats();
+}
+
 NCCL_CPP_DETAIL_END_NAMESPACE
 
 #include "nccl_cpp/detail/base/pop_macros.hpp"

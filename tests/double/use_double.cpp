@@ -16,6 +16,8 @@ bool is_simulated() { return true; }
 
 bool gpu_reduces_fp8() { return true; }
 
+Ints simulated_contexts() { return test_double::contexts(); }
+
 void enqueue_kernel(cudaStream_t stream, std::function<void()> kernel) {
   const cudaError_t result = test_double::launch_kernel(stream, std::move(kernel));
   expect(result == cudaSuccess, std::string("a kernel's launch gave ") + cudaGetErrorName(result));

@@ -119,12 +119,12 @@ TEST_CASE("a rank that has left fails only those that wait for a call that it ne
   enum class Case { has_sent, has_not_sent, may_have_sent_raw };
   for (const Case scene : {Case::has_sent, Case::has_not_sent, Case::may_have_sent_raw}) {
     on_linked_ranks<Tested>(4, [&](Comm& comm) {
-      const nc::Stream<nc::Host> raw(comm.device());
-      Buffer<int> x(1, comm);
-      cudaStream_t stream = raw.native_handle();
       // Rank 1 leaves first, so that rank 0 has to ask about rank 2.
       if (comm.rank() == 1) return;
       if (comm.rank() == 3) return void(Deadline(seconds(2)).poll([&] { return !comm; }));
+      const nc::Stream<nc::Host> raw(comm.device());
+      Buffer<int> x(1, comm);
+      cudaStream_t stream = raw.native_handle();
       if (comm.rank() == 2) {
         std::this_thread::sleep_for(milliseconds(100));
         if (scene == Case::may_have_sent_raw) static_cast<void>(comm.native_handle());

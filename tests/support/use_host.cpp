@@ -10,6 +10,8 @@ bool is_simulated() { return true; }
 
 bool gpu_reduces_fp8() { return true; }
 
+Ints simulated_contexts() { return nc::host_stats().contexts; }
+
 void enqueue_kernel(cudaStream_t stream, std::function<void()> kernel) {
   nc::detail::BackendOf<nc::Host>::get().enqueue(stream, std::move(kernel));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -50,6 +51,23 @@ class DeviceWork {
     has_finished_.wait(lock, [&] { return finished_ >= end; });
   }
 
+  /// As `await`, but returns true if it stops waiting at `limit`. Until the tasks that it has given
+  /// up on are done, later calls return false at once.
+  bool gives_up_at(std::chrono::steady_clock::time_point limit) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    if (finished_ < given_up_) return false;
+    is_last_open_ = false;
+    const std::uint64_t end = finished_ + epochs_.size();
+    if (has_finished_.wait_until(lock, limit, [&] { return finished_ >= end; })) return false;
+    given_up_ = end;
+    return true;
+  }
+
+  [[nodiscard]] bool is_busy() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return !epochs_.empty();
+  }
+
  private:
   struct Epoch {
     std::size_t tasks = 0;
@@ -60,6 +78,7 @@ class DeviceWork {
   std::condition_variable has_finished_;
   std::deque<Epoch> epochs_;    // From the oldest that has a task left.
   std::uint64_t finished_ = 0;  // How many came before those.
+  std::uint64_t given_up_ = 0;  // `gives_up_at` has stopped waiting for the epochs before this.
   bool is_last_open_ = false;
 };
 

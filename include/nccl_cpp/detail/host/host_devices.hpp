@@ -5,16 +5,19 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <thread>
 #include <utility>
 
 #include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/host/allocations.hpp"
+#include "nccl_cpp/detail/host/free_rule.hpp"
 #include "nccl_cpp/detail/host/handles.hpp"
 #include "nccl_cpp/detail/host/host_event.hpp"
 #include "nccl_cpp/detail/host/instance.hpp"
@@ -44,23 +47,25 @@ class HostDevices : public HostInterface {
 
   void await_device() override { device_state(current_device()).work->await(); }
 
+  HostStats stats() override {
+    HostStats all{{}, free_rule_.blocked()};
+    const std::lock_guard<std::mutex> lock(mutex_);
+    for (const auto& device : devices_) all.contexts.push_back(device.first);
+    return all;
+  }
+
   void* allocate(std::size_t bytes) override {
-    return allocations.add(bytes, current_device(), MemoryKind::device).memory.get();
+    return allocations.add(bytes, use_current_device(), MemoryKind::device).memory.get();
   }
   void* allocate_registrable(std::size_t bytes) override {
-    return allocations.add(bytes, current_device(), MemoryKind::registrable).memory.get();
+    return allocations.add(bytes, use_current_device(), MemoryKind::registrable).memory.get();
   }
   void* allocate_pinned(std::size_t bytes) override {
+    use_current_device();
     return allocations.add(bytes, -1, MemoryKind::pinned).memory.get();
   }
 
-  /// Where CUDA waits for the work that may use the memory, this keeps the memory until then.
-  void deallocate(void* memory) override {
-    const Allocation freed = allocations.remove(memory);
-    if (freed.device >= 0) return device_state(freed.device).work->keep(freed.memory);
-    const std::lock_guard<std::mutex> lock(mutex_);
-    for (const auto& device : devices_) device.second.work->keep(freed.memory);
-  }
+  void deallocate(void* memory) override { free_rule_.await(release(memory)); }
   void deallocate_registrable(void* memory) override { deallocate(memory); }
   void deallocate_pinned(void* memory) override { deallocate(memory); }
 
@@ -135,7 +140,7 @@ class HostDevices : public HostInterface {
   }
 
   cudaEvent_t create_event(unsigned flags) override {
-    return events_.add(new_shared<HostEvent>(current_device(), flags));
+    return events_.add(new_shared<HostEvent>(use_current_device(), flags));
   }
   void destroy_event(cudaEvent_t event) override { events_.remove(event); }
   void record_event(cudaEvent_t event, cudaStream_t stream) override {
@@ -178,6 +183,27 @@ class HostDevices : public HostInterface {
     worker(stream, current_device())->push(std::move(task));
   }
 
+  /// Frees memory once the work that CUDA's free would wait for is done, and returns that work.
+  std::map<int, std::shared_ptr<DeviceWork>> release(void* memory) {
+    const Allocation freed = allocations.remove(memory);
+    std::map<int, std::shared_ptr<DeviceWork>> busy = busy_devices();
+    if (freed.device >= 0 && !busy.empty()) {
+      std::set<int> affected;
+      if (freed.kind == MemoryKind::device) affected = peers_of(freed.device);
+      affected.insert(freed.device);
+      for (auto one = busy.begin(); one != busy.end();)
+        one = affected.count(one->first) != 0 ? std::next(one) : busy.erase(one);
+    }
+    for (const auto& device : busy) device.second->keep(freed.memory);
+    return busy;
+  }
+
+  /// The devices that share a communicator with `device`. NCCL gives them access to its memory.
+  virtual std::set<int> peers_of(int device) = 0;
+
+  /// Gives the device a context, as any use does in CUDA.
+  void use_device(int device) { device_state(device); }
+
   /// Looks for a deadlock that no thread can end.
   void look_for_deadlock() {
     deadlock_detector_.scan([&] { return wait_reasons(); });
@@ -207,6 +233,7 @@ class HostDevices : public HostInterface {
   Allocations allocations;
 
  private:
+  /// Stands for a context, so only a device that has been used has one.
   struct DeviceState {
     explicit DeviceState(int device) : pool(device) {}
 
@@ -218,6 +245,20 @@ class HostDevices : public HostInterface {
   DeviceState& device_state(int device) {
     const std::lock_guard<std::mutex> lock(mutex_);
     return devices_.try_emplace(device, device).first->second;
+  }
+
+  int use_current_device() {
+    use_device(current_device());
+    return current_device();
+  }
+
+  std::map<int, std::shared_ptr<DeviceWork>> busy_devices() {
+    std::map<int, std::shared_ptr<DeviceWork>> busy;
+    const std::lock_guard<std::mutex> lock(mutex_);
+    for (const auto& [device, state] : devices_) {
+      if (state.work->is_busy()) busy.emplace(device, state.work);
+    }
+    return busy;
   }
 
   WaitReasons wait_reasons() {
@@ -252,6 +293,7 @@ class HostDevices : public HostInterface {
   std::map<int, DeviceState> devices_;
   std::atomic<Clock::time_point> next_scan_{Clock::time_point()};
   DeadlockDetector deadlock_detector_;
+  FreeRule free_rule_;
 };
 
 }  // namespace host

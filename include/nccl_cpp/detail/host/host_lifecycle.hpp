@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -158,6 +159,18 @@ class HostLifecycle : public HostGraphs {
     Registrations registrations;
   };
 
+  std::set<int> peers_of(int device) override {
+    std::set<const HostCommunicator*> own;
+    members.for_each([&](const HostRank& member) {
+      if (member.place.device == device) own.insert(member.communicator.get());
+    });
+    std::set<int> peers;
+    members.for_each([&](const HostRank& member) {
+      if (own.count(member.communicator.get()) != 0) peers.insert(member.place.device);
+    });
+    return peers;
+  }
+
   Handles<ncclComm_t, HostRank> members{"communicator"};
 
  private:
@@ -169,6 +182,7 @@ class HostLifecycle : public HostGraphs {
 
   ncclComm_t add_rank(Membership place, std::shared_ptr<HostCommunicator> communicator,
                       const Options& options) {
+    use_device(place.device);
     const auto member = new_shared<HostRank>();
     member->is_one_sided = options.rma_eager_init.value_or(false);
     member->place = place;

@@ -4,6 +4,7 @@
 
 #include "nccl_cpp/detail/backend/backend.hpp"
 #include "nccl_cpp/host_fault.hpp"
+#include "nccl_cpp/host_stats.hpp"
 
 // Maps the name `Host` to the simulator.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
@@ -16,6 +17,7 @@ class HostInterface : public CpuBackend {
 
   /// Makes the `nth_call` of `comm` from now go wrong.
   virtual void inject(ncclComm_t comm, HostFault fault, std::uint64_t nth_call) = 0;
+  virtual HostStats stats() = 0;
 };
 
 NCCL_CPP_DETAIL_API CpuBackend& host_backend();

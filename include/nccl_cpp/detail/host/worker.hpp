@@ -19,6 +19,11 @@
 #include "nccl_cpp/detail/host/quiescence.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
+namespace detail::process {
+/// Whether this is the thread of one of Host's streams.
+NCCL_CPP_DETAIL_SHARED inline thread_local bool is_host_worker = false;
+}  // namespace detail::process
+
 namespace detail::host {
 
 /// How long one step of a wait blocks before its caller looks for errors again.
@@ -62,6 +67,7 @@ class Worker {
       : device_(device) {
     state_->device_work = std::move(work);
     start_detached_thread([state = state_] {
+      process::is_host_worker = true;
       Quiescence& all = process::quiescence();
       ++all.epoch;
       ++all.workers;
