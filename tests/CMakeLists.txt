@@ -64,8 +64,8 @@ endfunction()
 
 add_executable(test_host host/across_devices.cpp host/arithmetic.cpp host/checked.cpp host/core.cpp
                host/checker.cpp host/dead_buffers.cpp host/deadlocks.cpp host/devices.cpp
-               host/exceptions.cpp host/faults.cpp host/frees.cpp host/host.cpp host/registration.cpp
-               host/release.cpp host/streams.cpp host/windows.cpp launch/blame.cpp
+               host/exceptions.cpp host/faults.cpp host/frees.cpp host/host.cpp host/malloc_probe.cpp
+               host/registration.cpp host/release.cpp host/streams.cpp host/windows.cpp launch/blame.cpp
                launch/coordinator.cpp launch/random_messages.cpp
                launch/recovery.cpp launch/rendezvous.cpp launch/slow_readers.cpp launch/variables.cpp)
 target_link_libraries(test_host PRIVATE harness use_host suite suite_kernels)

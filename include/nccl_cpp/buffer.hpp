@@ -17,7 +17,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 
 /// Says where a `Buffer`'s memory comes from.
 enum class BufferKind : std::uint8_t {
-  cuda,    ///< From `cudaMalloc`, or from CUDA's memory pool if the buffer is stream-ordered.
+  cuda,    ///< Device memory from CUDA: from `cudaMalloc`, or from its memory pool.
   nccl,    ///< From `ncclMemAlloc`. A `Window` needs this, and a `Registration` gains most from it.
   pinned,  ///< From `cudaHostAlloc`: host memory that the kernels of the buffer's device can use.
 };
@@ -45,8 +45,8 @@ class Buffer {
   /// communicator. If destroyed buffers hold more than 256 MiB, it waits up to 2 s for the device's
   /// earlier work and reuses one. If memory is short, it waits for the work that keeps them from
   /// being freed. It throws `InvalidArgument` for a bad device, an empty communicator or a size
-  /// that overflows, and `Error` if the allocation fails. If the process has ranks on several
-  /// devices, and the driver's `cudaMalloc` waits for kernels, the memory is from CUDA's pool.
+  /// that overflows, and `Error` if the allocation fails. The memory is from CUDA's pool instead
+  /// if `cudaMalloc` is found to wait for kernels, or with `NCCL_CPP_MEMORY_POOL=1`.
   Buffer(std::size_t count, detail::Placement<B> where, CallSite site = CallSite::current())
       : Buffer(count, where, BufferKind::cuda, site) {}
 

@@ -11,7 +11,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 struct HostStats {
   /// The devices that would have a CUDA context, in order. As in CUDA, none is ever removed.
   std::vector<int> contexts;
-  /// How many frees have stopped waiting for a stream's function. On GPUs they would wait on.
+  /// How many frees have stopped waiting for a stream's function. On GPUs they would keep waiting.
   std::size_t blocked_frees = 0;
 };
 

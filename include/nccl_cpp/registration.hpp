@@ -45,7 +45,7 @@ class Registration {
     if (detail::is_stream_ordered(memory))
       context.refuse("NCCL cannot register a stream-ordered Buffer; make it with a communicator");
     rank.runtime.ready_handle(rank, context);
-    if (!rank.runtime.is_pooled_by_probe(rank.backend, resource->data))
+    if (!rank.runtime.skips_registration(rank.backend, resource->data))
       detail::run_resource_ops(ranks, {resource}, context);
     state_ = detail::new_shared<detail::Resource>(rank, resource);
   }

@@ -38,14 +38,9 @@ std::atomic<bool>* context_of(int device) {
   return &has_context.at(static_cast<std::size_t>(device));
 }
 
-/// The double does a free's waiting itself, and with no limit.
-struct Simulator : detail::host::HostBackend {
-  void deallocate(void* memory) override { release(memory); }
-};
-
 }  // namespace
 
-detail::CpuBackend& simulator() { return immortal<Simulator>(); }
+detail::CpuBackend& simulator() { return immortal<detail::host::HostBackend>(); }
 
 void violate(const std::string& what) {
   auto& all = immortal<Violations>();

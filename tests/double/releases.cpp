@@ -8,6 +8,7 @@
 
 #include "double/double.hpp"
 #include "support/allocating_steps.hpp"
+#include "support/warnings.hpp"
 
 TEST_CASE("a buffer for each step is safe, bounded and free of deadlock on eight devices",
           "[.loop]") {
@@ -133,8 +134,13 @@ TEST_CASE("no allocation deadlocks if cudaMalloc waits for peers", "[.malloc_wai
       total += test_double::live_bytes(device);
     return total;
   };
+  Buffer<int> early(1, 0);
+  const Warnings warnings;
+  Comm::for_devices({0, 1});
+  CHECK(warnings.text().find("cudaMalloc waits for running work") != std::string::npos);
+  const std::size_t before = live_bytes();
   REQUIRE_NOTHROW(play(allocate_between_operations, {std::chrono::seconds(20)}));
-  CHECK(live_bytes() == 0);
+  CHECK(live_bytes() == before);
 
   // A buffer still outlasts the user's kernels, on its own device and on a peer.
   const AllRanks ranks;
@@ -152,6 +158,30 @@ TEST_CASE("no allocation deadlocks if cudaMalloc waits for peers", "[.malloc_wai
     stream.synchronize();
     CHECK(seen == 7);
   }
+
+#if NCCL_CPP_HAS_REGISTRATION
+  // Memory that came from cudaMalloc before the probe is registered as little as the pool's.
+  Buffer<int> late(1, 1);
+  early.copy_from({5}, ranks.streams[0]);
+  const std::array<nc::Registration<Tested>, 2> both{
+      {{ranks.comms[0], early}, {ranks.comms[1], late}}};
+  {
+    const Group group;
+    nc::send(ranks.comms[0], early, 1, ranks.streams[0]);
+    nc::recv(ranks.comms[1], late, 0, ranks.streams[1]);
+  }
+  CHECK(late.to_vector(ranks.streams[1]) == Ints{5});
+#endif
+}
+
+TEST_CASE("a timeout names an allocation that waits although the probe saw none do so") {
+  const Stuck stuck;
+  const nc::detail::ScopeExit restore([] { test_double::set_allocations_wait(false); });
+  test_double::set_allocations_wait(true);
+  const auto allocating = std::async(std::launch::async, [&] { Buffer<int>(1, stuck.comms[1]); });
+  expect_throws<nc::Timeout>({"is inside an allocation", "NCCL_CPP_MEMORY_POOL=1"},
+                             [&] { stuck.comms[0].wait(stuck.streams[0]); });
+  CHECK_FALSE(stuck.comms[0]);
 }
 #endif
 

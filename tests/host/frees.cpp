@@ -13,6 +13,7 @@ namespace frees {
 /// death, or after `patience`, which is short where the free is expected to wait.
 bool waits_for(int device, std::chrono::milliseconds patience, Buffer<int> buffer) {
   const nc::Stream<nc::Host> stream(device);
+  const std::size_t blocked = nc::host_stats().blocked_frees;
   std::promise<void> has_died;
   std::atomic<bool> has_ended{false};
   stream.enqueue([&, until = has_died.get_future()] {
@@ -20,7 +21,7 @@ bool waits_for(int device, std::chrono::milliseconds patience, Buffer<int> buffe
     has_ended = true;
   });
   buffer = {};
-  const bool has_waited = has_ended;
+  const bool has_waited = has_ended || nc::host_stats().blocked_frees != blocked;
   has_died.set_value();
   stream.synchronize();
   return has_waited;
@@ -29,7 +30,6 @@ constexpr std::chrono::milliseconds brief{100};
 constexpr std::chrono::milliseconds ample{20000};
 
 TEST_CASE("a free waits for its device and that device's peers, and pinned memory for all") {
-  const std::size_t blocked = nc::host_stats().blocked_frees;
   CHECK(waits_for(1, brief, Buffer<int>(1, 1)));
   CHECK_FALSE(waits_for(2, ample, Buffer<int>(1, 1)));
   const auto peers = Comm::for_devices({1, 2});
@@ -39,7 +39,6 @@ TEST_CASE("a free waits for its device and that device's peers, and pinned memor
   CHECK(waits_for(3, brief, Buffer<int>(1, 1, nc::BufferKind::pinned)));
   const Stream stream(1);
   CHECK_FALSE(waits_for(1, ample, Buffer<int>(1, stream)));
-  CHECK(nc::host_stats().blocked_frees == blocked);
 }
 
 TEST_CASE("a free that would deadlock with a peer's kernel is reported once, and is still safe") {
@@ -61,7 +60,25 @@ TEST_CASE("a free that would deadlock with a peer's kernel is reported once, and
   peer.synchronize();
   CHECK(seen == 7);
   CHECK(nc::host_stats().blocked_frees == blocked + 1);
-  CHECK(warnings.text().find("waited 1 s for a function on device 2") != std::string::npos);
+  CHECK(warnings.text().find("stopped waiting for a function on device 2") != std::string::npos);
+}
+
+TEST_CASE("a free stops waiting before any rank would time out") {
+  const auto body = [](Comm& comm, Stream& stream) {
+    expect_usable(comm, stream);
+    meet_threads();
+    comm.set_timeout(std::chrono::milliseconds(800));
+    const nc::Stream<nc::Host> side(comm.device());
+    std::promise<void> go;
+    side.enqueue([started = go.get_future()] { started.wait(); });
+    static_cast<void>(Buffer<int>(1, comm));
+    meet_threads();
+    comm.set_timeout(patient().timeout);
+    go.set_value();
+    expect_usable(comm, stream);
+  };
+  const Warnings hidden;
+  on_bare_ranks(body);
 }
 
 TEST_CASE("a function that owns a buffer does not wait for itself") {

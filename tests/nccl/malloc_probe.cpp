@@ -1,6 +1,6 @@
 // The probe for a `cudaMalloc` that waits, and the pool memory that replaces it.
 
-#include <nccl_cpp/detail/runtime/process.hpp>
+#include <nccl_cpp/detail/runtime/malloc_probe.hpp>
 #include <thread>
 
 #include "support/allocating_steps.hpp"
@@ -32,17 +32,26 @@ TEST_CASE("the probe tells a call that waits for the device from a quick or a sl
     CHECK_FALSE(is_seen_to_wait(
         probe, {0, 1}, [] { std::this_thread::sleep_for(std::chrono::milliseconds(120)); }));
   }
+  SECTION("a call that the user has vouched for") {
+    const Setting pool("NCCL_CPP_MEMORY_POOL", "0");
+    probe.read_setting();
+    CHECK_FALSE(is_seen_to_wait(probe, {0, 1}, [&] { ++calls; }));
+  }
   SECTION("one device") {
     CHECK_FALSE(is_seen_to_wait(probe, {1, 1}, [&] { ++calls; }));
   }
   CHECK(calls == 0);
 }
 
+TEST_CASE("a malformed NCCL_CPP_MEMORY_POOL is refused") {
+  const Setting pool("NCCL_CPP_MEMORY_POOL", "perhaps");
+  expect_refusal({"NCCL_CPP_MEMORY_POOL must be 1 or 0"}, [] { Comm::for_devices({0}); });
+}
+
 // This changes the process for good.
 TEST_CASE("operations, graphs and registrations work on the pool memory that replaces cudaMalloc's",
           "[.pool_memory]") {
-  REQUIRE(is_seen_to_wait(nc::detail::process::state().malloc_probe, {0, 1},
-                          [] { tested_backend()->await_device(); }));
+  const Setting pool("NCCL_CPP_MEMORY_POOL", " On ");
   on_ranks(allocate_between_operations);
 }
 

@@ -97,6 +97,7 @@ void check_lines(Comm& comm, Stream& stream) {
         nc::all_reduce(comm, in_place, op, other);
         nc::reduce(comm, in, at_root, op, comm.size() - 1, stream);
         nc::reduce_scatter(comm, in.subspan(0, part * ranks), scattered, op, other);
+        if (group) group->end();
       });
       expect_bits(everywhere, stream, wanted.data());
       expect_bits(in_place, other, wanted.data());

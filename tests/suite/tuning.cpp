@@ -23,7 +23,8 @@ TEST_CASE("an option that the library lacks is named", "[tuning]") {
 }
 
 #if NCCL_CPP_HAS_CALL_CONFIG
-TEST_CASE("a group's config reaches each kind of collective, and no later one", "[tuning]") {
+TEST_CASE("a group's config reaches each kind of collective, and no later one",
+          "[tuning][both_ways]") {
   need(nc::Feature::call_config);
   on_ranks([](Comm& comm, Stream& stream) {
     const auto ranks = static_cast<std::size_t>(comm.size());
@@ -33,8 +34,10 @@ TEST_CASE("a group's config reaches each kind of collective, and no later one", 
     nc::CallConfig config;
     config.min_ctas = config.max_ctas = 1;
     const auto configured = [&](const auto& call) {
-      const Group group(config);
-      call();
+      together([&] {
+        const Group group(config);
+        call();
+      });
     };
     configured([&] { nc::all_reduce(comm, row(0), nc::sum, stream); });
     configured([&] { nc::reduce(comm, row(1), nc::sum, 1, stream); });
@@ -46,7 +49,7 @@ TEST_CASE("a group's config reaches each kind of collective, and no later one", 
     configured([&] { nc::all_to_all(comm, row(7), row(8), stream); });
     expect_throws<nc::Unsupported>({"only one in the group, which also has barrier"}, [&] {
       const Group group;
-      configured([&] { nc::all_reduce(comm, row(0), nc::sum, stream); });
+      (static_cast<void>(Group(config)), nc::all_reduce(comm, row(0), nc::sum, stream));
       nc::barrier(comm, stream);
     });
     Ints wanted;
@@ -57,7 +60,7 @@ TEST_CASE("a group's config reaches each kind of collective, and no later one", 
                             own == 2 ? part : own, part == own ? 2 : own, own, part}[i / ranks]);
     }
     expect(data.to_vector(stream) == wanted);
-    if (!on_gpu() || nc::detail::Access::state(comm)->is_non_blocking) return;
+    if (!on_gpu() || has_one_thread() || nc::detail::Access::state(comm)->is_non_blocking) return;
     config.algorithms = "no such algorithm";
     expect_refusal({"CallConfig"}, [&] {
       const Group group(config);

@@ -149,6 +149,7 @@ TEST_CASE("uneven operations give the reference's result: alone, grouped and on 
         if (seed >= 6 && groups_freely()) group.emplace();
         for (std::size_t i = 0; i < calls.size(); ++i)
           calls[i](seed % 2 == 1 && i % 2 == 1 ? other : stream);
+        if (group) group->end();
       });
       comm.wait(other);
       expect(memory.to_vector(stream) == sheet.wanted, "seed " + std::to_string(seed));

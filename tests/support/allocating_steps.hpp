@@ -20,7 +20,7 @@ inline void allocate_between_operations(const Comm& comm, const Stream& stream) 
 
   // Each of these needs more scratch memory than the one before.
   auto data = buffer_of(Ints(10000, 1), comm, stream);
-  expect(tested_backend()->locate(data.data()).is_in_pool, "the buffer is from cudaMalloc");
+  expect(tested_backend()->locate(data.data()).end == 0, "the buffer is from cudaMalloc");
   lag();
   nc::inclusive_scan(comm, data.subspan(0, 1000), nc::sum, stream);
 #if NCCL_CPP_HAS_GRAPHS

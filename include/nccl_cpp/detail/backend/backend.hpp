@@ -50,7 +50,6 @@ struct Memory {
   /// It is mapped with CUDA's virtual memory API, as `ncclMemAlloc` does, so a capture registers
   /// it.
   bool is_mapped = false;
-  bool is_in_pool = false;
 };
 
 /// What a thread has selected.
@@ -95,6 +94,9 @@ class Backend {
   virtual void* allocate(std::size_t bytes) = 0;
   /// This is safe under running work, but may block until the device and its peers are idle.
   virtual void deallocate(void* memory) = 0;
+  /// Comes before any free. A simulator waits here for what CUDA's free would wait for, but only
+  /// until the deadline, so that no rank times out because of that.
+  virtual void simulate_free_wait(const void* memory, const Deadline& deadline) = 0;
   /// Page-locked host memory, which every device can reach.
   virtual void* allocate_pinned(std::size_t bytes) = 0;
   /// This may block until every device is idle.

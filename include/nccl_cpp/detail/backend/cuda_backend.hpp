@@ -78,6 +78,7 @@ class CudaBackend : public Backend {
   }
 
   void deallocate(void* memory) override { check(cuda_.cudaFree(memory), "cudaFree"); }
+  void simulate_free_wait(const void* /*memory*/, const Deadline& /*deadline*/) override {}
 
   void* allocate_pinned(std::size_t bytes) override {
     return allocate_with("cudaHostAlloc", bytes, [&](void** memory) {
@@ -136,9 +137,8 @@ class CudaBackend : public Backend {
     const bool is_local = found.memoryType == cudaMemoryTypeDevice && !is_managed;
 #endif
     const std::uintptr_t end = driver::end_of_allocation(address, is_managed);
-    const bool is_in_pool = is_local && end == 0 && driver::is_in_pool(address);
-    return {true, is_local ? found.device : -1, end, is_local && end == 0 && !is_in_pool,
-            is_in_pool};
+    return {true, is_local ? found.device : -1, end,
+            is_local && end == 0 && !driver::is_in_pool(address)};
   }
   void copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) override {
     copy_async(to, from, bytes, stream);

@@ -127,7 +127,7 @@ struct Runtime {
   Block (*allocate_for)(const Rank& rank, std::size_t bytes, const Context& context);
   Block (*allocate_on_stream)(const Allocator& allocator, std::size_t bytes, cudaStream_t stream,
                               const Context& context);
-  bool (*is_pooled_by_probe)(Backend& backend, const void* memory);
+  bool (*skips_registration)(Backend& backend, const void* memory);
   std::size_t (*find_scratch)(Rank& rank, std::size_t bytes, cudaStream_t stream,
                               const Context& context);
   void (*release_memory)(const Allocator& allocator, Block block) noexcept;

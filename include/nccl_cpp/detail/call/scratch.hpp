@@ -35,7 +35,7 @@ class Scratch {
     std::size_t index_;
   };
 
-  /// The byte that barriers reduce. It may be null until the first barrier.
+  /// The byte that barriers reduce. It is null until the first barrier.
   Block barrier_byte;
 
   /// Returns the index of a block for work on `stream`, which the caller then leases.

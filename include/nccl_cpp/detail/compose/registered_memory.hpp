@@ -29,7 +29,8 @@ inline Registered registration_of(const Rank& rank, const void* data, std::size_
     return Registered::no;
   if (backend.is_capturing(stream) && variable("NCCL_GRAPH_REGISTER") != "0")
     return registration_by_capture(backend, data);
-  if (!rank.attachments.covers(data, bytes) || variable("NCCL_LOCAL_REGISTER") == "0")
+  if (!rank.attachments.covers(data, bytes) || variable("NCCL_LOCAL_REGISTER") == "0" ||
+      rank.runtime.skips_registration(backend, data))
     return Registered::no;
   const auto holds_all = [&](const ResourceOp& resource) { return holds(resource, data, bytes); };
   if (!rank.attachments.any_live(holds_all)) return Registered::perhaps;

@@ -51,16 +51,16 @@ class DeviceWork {
     has_finished_.wait(lock, [&] { return finished_ >= end; });
   }
 
-  /// As `await`, but returns true if it stops waiting at `limit`. Until the tasks that it has given
-  /// up on are done, later calls return false at once.
-  bool gives_up_at(std::chrono::steady_clock::time_point limit) {
+  /// As `await`, but returns false if it gives up after `limit`. Until the tasks that it has given
+  /// up on are done, later calls return true at once.
+  bool await_or_give_up(std::chrono::duration<double> limit) {
     std::unique_lock<std::mutex> lock(mutex_);
-    if (finished_ < given_up_) return false;
+    if (finished_ < given_up_) return true;
     is_last_open_ = false;
     const std::uint64_t end = finished_ + epochs_.size();
-    if (has_finished_.wait_until(lock, limit, [&] { return finished_ >= end; })) return false;
+    if (has_finished_.wait_for(lock, limit, [&] { return finished_ >= end; })) return true;
     given_up_ = end;
-    return true;
+    return false;
   }
 
   [[nodiscard]] bool is_busy() {
@@ -78,7 +78,7 @@ class DeviceWork {
   std::condition_variable has_finished_;
   std::deque<Epoch> epochs_;    // From the oldest that has a task left.
   std::uint64_t finished_ = 0;  // How many came before those.
-  std::uint64_t given_up_ = 0;  // `gives_up_at` has stopped waiting for the epochs before this.
+  std::uint64_t given_up_ = 0;  // A wait has given up on the epochs before this.
   bool is_last_open_ = false;
 };
 

@@ -65,7 +65,15 @@ class HostDevices : public HostInterface {
     return allocations.add(bytes, -1, MemoryKind::pinned).memory.get();
   }
 
-  void deallocate(void* memory) override { free_rule_.await(release(memory)); }
+  void simulate_free_wait(const void* memory, const Deadline& deadline) override {
+    if (const std::optional<Allocation> found = allocations.find(memory))
+      free_rule_.await(work_before_free(*found), deadline);
+  }
+  /// This keeps the memory until the work that CUDA would wait for is done.
+  void deallocate(void* memory) override {
+    const Allocation freed = allocations.remove(memory);
+    for (const auto& device : work_before_free(freed)) device.second->keep(freed.memory);
+  }
   void deallocate_registrable(void* memory) override { deallocate(memory); }
   void deallocate_pinned(void* memory) override { deallocate(memory); }
 
@@ -91,8 +99,7 @@ class HostDevices : public HostInterface {
     const std::optional<Allocation> found = allocations.find(address);
     if (!found) return {};
     const auto begin = reinterpret_cast<std::uintptr_t>(found->memory.get());
-    return {true, found->device, begin + found->bytes, found->kind == MemoryKind::registrable,
-            found->kind == MemoryKind::pool};
+    return {true, found->device, begin + found->bytes, found->kind == MemoryKind::registrable};
   }
   void copy(void* to, const void* from, std::size_t bytes, cudaStream_t /*stream*/) override {
     std::memcpy(to, from, bytes);
@@ -183,21 +190,6 @@ class HostDevices : public HostInterface {
     worker(stream, current_device())->push(std::move(task));
   }
 
-  /// Frees memory once the work that CUDA's free would wait for is done, and returns that work.
-  std::map<int, std::shared_ptr<DeviceWork>> release(void* memory) {
-    const Allocation freed = allocations.remove(memory);
-    std::map<int, std::shared_ptr<DeviceWork>> busy = busy_devices();
-    if (freed.device >= 0 && !busy.empty()) {
-      std::set<int> affected;
-      if (freed.kind == MemoryKind::device) affected = peers_of(freed.device);
-      affected.insert(freed.device);
-      for (auto one = busy.begin(); one != busy.end();)
-        one = affected.count(one->first) != 0 ? std::next(one) : busy.erase(one);
-    }
-    for (const auto& device : busy) device.second->keep(freed.memory);
-    return busy;
-  }
-
   /// The devices that share a communicator with `device`. NCCL gives them access to its memory.
   virtual std::set<int> peers_of(int device) = 0;
 
@@ -252,12 +244,25 @@ class HostDevices : public HostInterface {
     return current_device();
   }
 
-  std::map<int, std::shared_ptr<DeviceWork>> busy_devices() {
-    std::map<int, std::shared_ptr<DeviceWork>> busy;
+  BusyDevices busy_devices() {
+    BusyDevices busy;
     const std::lock_guard<std::mutex> lock(mutex_);
     for (const auto& [device, state] : devices_) {
       if (state.work->is_busy()) busy.emplace(device, state.work);
     }
+    return busy;
+  }
+
+  /// Pinned memory waits for all devices, that of `cudaMalloc` for its own and its peers, and any
+  /// other for its own.
+  BusyDevices work_before_free(const Allocation& allocation) {
+    BusyDevices busy = busy_devices();
+    if (allocation.device < 0 || busy.empty()) return busy;
+    std::set<int> affected;
+    if (allocation.kind == MemoryKind::device) affected = peers_of(allocation.device);
+    affected.insert(allocation.device);
+    for (auto one = busy.begin(); one != busy.end();)
+      one = affected.count(one->first) != 0 ? std::next(one) : busy.erase(one);
     return busy;
   }
 

@@ -27,17 +27,22 @@ namespace detail {
   return block;
 }
 
-/// Whether `memory` may be such a block, which NCCL cannot register.
-[[gnu::cold]] inline bool is_pooled_by_probe(Backend& backend, const void* memory) {
-  return process::state().malloc_probe.waits(backend) && backend.locate(memory).is_in_pool;
+/// NCCL cannot register such a block. So that all ranks stay alike, the memory that came from
+/// `cudaMalloc` before is not registered either.
+inline bool skips_registration(Backend& backend, const void* memory) {
+  return process::state().malloc_probe.waits(backend) && !backend.locate(memory).is_mapped;
 }
 
 inline Block allocate_new(const Allocator& allocator, std::size_t bytes) {
   Backend& backend = *allocator.backend;
+  MallocProbe& probe = process::state().malloc_probe;
+  if (allocator.kind == MemoryKind::device && probe.waits(backend))
+    return allocate_from_pool(allocator, bytes);
+  ++probe.allocating;
+  const ScopeExit leave([&] { --probe.allocating; });
   if (allocator.kind == MemoryKind::registrable)
     return {backend.allocate_registrable(bytes), bytes};
   if (allocator.kind == MemoryKind::pinned) return {backend.allocate_pinned(bytes), bytes};
-  if (process::state().malloc_probe.waits(backend)) return allocate_from_pool(allocator, bytes);
   return {backend.allocate(bytes), bytes};
 }
 

@@ -6,7 +6,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "nccl_cpp/detail/backend/device_selection.hpp"
@@ -30,7 +29,10 @@ namespace detail {
 
   if ((options.profiler.begin == nullptr) != (options.profiler.end == nullptr))
     context.refuse("a profiler needs both begin and end");
-  context.attempt([&] { is_checked(options), keepalive_timeout(options); });
+  context.attempt([&] {
+    is_checked(options), keepalive_timeout(options);
+    process::state().malloc_probe.read_setting();
+  });
   const std::string folder = dump_folder();
   const std::string why = folder.empty() ? "" : prepare_dump_folder(folder);
   if (!why.empty()) context.refuse("cannot write to NCCL_CPP_DUMP_DIR, '", folder, "': ", why);
@@ -125,18 +127,13 @@ inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
   return {};
 }
 
-/// Tells the `MallocProbe` of the devices of new ranks, of which `first` is on the current one. It
-/// keeps the probe's block for its barriers, since a free could wait for the user's kernels.
-[[gnu::cold]] inline void probe_malloc(Rank& first, const std::vector<int>& devices) {
-  const auto allocate = [&] {
-    // A smaller block could come from a page that CUDA has already mapped.
-    constexpr std::size_t bytes = std::size_t{2} << 20U;
-    const Block old =
-        std::exchange(first.scratch.barrier_byte, {first.backend.allocate(bytes), bytes});
-    if (old.memory != nullptr) release_memory({&first.backend, first.device}, old);
-  };
+/// Tells the `MallocProbe` of the devices of new ranks. Its block is never freed, since a free
+/// could wait for the user's kernels.
+[[gnu::cold]] inline void probe_malloc(Backend& backend, const std::vector<int>& devices) {
+  // A smaller block could come from a page that CUDA has already mapped.
+  const auto allocate = [&] { backend.allocate(std::size_t{2} << 20U); };
   for (const int device : devices)
-    process::state().malloc_probe.add_device(first.backend, device, allocate);
+    process::state().malloc_probe.add_device(backend, device, allocate);
 }
 
 /// Makes the ranks of `args`, whose arguments have been checked, and returns their owners.
@@ -156,12 +153,12 @@ inline Coordination local_coordination(std::uint64_t name, bool is_whole) {
     context.attempt([&] { ranks.back()->join(); });
   }
   try {
-    run_with_deadline(ranks, {ranks.front()}, deadline,
-                      [first = ranks.front().get(), kept = new_shared<InitArgs>(args),
-                       pending_init = prepare_init(ranks)] {
-                        probe_malloc(*first, kept->devices);
-                        first->backend.create(*kept, *pending_init);
-                      });
+    run_with_deadline(
+        ranks, {ranks.front()}, deadline,
+        [&backend, kept = new_shared<InitArgs>(args), pending_init = prepare_init(ranks)] {
+          probe_malloc(backend, kept->devices);
+          backend.create(*kept, *pending_init);
+        });
   } catch (Fault& fault) {
     if (shared_gpu.empty()) shared_gpu = describe_shared_device(args);
     if (is_invalid_usage(fault) && !shared_gpu.empty())

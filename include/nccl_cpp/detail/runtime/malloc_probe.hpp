@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "nccl_cpp/detail/backend/temporary_stream.hpp"
-#include "nccl_cpp/detail/base/algorithms.hpp"
+#include "nccl_cpp/detail/base/environment.hpp"
 #include "nccl_cpp/detail/base/function.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
@@ -15,9 +15,16 @@ namespace detail {
 /// then also wait for a peer device's NCCL kernel, which may be waiting for the allocating thread.
 class MallocProbe {
  public:
-  /// Whether it has been seen to wait. If so, device memory must come from CUDA's pool.
+  /// Whether it is taken to wait. If so, device memory must come from CUDA's pool.
   [[nodiscard]] bool waits(const Backend& backend) const noexcept {
     return waits_ && backend.nccl2_api() != nullptr;
+  }
+
+  /// Takes the user's answer in place of the probe's, if there is one. Throws if it is malformed.
+  [[gnu::cold]] void read_setting() {
+    constexpr const char* name = "NCCL_CPP_MEMORY_POOL";
+    if (switch_is_on(name)) waits_ = true;
+    if (!variable(name).empty()) is_decided_ = true;
   }
 
   /// Notes a device that is about to get a rank. The process's second device starts the probe, on
@@ -26,32 +33,38 @@ class MallocProbe {
     if (backend.nccl2_api() == nullptr) return;
     const std::lock_guard<std::mutex> lock(mutex_);
     if (first_device_ < 0) first_device_ = device;
-    if (device == first_device_ || has_run_) return;
-    has_run_ = true;
-    ignore_errors([&] { waits_ = run(backend, allocate); });
+    if (device == first_device_ || is_decided_.exchange(true)) return;
+    ignore_errors([&] {
+      if (run(backend, allocate)) waits_ = true;
+    });
   }
+
+  /// How many threads are inside an allocator, which a timeout then points out.
+  std::atomic<int> allocating{0};
 
  private:
   enum class Outcome : std::uint8_t { returned_early, waited, unclear };
 
-  /// Keeps a stream busy until the allocation has returned, but for at most 50 ms.
+  /// A host function that keeps a stream busy until the allocation has returned, or for `limit`.
   struct Pause {
-    Deadline deadline{Seconds(0.05)};
-    std::atomic<bool> is_released{false};
-    std::atomic<bool> has_ended{false};
+    static constexpr Seconds limit{0.05};
+    enum class Stage : std::uint8_t { queued, running, released, ended };
+
+    std::atomic<Stage> stage{Stage::queued};
     Clock::time_point end{};
 
     [[gnu::cold]] static void run(void* self) {
       Pause& pause = *static_cast<Pause*>(self);
-      pause.deadline.poll([&] { return pause.is_released.load(); });
+      pause.stage = Stage::running;
+      Deadline(limit).poll([&] { return pause.stage == Stage::released; });
       pause.end = Clock::now();
-      pause.has_ended = true;
+      pause.stage = Stage::ended;
     }
   };
 
   /// One early return proves that it does not wait. The opposite takes three tries, because an
   /// allocation can also be slow, above all while other threads create their contexts.
-  [[gnu::cold]] static bool run(Backend& backend, FunctionRef<void()> allocate) {
+  [[gnu::cold]] bool run(Backend& backend, FunctionRef<void()> allocate) {
     int waited = 0;
     for (int tries = 0; tries < 12 && waited < 3; ++tries) {
       const Outcome outcome = try_once(backend, allocate);
@@ -62,23 +75,30 @@ class MallocProbe {
     // This throws if there is no pool to turn to.
     const TemporaryStream stream(backend);
     backend.deallocate_async(backend.allocate_async(1, stream.handle()), stream.handle());
+    warn("cudaMalloc waits for running work here, so device memory comes from CUDA's pool");
     return true;
   }
 
-  [[gnu::cold]] static Outcome try_once(Backend& backend, FunctionRef<void()> allocate) {
-    Pause pause;
+  /// It has waited only if it lasted most of the pause, and returned right after that.
+  [[gnu::cold]] Outcome try_once(Backend& backend, FunctionRef<void()> allocate) {
+    using Stage = Pause::Stage;
+    pause_.stage = Stage::queued;
     const TemporaryStream stream(backend);
-    const ScopeExit release([&] { pause.is_released = true; });
-    backend.launch_host_function(stream.handle(), Pause::run, &pause);
-    if (pause.has_ended) return Outcome::unclear;  // Launches block, as under a debugger.
+    backend.launch_host_function(stream.handle(), Pause::run, &pause_);
+    while (pause_.stage == Stage::queued && !backend.stream_is_idle(stream.handle())) back_off({});
+    if (pause_.stage != Stage::running) return Outcome::unclear;  // Launches may be set to block.
+    const auto start = Clock::now();
     allocate();
-    if (!pause.has_ended) return Outcome::returned_early;
-    return Clock::now() - pause.end < Seconds(0.01) ? Outcome::waited : Outcome::unclear;
+    if (pause_.stage.exchange(Stage::released) == Stage::running) return Outcome::returned_early;
+    const bool has_waited =
+        pause_.end - start > Pause::limit / 2 && Clock::now() - pause_.end < Pause::limit / 5;
+    return has_waited ? Outcome::waited : Outcome::unclear;
   }
 
   std::mutex mutex_;
   int first_device_ = -1;
-  bool has_run_ = false;
+  Pause pause_;
+  std::atomic<bool> is_decided_{false};
   std::atomic<bool> waits_{false};
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 
@@ -146,6 +147,9 @@ class Reclaimer {
       if (backend_.nccl2_api() != nullptr) graph->destroy();
     }
     bool has_freed = !graphs_.empty();
+    Seconds limit(1);
+    for (const RankPtr& rank : ranks_) limit = std::min(limit, rank->timeout.load() / 4);
+    const Deadline simulated(limit);
     for (Allocator allocator;; has_freed = true) {
       Vector<Block> blocks;
       state_.releases.with(backend_, [&](DeadObjects& dead) {
@@ -156,7 +160,11 @@ class Reclaimer {
         }
       });
       if (blocks.empty()) return has_freed;
-      for (const Block block : blocks) ignore_errors([&] { free(allocator, block.memory); });
+      for (const Block block : blocks)
+        ignore_errors([&] {
+          backend_.simulate_free_wait(block.memory, simulated);
+          free(allocator, block.memory);
+        });
     }
   }
 

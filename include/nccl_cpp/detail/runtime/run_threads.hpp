@@ -99,8 +99,8 @@ class RankThreads {
   }
 
   const Vector<const RankPtr*>& owners_;
-  Vector<RankPtr>
-      ranks_;  // As they were at first. The function may close or replace its communicator.
+  /// The ranks at the start, since the function may close or replace its communicator.
+  Vector<RankPtr> ranks_;
   std::mutex mutex_;
   Vector<std::exception_ptr> errors_;
   Vector<std::exception_ptr> in_order_;

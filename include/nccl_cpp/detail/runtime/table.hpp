@@ -43,7 +43,7 @@ NCCL_CPP_DETAIL_API const Runtime& runtime_table() noexcept {
     all.allocate = allocate;
     all.allocate_for = allocate_for;
     all.allocate_on_stream = allocate_on_stream;
-    all.is_pooled_by_probe = is_pooled_by_probe;
+    all.skips_registration = skips_registration;
     all.find_scratch = find_scratch;
     all.release_memory = release_memory;
     all.release_on_stream = release_on_stream;
