@@ -44,21 +44,21 @@ class MallocProbe {
 
  private:
   enum class Outcome : std::uint8_t { returned_early, waited, unclear };
+  enum class PauseStage : std::uint8_t { queued, running, released, ended };
 
   /// A host function that keeps a stream busy until the allocation has returned, or for `limit`.
   struct Pause {
     static constexpr Seconds limit{0.05};
-    enum class Stage : std::uint8_t { queued, running, released, ended };
 
-    std::atomic<Stage> stage{Stage::queued};
+    std::atomic<PauseStage> stage{PauseStage::queued};
     Clock::time_point end{};
 
     [[gnu::cold]] static void run(void* self) {
       Pause& pause = *static_cast<Pause*>(self);
-      pause.stage = Stage::running;
-      Deadline(limit).poll([&] { return pause.stage == Stage::released; });
+      pause.stage = PauseStage::running;
+      Deadline(limit).poll([&] { return pause.stage == PauseStage::released; });
       pause.end = Clock::now();
-      pause.stage = Stage::ended;
+      pause.stage = PauseStage::ended;
     }
   };
 
@@ -81,15 +81,17 @@ class MallocProbe {
 
   /// It has waited only if it lasted most of the pause, and returned right after that.
   [[gnu::cold]] Outcome try_once(Backend& backend, FunctionRef<void()> allocate) {
-    using Stage = Pause::Stage;
-    pause_.stage = Stage::queued;
+    pause_.stage = PauseStage::queued;
     const TemporaryStream stream(backend);
     backend.launch_host_function(stream.handle(), Pause::run, &pause_);
-    while (pause_.stage == Stage::queued && !backend.stream_is_idle(stream.handle())) back_off({});
-    if (pause_.stage != Stage::running) return Outcome::unclear;  // Launches may be set to block.
+    while (pause_.stage == PauseStage::queued && !backend.stream_is_idle(stream.handle()))
+      back_off({});
+    if (pause_.stage != PauseStage::running)
+      return Outcome::unclear;  // Launches may be set to block.
     const auto start = Clock::now();
     allocate();
-    if (pause_.stage.exchange(Stage::released) == Stage::running) return Outcome::returned_early;
+    if (pause_.stage.exchange(PauseStage::released) == PauseStage::running)
+      return Outcome::returned_early;
     const bool has_waited =
         pause_.end - start > Pause::limit / 2 && Clock::now() - pause_.end < Pause::limit / 5;
     return has_waited ? Outcome::waited : Outcome::unclear;
