@@ -17,9 +17,9 @@ using PublicTypes =
          nc::PreMulSum<int>, nc::DataTypeOf<int>, nc::UniqueId, nc::Peer, nc::Mesh<>, nc::MeshAxis,
          nc::Options, nc::CallConfig, nc::Profiler, nc::BucketOptions, nc::FusedOptions,
          nc::CallSite, nc::RecordedCall, nc::MemoryStats, nc::Version, nc::BufferKind,
-         nc::StreamKind, nc::Feature, nc::HostFault, nc::Wire, nc::Error, nc::InvalidArgument,
-         nc::Unsupported, nc::Timeout, nc::Mismatch, nc::RankDied, nc::SymmetricBuffer<int>,
-         nc::LowLatency<>, nc::LowLatencyOptions>;
+         nc::StreamKind, nc::Feature, nc::HostFault, nc::HostStats, nc::Wire, nc::Error,
+         nc::InvalidArgument, nc::Unsupported, nc::Timeout, nc::Mismatch, nc::RankDied,
+         nc::SymmetricBuffer<int>, nc::LowLatency<>, nc::LowLatencyOptions>;
 
 /// Each type is in this function's symbol, so it links only if both files mean the same types.
 bool takes(PublicTypes types);

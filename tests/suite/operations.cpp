@@ -115,9 +115,13 @@ TEST_CASE("operations run on the default streams and on a raw one", "[both_ways]
     check(stream.native_handle());
     check(nc::StreamRef(stream));
     check(Convertible{stream.native_handle()});
-    if (!tested_backend()->is_non_blocking({})) check(cudaStreamPerThread);
-    // Threads that share a GPU share its legacy stream, where they would wait for each other.
-    if (!on_gpu() || !ranks_are_threads() || comm.size() <= nc::device_count<Tested>()) {
+    // Ranks on one stream would wait for each other. Threads that share a GPU share its legacy
+    // stream, and the ranks of one thread also its per-thread stream.
+    const bool shares_gpu =
+        on_gpu() && ranks_are_threads() && comm.size() > nc::device_count<Tested>();
+    if (!tested_backend()->is_non_blocking({}) && !(shares_gpu && has_one_thread()))
+      check(cudaStreamPerThread);
+    if (!shares_gpu) {
       check(nullptr);
       check(cudaStreamLegacy);
     }

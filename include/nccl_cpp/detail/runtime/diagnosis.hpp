@@ -8,6 +8,7 @@
 #include "nccl_cpp/detail/base/machine.hpp"
 #include "nccl_cpp/detail/bootstrap/coordinator_client.hpp"
 #include "nccl_cpp/detail/call/rank.hpp"
+#include "nccl_cpp/detail/runtime/process.hpp"
 
 // Finds the process that is at fault, and reports a failure to the other ranks.
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
