@@ -46,7 +46,8 @@ class Buffer {
   /// earlier work and reuses one. If memory is short, it waits for the work that keeps them from
   /// being freed. It throws `InvalidArgument` for a bad device, an empty communicator or a size
   /// that overflows, and `Error` if the allocation fails. The memory is from CUDA's pool instead
-  /// if `cudaMalloc` is found to wait for kernels, or with `NCCL_CPP_MEMORY_POOL=1`.
+  /// once `cudaMalloc` is found to wait for kernels, or once a communicator has been made with
+  /// `NCCL_CPP_MEMORY_POOL=1`.
   Buffer(std::size_t count, detail::Placement<B> where, CallSite site = CallSite::current())
       : Buffer(count, where, BufferKind::cuda, site) {}
 

@@ -31,7 +31,8 @@ class Registration {
   /// Registers `memory`, which it does not own, and blocks until NCCL has done so. It involves no
   /// other rank. It throws `InvalidArgument` if the memory is null, has no elements, is
   /// stream-ordered or is another device's `Buffer`, and inside a `Group` or the capture of a
-  /// `Graph`. A `Timeout` or an `Error` fails the communicator.
+  /// `Graph`. A `Timeout` or an `Error` fails the communicator. While plain buffers come from
+  /// CUDA's pool, as with `NCCL_CPP_MEMORY_POOL=1`, it affects only memory from NCCL's allocator.
   template <class Range>
   Registration(const Communicator<B>& comm, Range&& memory, CallSite site = CallSite::current()) {
     static_assert(detail::if_used<features::registration, B>,
@@ -45,8 +46,8 @@ class Registration {
     if (detail::is_stream_ordered(memory))
       context.refuse("NCCL cannot register a stream-ordered Buffer; make it with a communicator");
     rank.runtime.ready_handle(rank, context);
-    if (!rank.runtime.skips_registration(rank.backend, resource->data))
-      detail::run_resource_ops(ranks, {resource}, context);
+    resource->is_skipped = rank.runtime.skips_registration(rank.backend, resource->data);
+    if (!resource->is_skipped) detail::run_resource_ops(ranks, {resource}, context);
     state_ = detail::new_shared<detail::Resource>(rank, resource);
   }
 

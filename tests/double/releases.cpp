@@ -174,6 +174,29 @@ TEST_CASE("no allocation deadlocks if cudaMalloc waits for peers", "[.malloc_wai
 #endif
 }
 
+#if NCCL_CPP_HAS_REGISTRATION
+// This changes the process for good.
+TEST_CASE("a registration from before the turn to the pool still counts", "[.late_pool]") {
+  AllRanks ranks;
+  std::vector<Buffer<int>> rows;
+  std::vector<nc::Registration<Tested>> registrations;
+  for (std::size_t rank = 0; rank < 2; ++rank) {
+    rows.push_back(
+        buffer_of(rank == 0 ? Ints{1, 2, 3} : Ints(3), ranks.comms[rank], ranks.streams[rank]));
+    registrations.emplace_back(ranks.comms[rank], rows.back());
+  }
+  const Setting pool("NCCL_CPP_MEMORY_POOL", "1");
+  Comm::for_devices({0});
+  {
+    // The receiver packs, so the sender must copy its registered memory too.
+    const Group group;
+    nc::send(ranks.comms[0], nc::Strided(rows[0].data(), 1, 2, 2), 1, ranks.streams[0]);
+    nc::recv(ranks.comms[1], nc::Strided(rows[1].data(), 2, 1, 2), 0, ranks.streams[1]);
+  }
+  CHECK(rows[1].to_vector(ranks.streams[1]) == Ints{1, 0, 2});
+}
+#endif
+
 TEST_CASE("a timeout names an allocation that waits although the probe saw none do so") {
   const Stuck stuck;
   const nc::detail::ScopeExit restore([] { test_double::set_allocations_wait(false); });

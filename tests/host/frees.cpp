@@ -3,6 +3,7 @@
 #include <atomic>
 #include <future>
 #include <nccl_cpp/host.hpp>
+#include <thread>
 
 #include "support/harness.hpp"
 #include "support/warnings.hpp"
@@ -79,6 +80,23 @@ TEST_CASE("a free stops waiting before any rank would time out") {
   };
   const Warnings hidden;
   on_bare_ranks(body);
+}
+
+TEST_CASE("a free stops waiting if a rank is created meanwhile") {
+  const nc::UniqueId id = nc::UniqueId::create<Tested>();
+  const nc::Options brisk{std::chrono::milliseconds(800)};
+  const nc::Stream<nc::Host> side(0);
+  std::promise<void> go;
+  side.enqueue([started = go.get_future()] { started.wait(); });
+  auto peer = std::async(std::launch::async, [&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    return Comm(id, 1, 2, 1, brisk);
+  });
+  const Warnings hidden;
+  static_cast<void>(Buffer<int>(1, 0));
+  go.set_value();
+  const Comm own(id, 0, 2, 0, brisk);
+  CHECK(peer.get().size() == 2);
 }
 
 TEST_CASE("a function that owns a buffer does not wait for itself") {

@@ -1,5 +1,6 @@
 // The probe for a `cudaMalloc` that waits, while the driver is slow at everything else.
 
+#include <future>
 #include <nccl_cpp/detail/backend/nccl_api.hpp>
 #include <nccl_cpp/detail/host/host_backend.hpp>
 #include <nccl_cpp/detail/runtime/malloc_probe.hpp>
@@ -32,6 +33,30 @@ TEST_CASE("a driver that is slow to make streams is not taken for one whose cuda
   }
   CHECK(calls > 0);
   CHECK_FALSE(probe.waits(backend));
+}
+
+/// As CUDA may, it runs all host functions on one thread.
+struct SerialDriver : nc::detail::host::HostBackend {
+  SerialDriver() { set_nccl2_api(api); }
+  void launch_host_function(cudaStream_t /*stream*/, void (*function)(void*),
+                            void* argument) override {
+    HostBackend::launch_host_function(cudaStreamLegacy, function, argument);
+  }
+
+  nc::detail::NcclApi api;
+};
+
+TEST_CASE("the probe does not wait for a host function of the user's") {
+  static auto& backend = *new SerialDriver();
+  std::promise<void> go;
+  backend.enqueue(cudaStreamLegacy, [started = go.get_future()] { started.wait(); });
+  nc::detail::MallocProbe probe;
+  int calls = 0;
+  for (const int device : {0, 1}) probe.add_device(backend, device, [&] { ++calls; });
+  go.set_value();
+  CHECK(calls == 0);
+  CHECK_FALSE(probe.waits(backend));
+  backend.await_device();
 }
 
 }  // namespace slow_driver

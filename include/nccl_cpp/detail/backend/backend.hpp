@@ -13,6 +13,7 @@
 
 #include "nccl_cpp/detail/backend/library.hpp"
 #include "nccl_cpp/detail/base/deadline.hpp"
+#include "nccl_cpp/detail/base/function.hpp"
 #include "nccl_cpp/diagnostics.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
@@ -94,9 +95,9 @@ class Backend {
   virtual void* allocate(std::size_t bytes) = 0;
   /// This is safe under running work, but may block until the device and its peers are idle.
   virtual void deallocate(void* memory) = 0;
-  /// Comes before any free. A simulator waits here for what CUDA's free would wait for, but only
-  /// until the deadline, so that no rank times out because of that.
-  virtual void simulate_free_wait(const void* memory, const Deadline& deadline) = 0;
+  /// Comes before a free that is not stream-ordered. A simulator waits here for what CUDA's free
+  /// would wait for, until `must_stop()`.
+  virtual void simulate_free_wait(const void* memory, FunctionRef<bool()> must_stop) = 0;
   /// Page-locked host memory, which every device can reach.
   virtual void* allocate_pinned(std::size_t bytes) = 0;
   /// This may block until every device is idle.

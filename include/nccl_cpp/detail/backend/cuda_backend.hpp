@@ -78,7 +78,7 @@ class CudaBackend : public Backend {
   }
 
   void deallocate(void* memory) override { check(cuda_.cudaFree(memory), "cudaFree"); }
-  void simulate_free_wait(const void* /*memory*/, const Deadline& /*deadline*/) override {}
+  void simulate_free_wait(const void* /*memory*/, FunctionRef<bool()> /*must_stop*/) override {}
 
   void* allocate_pinned(std::size_t bytes) override {
     return allocate_with("cudaHostAlloc", bytes, [&](void** memory) {
@@ -157,14 +157,14 @@ class CudaBackend : public Backend {
     check(cuda_.cudaMemsetAsync(memory, value, bytes, stream), "cudaMemsetAsync");
   }
 
-  cudaStream_t create_stream(int priority, unsigned flags) override {
+  [[gnu::noinline]] cudaStream_t create_stream(int priority, unsigned flags) override {
     cudaStream_t stream = nullptr;
     check(cuda_.cudaStreamCreateWithPriority(&stream, flags, priority),
           "cudaStreamCreateWithPriority");
     if (threads_may_share_gpu()) record_timed_event(stream);
     return stream;
   }
-  void destroy_stream(cudaStream_t stream) override {
+  [[gnu::noinline]] void destroy_stream(cudaStream_t stream) override {
     const AnyContext context;
     check(cuda_.cudaStreamDestroy(stream), "cudaStreamDestroy");
   }
@@ -207,7 +207,7 @@ class CudaBackend : public Backend {
     check(cuda_.cudaEventCreateWithFlags(&event, flags), "cudaEventCreateWithFlags");
     return event;
   }
-  void destroy_event(cudaEvent_t event) override {
+  [[gnu::noinline]] void destroy_event(cudaEvent_t event) override {
     const AnyContext context;
     check(cuda_.cudaEventDestroy(event), "cudaEventDestroy");
   }
@@ -266,7 +266,7 @@ class CudaBackend : public Backend {
   void launch_graph(void* graph, cudaStream_t stream) override {
     check(cuda_.cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), stream), "cudaGraphLaunch");
   }
-  void destroy_graph(void* graph) override {
+  [[gnu::noinline]] void destroy_graph(void* graph) override {
     const AnyContext context;
     check(cuda_.cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph)), "cudaGraphExecDestroy");
   }

@@ -133,8 +133,7 @@ class NcclLifecycle : public NcclCommon {
   }
 
   /// Runs `init` in a group, whose end is where NCCL waits for the other ranks.
-  template <class Init>
-  void begin(PendingInit& pending_init, const Init& init) {
+  [[gnu::cold]] void begin(PendingInit& pending_init, FunctionRef<void()> init) {
     // Before 2.14 the handles come only at the end, and a failed group destroys them itself.
     const bool early = library().has(Feature::non_blocking);
     grouped(*this, [&] {

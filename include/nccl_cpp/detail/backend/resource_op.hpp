@@ -21,6 +21,7 @@ struct ResourceOp {
   std::shared_ptr<void> requirements{};
   void* handle = nullptr;    // The result, or where a device communicator goes.
   std::uint64_t number = 0;  // The collective that made a window, which is the same on all ranks.
+  bool is_skipped = false;   // A registration that NCCL has not been told of.
 };
 
 }  // namespace detail

@@ -12,9 +12,8 @@ class TemporaryStream {
       : backend_(backend), handle_(backend.create_stream(0, cudaStreamNonBlocking)) {}
   TemporaryStream(const TemporaryStream&) = delete;
   TemporaryStream& operator=(const TemporaryStream&) = delete;
-  /// Waits for its work.
+  /// CUDA lets its work go on.
   [[gnu::cold]] ~TemporaryStream() {
-    while (!backend_.stream_is_idle(handle_)) back_off({});
     ignore_errors([&] { backend_.destroy_stream(handle_); });
   }
 

@@ -29,11 +29,16 @@ inline Registered registration_of(const Rank& rank, const void* data, std::size_
     return Registered::no;
   if (backend.is_capturing(stream) && variable("NCCL_GRAPH_REGISTER") != "0")
     return registration_by_capture(backend, data);
-  if (!rank.attachments.covers(data, bytes) || variable("NCCL_LOCAL_REGISTER") == "0" ||
-      rank.runtime.skips_registration(backend, data))
+  if (!rank.attachments.covers(data, bytes) || variable("NCCL_LOCAL_REGISTER") == "0")
     return Registered::no;
-  const auto holds_all = [&](const ResourceOp& resource) { return holds(resource, data, bytes); };
-  if (!rank.attachments.any_live(holds_all)) return Registered::perhaps;
+  bool is_skipped = false;
+  const auto holds_all = [&](const ResourceOp& resource) {
+    if (!holds(resource, data, bytes)) return false;
+    is_skipped = resource.is_skipped;
+    return !is_skipped;
+  };
+  if (!rank.attachments.any_live(holds_all))
+    return is_skipped ? Registered::no : Registered::perhaps;
   return backend.locate(data).is_mapped ? Registered::nccl_memory : Registered::cuda_memory;
 }
 

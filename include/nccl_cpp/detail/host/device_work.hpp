@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "nccl_cpp/detail/base/config.hpp"
+#include "nccl_cpp/detail/base/function.hpp"
 
 NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail::host {
@@ -51,16 +51,24 @@ class DeviceWork {
     has_finished_.wait(lock, [&] { return finished_ >= end; });
   }
 
-  /// As `await`, but returns false if it gives up after `limit`. Until the tasks that it has given
-  /// up on are done, later calls return true at once.
-  bool await_or_give_up(std::chrono::duration<double> limit) {
+  /// As `await`, but gives up and returns false once `must_stop()`. Until the tasks that it has
+  /// given up on are done, later calls return true at once.
+  bool await_or_give_up(FunctionRef<bool()> must_stop) {
     std::unique_lock<std::mutex> lock(mutex_);
     if (finished_ < given_up_) return true;
     is_last_open_ = false;
     const std::uint64_t end = finished_ + epochs_.size();
-    if (has_finished_.wait_for(lock, limit, [&] { return finished_ >= end; })) return true;
-    given_up_ = end;
-    return false;
+    for (bool is_last_try = false; !has_finished_.wait_for(lock, std::chrono::milliseconds(2),
+                                                           [&] { return finished_ >= end; });) {
+      if (is_last_try) {
+        given_up_ = end;
+        return false;
+      }
+      lock.unlock();
+      is_last_try = must_stop();
+      lock.lock();
+    }
+    return true;
   }
 
   [[nodiscard]] bool is_busy() {

@@ -17,12 +17,12 @@ using BusyDevices = std::map<int, std::shared_ptr<DeviceWork>>;
 /// frees, which `Host` cannot see. So where a GPU would hang, this warns and goes on.
 class FreeRule {
  public:
-  void await(const BusyDevices& busy, const Deadline& deadline) {
+  void await(const BusyDevices& busy, FunctionRef<bool()> must_stop) {
     // A function may own a buffer, and would wait for itself.
     if (process::is_host_worker) return;
     int stuck = -1;
     for (const auto& [device, work] : busy) {
-      if (!work->await_or_give_up(deadline.left()) && stuck < 0) stuck = device;
+      if (!work->await_or_give_up(must_stop) && stuck < 0) stuck = device;
     }
     if (stuck < 0) return;
     ++blocked_;

@@ -65,9 +65,9 @@ class HostDevices : public HostInterface {
     return allocations.add(bytes, -1, MemoryKind::pinned).memory.get();
   }
 
-  void simulate_free_wait(const void* memory, const Deadline& deadline) override {
+  void simulate_free_wait(const void* memory, FunctionRef<bool()> must_stop) override {
     if (const std::optional<Allocation> found = allocations.find(memory))
-      free_rule_.await(work_before_free(*found), deadline);
+      free_rule_.await(work_before_free(*found), must_stop);
   }
   /// This keeps the memory until the work that CUDA would wait for is done.
   void deallocate(void* memory) override {

@@ -21,14 +21,16 @@ namespace detail {
   const AsyncCall call([&] {
     backend.init_helper_thread(allocator.device);
     process::state().pools.add_pool(backend, allocator.device);
-    block.memory = backend.allocate_async(bytes, TemporaryStream(backend).handle());
+    const TemporaryStream stream(backend);
+    block.memory = backend.allocate_async(bytes, stream.handle());
+    while (!backend.stream_is_idle(stream.handle())) back_off({});
   });
   call.await(Deadline::never());
   return block;
 }
 
-/// NCCL cannot register such a block. So that all ranks stay alike, the memory that came from
-/// `cudaMalloc` before is not registered either.
+/// NCCL cannot register such a block. So that all ranks stay alike, no new registration of memory
+/// that came from `cudaMalloc` before is made either.
 inline bool skips_registration(Backend& backend, const void* memory) {
   return process::state().malloc_probe.waits(backend) && !backend.locate(memory).is_mapped;
 }

@@ -48,10 +48,11 @@ inline RankName name_of(const Rank& rank) {
     }
     const RankName exited = rank->coordinator->exited(*rank->error_state);
     if (exited.rank >= 0) fault.add_clause(exited.text() + " has exited");
-    if (process::state().malloc_probe.allocating > 0 && rank->backend.nccl2_api() != nullptr) {
+    if (fault.kind == Fault::Kind::timeout && process::state().malloc_probe.allocating > 0 &&
+        rank->backend.nccl2_api() != nullptr) {
       fault.add_clause(
           "a thread of this process is inside an allocation, which may be waiting for this work, "
-          "so allocate earlier or set NCCL_CPP_MEMORY_POOL=1");
+          "so allocate earlier, or set NCCL_CPP_MEMORY_POOL=1 if that is cudaMalloc");
     }
     fault.text += answer.substr(lines);
   }

@@ -2,9 +2,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <mutex>
+#include <utility>
 
 #include "nccl_cpp/detail/backend/temporary_stream.hpp"
+#include "nccl_cpp/detail/base/algorithms.hpp"
 #include "nccl_cpp/detail/base/environment.hpp"
 #include "nccl_cpp/detail/base/function.hpp"
 
@@ -43,32 +46,34 @@ class MallocProbe {
   std::atomic<int> allocating{0};
 
  private:
-  enum class Outcome : std::uint8_t { returned_early, waited, unclear };
+  enum class Outcome : std::uint8_t { returned_early, waited, unclear, never_paused };
   enum class PauseStage : std::uint8_t { queued, running, released, ended };
 
-  /// A host function that keeps a stream busy until the allocation has returned, or for `limit`.
+  /// A host function that keeps a stream busy until it is released, or for `limit`.
   struct Pause {
-    static constexpr Seconds limit{0.05};
-
+    std::shared_ptr<Pause> self;  // The function keeps it alive, since nothing waits for its end.
+    Seconds limit{};
     std::atomic<PauseStage> stage{PauseStage::queued};
     Clock::time_point end{};
 
-    [[gnu::cold]] static void run(void* self) {
-      Pause& pause = *static_cast<Pause*>(self);
-      pause.stage = PauseStage::running;
-      Deadline(limit).poll([&] { return pause.stage == PauseStage::released; });
+    [[gnu::cold]] static void run(void* argument) {
+      Pause& pause = *static_cast<Pause*>(argument);
+      const std::shared_ptr<Pause> alive = std::move(pause.self);
+      if (pause.stage.exchange(PauseStage::running) == PauseStage::queued)
+        Deadline(pause.limit).poll([&] { return pause.stage == PauseStage::released; });
       pause.end = Clock::now();
       pause.stage = PauseStage::ended;
     }
   };
 
-  /// One early return proves that it does not wait. The opposite takes three tries, because an
-  /// allocation can also be slow, above all while other threads create their contexts.
-  [[gnu::cold]] bool run(Backend& backend, FunctionRef<void()> allocate) {
+  /// One early return proves that it does not wait. The opposite takes three tries with pauses of
+  /// different lengths, because an allocation can also be slow, above all while other threads
+  /// create their contexts.
+  [[gnu::cold]] static bool run(Backend& backend, FunctionRef<void()> allocate) {
     int waited = 0;
-    for (int tries = 0; tries < 12 && waited < 3; ++tries) {
-      const Outcome outcome = try_once(backend, allocate);
-      if (outcome == Outcome::returned_early) return false;
+    for (unsigned tries = 0; tries < 6 && waited < 3; ++tries) {
+      const Outcome outcome = try_once(backend, Seconds(0.04) * (1U << tries % 3), allocate);
+      if (outcome == Outcome::returned_early || outcome == Outcome::never_paused) return false;
       waited += static_cast<int>(outcome == Outcome::waited);
     }
     if (waited < 3) return false;
@@ -80,26 +85,28 @@ class MallocProbe {
   }
 
   /// It has waited only if it lasted most of the pause, and returned right after that.
-  [[gnu::cold]] Outcome try_once(Backend& backend, FunctionRef<void()> allocate) {
-    pause_.stage = PauseStage::queued;
+  [[gnu::cold]] static Outcome try_once(Backend& backend, Seconds limit,
+                                        FunctionRef<void()> allocate) {
+    const std::shared_ptr<Pause> shared = new_shared<Pause>();
+    Pause& pause = *shared;
+    pause.limit = limit;
+    pause.self = shared;
     const TemporaryStream stream(backend);
-    backend.launch_host_function(stream.handle(), Pause::run, &pause_);
-    while (pause_.stage == PauseStage::queued && !backend.stream_is_idle(stream.handle()))
-      back_off({});
-    if (pause_.stage != PauseStage::running)
-      return Outcome::unclear;  // Launches may be set to block.
+    backend.launch_host_function(stream.handle(), Pause::run, &pause);
+    // CUDA may run host functions one at a time, and so hold this one behind the user's.
+    const bool has_started =
+        Deadline(Seconds(0.25)).poll([&] { return pause.stage != PauseStage::queued; });
     const auto start = Clock::now();
-    allocate();
-    if (pause_.stage.exchange(PauseStage::released) == PauseStage::running)
-      return Outcome::returned_early;
-    const bool has_waited =
-        pause_.end - start > Pause::limit / 2 && Clock::now() - pause_.end < Pause::limit / 5;
+    if (has_started) allocate();
+    const PauseStage stage = pause.stage.exchange(PauseStage::released);
+    if (!has_started) return Outcome::never_paused;
+    if (stage == PauseStage::running) return Outcome::returned_early;
+    const bool has_waited = pause.end - start > limit / 2 && Clock::now() - pause.end < limit / 4;
     return has_waited ? Outcome::waited : Outcome::unclear;
   }
 
   std::mutex mutex_;
   int first_device_ = -1;
-  Pause pause_;
   std::atomic<bool> is_decided_{false};
   std::atomic<bool> waits_{false};
 };

@@ -81,7 +81,7 @@ inline bool is_exiting() { return state().exit.is_exiting(); }
 
 /// Whether another communicator may have work on the device of `rank`. With `only_if_seen`, only
 /// work on streams that can be queried counts.
-inline bool has_other_work(const Rank& rank, bool only_if_seen) {
+[[gnu::cold]] inline bool has_other_work(const Rank& rank, bool only_if_seen) {
   StreamTable& streams = process::streams();
   return process::registry().any([&](const Rank& other) {
     if (other.error_state == rank.error_state || !other.is_on(rank.backend, rank.device) ||

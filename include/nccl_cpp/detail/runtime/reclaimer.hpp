@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
 
@@ -147,9 +146,8 @@ class Reclaimer {
       if (backend_.nccl2_api() != nullptr) graph->destroy();
     }
     bool has_freed = !graphs_.empty();
-    Seconds limit(1);
-    for (const RankPtr& rank : ranks_) limit = std::min(limit, rank->timeout.load() / 4);
-    const Deadline simulated(limit);
+    const Deadline simulated(Seconds(1));
+    const auto must_stop = [&] { return simulated.passed() || could_time_out(simulated.waited()); };
     for (Allocator allocator;; has_freed = true) {
       Vector<Block> blocks;
       state_.releases.with(backend_, [&](DeadObjects& dead) {
@@ -160,30 +158,46 @@ class Reclaimer {
         }
       });
       if (blocks.empty()) return has_freed;
-      for (const Block block : blocks)
+      if (allocator.kind == MemoryKind::device && state_.malloc_probe.waits(backend_)) {
+        // These blocks may be from the pool, but must outlast the same work as those of cudaMalloc.
+        await_device(allocator.device);
+        for (const RankPtr& rank : ranks_) await_device(rank->device);
+      }
+      for (const Block block : blocks) {
         ignore_errors([&] {
-          backend_.simulate_free_wait(block.memory, simulated);
+          backend_.simulate_free_wait(block.memory, must_stop);
           free(allocator, block.memory);
         });
+      }
     }
+  }
+
+  /// Whether a rank that has been held up for this long is getting near its deadline. That of a
+  /// rank that is being created is not known here.
+  [[nodiscard, gnu::cold]] bool could_time_out(Seconds waited) const {
+    return (waited > Seconds(0.05) && state_.registry.is_creating()) ||
+           state_.registry.any([&](const Rank& rank) {
+             return &rank.backend == &backend_ && waited > rank.timeout.load() / 4;
+           });
+  }
+
+  [[gnu::cold]] void await_device(int device) const noexcept {
+    ignore_errors([&] {
+      const DeviceGuard guard(backend_, device);
+      backend_.await_device();
+    });
   }
 
   [[gnu::cold]] void free(const Allocator& allocator, void* memory) const {
     const DeviceGuard guard(backend_, allocator.device);
-    if (allocator.kind == MemoryKind::registrable) return backend_.deallocate_registrable(memory);
-    if (allocator.kind == MemoryKind::pinned) return backend_.deallocate_pinned(memory);
-    // A free waits for no work if the memory is from a pool.
-    const bool replaces_malloc = state_.malloc_probe.waits(backend_);
-    if (allocator.kind == MemoryKind::pool || replaces_malloc) backend_.await_device();
-    if (replaces_malloc) await_peers();
-    backend_.deallocate(memory);
-  }
-
-  [[gnu::cold]] void await_peers() const {
-    for (const RankPtr& rank : ranks_) {
-      const DeviceGuard guard(backend_, rank->device);
-      backend_.await_device();
+    switch (allocator.kind) {
+      case MemoryKind::registrable: return backend_.deallocate_registrable(memory);
+      case MemoryKind::pinned: return backend_.deallocate_pinned(memory);
+      // A free waits for no work if the memory is from a pool.
+      case MemoryKind::pool: backend_.await_device(); break;
+      case MemoryKind::device: break;
     }
+    backend_.deallocate(memory);
   }
 
   ProcessState& state_ = process::state();

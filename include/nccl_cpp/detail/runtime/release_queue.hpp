@@ -108,7 +108,8 @@ class DeadBlocks {
   }
 
   template <class Predicate>
-  static void move_unless(Vector<Block>& from, Vector<Block>& to, const Predicate& stays) {
+  [[gnu::cold]] static void move_unless(Vector<Block>& from, Vector<Block>& to,
+                                        const Predicate& stays) {
     to.reserve(to.size() + from.size());
     erase_where(from, [&](Block block) { return !stays(block) && (to.push_back(block), true); });
   }

@@ -15,7 +15,7 @@ NCCL_CPP_DETAIL_BEGIN_NAMESPACE
 namespace detail {
 
 /// Empty unless the exception is a standard one.
-inline std::string text_of(const std::exception_ptr& error) {
+[[gnu::cold]] inline std::string text_of(const std::exception_ptr& error) {
   try {
     if (error) std::rethrow_exception(error);
   } catch (const std::exception& standard) {

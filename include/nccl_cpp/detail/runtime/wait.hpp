@@ -252,7 +252,7 @@ inline bool has_unreported(const Rank& rank, const StreamId& stream) {
   return process::streams().has_unreported(rank, &stream);
 }
 
-inline AsyncCall await_device_async(Backend& backend, int device) {
+[[gnu::cold]] inline AsyncCall await_device_async(Backend& backend, int device) {
   return AsyncCall([&backend, device] {
     // The destroy reports a sticky CUDA error, and CUDA's shutdown needs no report.
     ignore_errors([&] {
