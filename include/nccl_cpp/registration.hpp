@@ -32,7 +32,8 @@ class Registration {
   /// other rank. It throws `InvalidArgument` if the memory is null, has no elements, is
   /// stream-ordered or is another device's `Buffer`, and inside a `Group` or the capture of a
   /// `Graph`. A `Timeout` or an `Error` fails the communicator. While plain buffers come from
-  /// CUDA's pool, as with `NCCL_CPP_MEMORY_POOL=1`, it affects only memory from NCCL's allocator.
+  /// CUDA's pool, as with `NCCL_CPP_MEMORY_POOL=1`, only memory from NCCL's allocator is
+  /// registered.
   template <class Range>
   Registration(const Communicator<B>& comm, Range&& memory, CallSite site = CallSite::current()) {
     static_assert(detail::if_used<features::registration, B>,

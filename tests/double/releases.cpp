@@ -160,7 +160,7 @@ TEST_CASE("no allocation deadlocks if cudaMalloc waits for peers", "[.malloc_wai
   }
 
 #if NCCL_CPP_HAS_REGISTRATION
-  // Memory that came from cudaMalloc before the probe is registered as little as the pool's.
+  // Memory that came from cudaMalloc before the probe is left unregistered too.
   Buffer<int> late(1, 1);
   early.copy_from({5}, ranks.streams[0]);
   const std::array<nc::Registration<Tested>, 2> both{

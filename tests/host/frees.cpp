@@ -49,14 +49,15 @@ TEST_CASE("a free that would deadlock with a peer's kernel is reported once, and
   const Warnings warnings;
   std::promise<void> go;
   int seen = 0;
-  for (int i = 0; i < 3; ++i) {
+  {
     auto data = buffer_of({7}, comms[0], Stream(1));
-    if (i > 0) continue;
     peer.enqueue([&seen, first = data.data(), started = go.get_future()] {
       started.wait();
       seen = *first;
     });
   }
+  // Later frees find the same function, and are not reported again.
+  for (int i = 0; i < 2; ++i) buffer_of({7}, comms[0], Stream(1));
   go.set_value();
   peer.synchronize();
   CHECK(seen == 7);

@@ -1,4 +1,4 @@
-// The probe for a `cudaMalloc` that waits, while the driver is slow at everything else.
+// The probe for a `cudaMalloc` that waits, on drivers that could mislead or block it.
 
 #include <future>
 #include <nccl_cpp/detail/backend/nccl_api.hpp>
@@ -8,17 +8,20 @@
 
 #include "support/harness.hpp"
 
-namespace slow_driver {
+namespace odd_drivers {
 
 /// It has NCCL's functions, as far as the probe can tell.
-struct SlowDriver : nc::detail::host::HostBackend {
-  SlowDriver() { set_nccl2_api(api); }
+struct Driver : nc::detail::host::HostBackend {
+  Driver() { set_nccl2_api(api); }
+
+  nc::detail::NcclApi api;
+};
+
+struct SlowDriver : Driver {
   cudaStream_t create_stream(int priority, unsigned flags) override {
     std::this_thread::sleep_for(std::chrono::milliseconds(60));
     return HostBackend::create_stream(priority, flags);
   }
-
-  nc::detail::NcclApi api;
 };
 
 TEST_CASE("a driver that is slow to make streams is not taken for one whose cudaMalloc waits") {
@@ -36,14 +39,11 @@ TEST_CASE("a driver that is slow to make streams is not taken for one whose cuda
 }
 
 /// As CUDA may, it runs all host functions on one thread.
-struct SerialDriver : nc::detail::host::HostBackend {
-  SerialDriver() { set_nccl2_api(api); }
+struct SerialDriver : Driver {
   void launch_host_function(cudaStream_t /*stream*/, void (*function)(void*),
                             void* argument) override {
     HostBackend::launch_host_function(cudaStreamLegacy, function, argument);
   }
-
-  nc::detail::NcclApi api;
 };
 
 TEST_CASE("the probe does not wait for a host function of the user's") {
@@ -59,4 +59,4 @@ TEST_CASE("the probe does not wait for a host function of the user's") {
   backend.await_device();
 }
 
-}  // namespace slow_driver
+}  // namespace odd_drivers

@@ -226,7 +226,8 @@ TEST_CASE("later ranks leave a scan of any type as it is, even -0, NaN and infin
           "[scan][both_ways]") {
   need(nc::Feature::send_recv);
   on_ranks(scans::check_types);
-  if (!has_one_thread()) on_ranks(scans::check_special_values);  // It makes value calls.
+  // A value call blocks until all ranks make it.
+  if (!has_one_thread()) on_ranks(scans::check_special_values);
 }
 
 TEST_CASE("a large scan runs in rounds", "[scan][both_ways]") {

@@ -57,7 +57,7 @@ void check_library_kernels(Comm& comm, Stream& stream) {
         std::plus<>());
   check(comm, stream, InPlace::exclusive, random_values<Short>(101), nc::min,
         [](Short a, Short b) { return b < a ? b : a; });
-  if (has_one_thread()) return;
+  if (has_one_thread()) return;  // A value call blocks until all ranks make it.
   expect(nc::exclusive_scan_value(comm, 1 << comm.rank(), nc::bit_xor, stream).value_or(0) ==
          (1 << comm.rank()) - 1);
 }

@@ -4,7 +4,7 @@
 
 #include "support/harness.hpp"
 
-/// Allocates in each way that comes down to `cudaMalloc`, while the ranks before this one are
+/// Allocates in each way that would call `cudaMalloc`, while the ranks before this one are
 /// already in their next operation.
 inline void allocate_between_operations(const Comm& comm, const Stream& stream) {
   const auto lag = [&] { std::this_thread::sleep_for(std::chrono::milliseconds(3 * comm.rank())); };

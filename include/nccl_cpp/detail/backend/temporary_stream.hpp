@@ -12,7 +12,7 @@ class TemporaryStream {
       : backend_(backend), handle_(backend.create_stream(0, cudaStreamNonBlocking)) {}
   TemporaryStream(const TemporaryStream&) = delete;
   TemporaryStream& operator=(const TemporaryStream&) = delete;
-  /// CUDA lets its work go on.
+  /// This does not wait. CUDA finishes the stream's work after its destruction.
   [[gnu::cold]] ~TemporaryStream() {
     ignore_errors([&] { backend_.destroy_stream(handle_); });
   }

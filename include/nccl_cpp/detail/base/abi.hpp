@@ -10,7 +10,7 @@
 // `v0_2_0_1a2b3c4d_cxx11_nccl_2_28_9_cuda_13`.
 
 // The version, and a checksum of the headers' code. `scripts/revision` renews it.
-#define NCCL_CPP_DETAIL_REVISION v0_2_0_f960c32a
+#define NCCL_CPP_DETAIL_REVISION v0_2_0_cddb65f3
 
 #define NCCL_CPP_DETAIL_JOIN(a, b, c, d) a##_##b##_##c##_##d
 #define NCCL_CPP_DETAIL_NAME(a, b, c, d) NCCL_CPP_DETAIL_JOIN(a, b, c, d)

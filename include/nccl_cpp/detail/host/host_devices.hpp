@@ -253,8 +253,8 @@ class HostDevices : public HostInterface {
     return busy;
   }
 
-  /// Pinned memory waits for all devices, that of `cudaMalloc` for its own and its peers, and any
-  /// other for its own.
+  /// The work that a free waits for. That of pinned memory waits for all devices, and that of
+  /// memory from `cudaMalloc` for its device and the peers. Any other waits only for its device.
   BusyDevices work_before_free(const Allocation& allocation) {
     BusyDevices busy = busy_devices();
     if (allocation.device < 0 || busy.empty()) return busy;

@@ -29,8 +29,8 @@ namespace detail {
   return block;
 }
 
-/// NCCL cannot register such a block. So that all ranks stay alike, no new registration of memory
-/// that came from `cudaMalloc` before is made either.
+/// NCCL cannot register pool memory, and both ends of a transfer must be registered or neither. So
+/// while the pool replaces `cudaMalloc`, only memory from NCCL's allocator is registered.
 inline bool skips_registration(Backend& backend, const void* memory) {
   return process::state().malloc_probe.waits(backend) && !backend.locate(memory).is_mapped;
 }

@@ -18,7 +18,7 @@ namespace detail {
 /// then also wait for a peer device's NCCL kernel, which may be waiting for the allocating thread.
 class MallocProbe {
  public:
-  /// Whether it is taken to wait. If so, device memory must come from CUDA's pool.
+  /// Whether the probe or the user says that it waits. Device memory then comes from CUDA's pool.
   [[nodiscard]] bool waits(const Backend& backend) const noexcept {
     return waits_ && backend.nccl2_api() != nullptr;
   }
@@ -42,7 +42,7 @@ class MallocProbe {
     });
   }
 
-  /// How many threads are inside an allocator, which a timeout then points out.
+  /// How many threads are inside an allocator. A timeout's message says so if there are any.
   std::atomic<int> allocating{0};
 
  private:
@@ -84,7 +84,7 @@ class MallocProbe {
     return true;
   }
 
-  /// It has waited only if it lasted most of the pause, and returned right after that.
+  /// The allocation has waited only if it lasted most of the pause, and returned right after that.
   [[gnu::cold]] static Outcome try_once(Backend& backend, Seconds limit,
                                         FunctionRef<void()> allocate) {
     const std::shared_ptr<Pause> shared = new_shared<Pause>();

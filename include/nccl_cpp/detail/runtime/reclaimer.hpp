@@ -172,8 +172,8 @@ class Reclaimer {
     }
   }
 
-  /// Whether a rank that has been held up for this long is getting near its deadline. That of a
-  /// rank that is being created is not known here.
+  /// Whether a free that has waited this long could make a rank time out. The timeout of a rank
+  /// that is still being created is not known here, so it is taken to be short.
   [[nodiscard, gnu::cold]] bool could_time_out(Seconds waited) const {
     return (waited > Seconds(0.05) && state_.registry.is_creating()) ||
            state_.registry.any([&](const Rank& rank) {

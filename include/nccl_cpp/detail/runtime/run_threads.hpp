@@ -46,14 +46,14 @@ class RankThreads {
     for (const RankPtr* owner : owners) ranks_.push_back((*owner)->shared_from_this());
   }
 
-  /// The whole life of the thread of rank `i`.
+  /// Runs `function(i)` on the thread of rank `i`, and records what it throws.
   [[gnu::cold]] void run(std::size_t i, FunctionRef<void(std::size_t)> function, CallSite site) {
     const RankPtr& latest = *owners_[i];
-    Rank& first = *ranks_[i];
+    Rank& original = *ranks_[i];
     try {
-      const Context context = first.context("run_ranks", site);
-      context.attempt([&] { first.backend.select_device(first.device); });
-      first.check.calling_thread = process::thread_serial();
+      const Context context = original.context("run_ranks", site);
+      context.attempt([&] { original.backend.select_device(original.device); });
+      original.check.calling_thread = process::thread_serial();
       function(i);
       if (latest) latest->backend.note_return(latest->lifecycle.handle());
       if (latest && !latest->lifecycle.is_error_reported()) flush(latest, context);
